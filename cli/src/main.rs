@@ -1,0 +1,3 @@
+//! The `vmpool` command.
+
+fn main() {}

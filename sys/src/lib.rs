@@ -1,0 +1,1 @@
+//! The CUDA driver calls that vmpool uses, loaded at run time.
