@@ -1,3 +1,38 @@
-//! The `vmpool` command.
+//! The `vmpool` command: reads the arguments, runs a subcommand and sets the exit code.
 
-fn main() {}
+#![allow(dead_code)] // Until the subcommands that use these modules are in.
+
+mod error;
+mod output;
+mod size;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 success, 1 out of memory, 2 bad input, 3 any other failure.";
+
+/// Replay allocation traces, compare GPU allocators and plan memory.
+#[derive(Parser)]
+#[command(name = "vmpool", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn run(cli: Cli) -> error::Result<()> {
+    match cli.command {}
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let code = error.exit_code();
+    if code != 0 {
+        output::note(format_args!("error: {error}"));
+    }
+    ExitCode::from(code)
+}

@@ -1,0 +1,47 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+/// What every subcommand returns.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, sorted by what the user can do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The work does not fit in the limit or on the card.
+    #[error("{0}")]
+    OutOfMemory(String),
+    /// An argument or a file is wrong.
+    #[error("{0}")]
+    BadInput(String),
+    /// The driver failed, or memory did not hold what was written to it.
+    #[error("{0}")]
+    Fault(String),
+    /// Standard output could not be written.
+    #[error("cannot write to standard output: {0}")]
+    Stdout(#[source] io::Error),
+}
+
+impl Error {
+    /// A fault in a file as a whole: `FILE: cause`.
+    pub fn in_file(path: &Path, cause: impl Display) -> Self {
+        Self::BadInput(format!("{}: {cause}", path.display()))
+    }
+
+    /// A fault on one line of a file: `FILE:LINE: cause`.
+    pub fn at_line(path: &Path, line: u64, cause: impl Display) -> Self {
+        Self::BadInput(format!("{}:{line}: {cause}", path.display()))
+    }
+
+    /// The process's exit code. A reader that has seen enough, such as `head`, is no failure.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Stdout(error) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+            Self::OutOfMemory(_) => 1,
+            Self::BadInput(_) => 2,
+            Self::Fault(_) | Self::Stdout(_) => 3,
+        }
+    }
+}
