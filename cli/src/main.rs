@@ -5,6 +5,7 @@
 mod error;
 mod output;
 mod size;
+mod trace;
 
 use std::process::ExitCode;
 

@@ -1,0 +1,111 @@
+//! Checks that operations make sense together, and renumbers their blocks and streams densely.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use super::{Op, Trace};
+use crate::size::Bytes;
+
+const MAX_OPS: usize = 100_000_000;
+const MAX_BLOCK: u64 = 1 << 48;
+const MAX_LIVE: u64 = 1 << 60;
+
+struct Block {
+    slot: u32,
+    bytes: u64,
+    op: usize,
+}
+
+/// A [`Trace`] in the making.
+#[derive(Default)]
+pub struct Builder {
+    trace: Trace,
+    line: u64,
+    live: HashMap<u64, Block>,
+    live_bytes: u64,
+    /// Reused newest first, so that a replay's table of blocks stays in the CPU's cache.
+    spare_slots: Vec<u32>,
+    streams: HashMap<u64, u16>,
+}
+
+impl Builder {
+    /// Says where the next operations come from.
+    pub fn set_line(&mut self, line: u64) {
+        self.line = line;
+    }
+
+    /// How many operations there are so far.
+    pub fn ops(&self) -> u64 {
+        self.trace.ops.len() as u64
+    }
+
+    /// The line that allocated `id`, if that block is live.
+    pub fn allocated_at(&self, id: u64) -> Option<u64> {
+        self.live.get(&id).map(|block| self.trace.lines[block.op])
+    }
+
+    pub fn alloc(&mut self, id: u64, bytes: u64, stream: u64) -> Result<(), String> {
+        if bytes > MAX_BLOCK {
+            return Err(format!("{bytes} bytes is over the limit of {} a block", Bytes(MAX_BLOCK)));
+        }
+        if self.live_bytes + bytes > MAX_LIVE {
+            return Err(format!("live blocks add up to over the limit of {}", Bytes(MAX_LIVE)));
+        }
+        if let Some(line) = self.allocated_at(id) {
+            return Err(format!("this block is still live: line {line} allocated it"));
+        }
+        let stream = self.stream_index(stream)?;
+        let slot = self.spare_slots.pop().unwrap_or(self.live.len() as u32);
+        let op = self.trace.ops.len();
+        self.push(Op::Alloc { slot, stream, bytes })?;
+        self.live.insert(id, Block { slot, bytes, op });
+        self.live_bytes += bytes;
+        if self.live_bytes > self.trace.peak_live {
+            (self.trace.peak_live, self.trace.peak_op) = (self.live_bytes, op);
+        }
+        Ok(())
+    }
+
+    pub fn free(&mut self, id: u64) -> Result<(), String> {
+        let Block { slot, bytes, .. } = (self.live.remove(&id))
+            .ok_or("this block is not live: a double free, or it was never allocated")?;
+        self.live_bytes -= bytes;
+        self.spare_slots.push(slot);
+        self.push(Op::Free { slot })
+    }
+
+    /// Counts a free whose block is older than the log.
+    pub fn skip_free(&mut self) {
+        self.trace.unmatched_frees += 1;
+    }
+
+    pub fn finish(self) -> Trace {
+        let mut survivors: Vec<_> = self.live.values().collect();
+        survivors.sort_unstable_by_key(|block| block.op);
+        Trace {
+            slots: self.live.len() + self.spare_slots.len(),
+            streams: self.streams.len(),
+            survivors: survivors.iter().map(|block| block.slot).collect(),
+            ..self.trace
+        }
+    }
+
+    fn stream_index(&mut self, stream: u64) -> Result<u16, String> {
+        let known = self.streams.len();
+        match self.streams.entry(stream) {
+            Entry::Occupied(entry) => Ok(*entry.get()),
+            Entry::Vacant(entry) => u16::try_from(known)
+                .map(|index| *entry.insert(index))
+                .map_err(|_| format!("over the limit of {known} streams")),
+        }
+    }
+
+    fn push(&mut self, op: Op) -> Result<(), String> {
+        if self.trace.ops.len() == MAX_OPS {
+            return Err(format!("over the limit of {MAX_OPS} operations"));
+        }
+        self.trace.ops.push(op);
+        self.trace.lines.push(self.line);
+        Ok(())
+    }
+}
