@@ -1,1 +1,3 @@
 //! A GPU memory pool on CUDA's virtual memory calls.
+
+pub mod plan;
