@@ -18,8 +18,11 @@ pub(super) trait FirstFit {
     fn place(&mut self, item: &Item) -> u64;
 }
 
-/// What goes first in each opening round, from an item's size and its length in sections.
-const OPENINGS: [fn(u128, u128) -> (u128, u128); 3] = [
+/// How early an item goes, from its size and its length in sections.
+type Priority = fn(u128, u128) -> (u128, u128);
+
+/// The orders of the first rounds.
+const OPENINGS: [Priority; 3] = [
     |size, length| (size, length),
     |size, length| (length, size),
     |size, length| (size * length, size),
