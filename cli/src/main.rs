@@ -4,6 +4,7 @@
 
 mod error;
 mod output;
+mod plan;
 mod size;
 mod trace;
 
@@ -23,10 +24,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Give offsets to buffers whose lifetimes are known, in as few bytes as possible.
+    Plan(plan::Args),
+}
 
 fn run(cli: Cli) -> error::Result<()> {
-    match cli.command {}
+    match cli.command {
+        Command::Plan(args) => plan::run(args),
+    }
 }
 
 fn main() -> ExitCode {
