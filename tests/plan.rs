@@ -125,7 +125,7 @@ fn plans_are_valid_whenever_the_time_runs_out() {
         let limit = Duration::from_micros([0, 100, 1000, 10_000][seed as usize % 4]);
         let (lifetimes, model) = random_lifetimes(rng, 150);
         assert!(model.accepts(lifetimes.solve(limit).unwrap().offsets()), "seed {seed}");
-        let (graph, model) = random_graph(rng, 60);
+        let (graph, model) = random_graph(rng, 150);
         let plan = graph.solve(limit).unwrap();
         assert!(model.accepts(plan.offsets()), "seed {seed}");
         assert!(plan.lower_bound_bytes() <= plan.peak_bytes(), "seed {seed}");

@@ -119,6 +119,6 @@ fn the_limits_on_a_file_are_enforced() {
     file.as_file().set_len((256 << 20) + 1).unwrap();
     assert_refused(run_on(file.path(), &[]), "larger than 256 MiB");
 
-    let rows: String = (0..=2_000_000).map(|id| format!("{id},0,1,1\n")).collect();
-    assert_refused(run(format!("id,lower,upper,size\n{rows}"), &[]), "more than 2000000 buffers");
+    let rows: String = (0..=1_000_000).map(|id| format!("{id},0,1,1\n")).collect();
+    assert_refused(run(format!("id,lower,upper,size\n{rows}"), &[]), "more than 1000000 buffers");
 }

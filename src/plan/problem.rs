@@ -100,8 +100,8 @@ impl Lifetimes {
 
     /// The best plan found within `time_limit`, on the calling thread.
     ///
-    /// It returns as soon as no better plan can exist. Even with no time at all it makes and checks
-    /// one plan, which costs O(n log n).
+    /// It returns as soon as no better plan can exist, or a very large problem stops gaining. Even
+    /// with no time at all it makes and checks one plan, which costs O(n log n).
     ///
     /// # Errors
     /// Only if [`check`](Self::check) rejects the solver's offsets, which would be a bug.
@@ -197,8 +197,8 @@ impl TaskGraph {
 
     /// The best plan found within `time_limit`, on the calling thread.
     ///
-    /// It returns as soon as it reaches the lower bound. Even with no time at all it works out which
-    /// tasks are ordered, and makes and checks one plan.
+    /// It returns as soon as it reaches the lower bound or stops gaining. Even with no time at all
+    /// it makes and checks one plan, which costs O(n²), and the lower bound may then be weaker.
     ///
     /// # Errors
     /// If no task uses one of the buffers.

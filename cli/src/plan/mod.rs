@@ -20,7 +20,7 @@ pub struct Args {
     /// A CSV file with the columns id, lower, upper, size and, optionally, alignment.
     ///
     /// A buffer of `size` bytes is live from step `lower` up to, but not including, step `upper`.
-    /// The file may hold 256 MiB and 2,000,000 buffers.
+    /// The file may hold 256 MiB and 1,000,000 buffers.
     file: PathBuf,
     /// Stop looking for a better plan after this long.
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]

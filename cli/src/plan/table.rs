@@ -9,7 +9,7 @@ use vmpool::plan::Lifetimes;
 use super::number;
 use crate::error::{Error, Result};
 
-const MAX_BUFFERS: usize = 2_000_000;
+const MAX_BUFFERS: usize = 1_000_000;
 /// The header is looked for in this many lines, blank ones aside.
 const MAX_TITLE_LINES: usize = 100;
 const MAX_HEADER_BYTES: usize = 1 << 20;

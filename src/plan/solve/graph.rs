@@ -17,45 +17,31 @@ pub(in crate::plan) fn graph(
     limit: Duration,
 ) -> Solution {
     let deadline = Deadline::after(limit);
-    let earlier = earlier_buffers(tasks, users, deadline.halfway());
-    if let Some(steps) = earlier.as_deref().and_then(as_steps) {
+    let earlier = earlier_buffers(tasks, users);
+    if let Some(steps) = as_steps(&earlier) {
         return portfolio::solve(shapes, &steps, deadline);
     }
-    let deadline = deadline.less_time_to_check();
-
     let tasks_spanned = |id: usize| users[id][0] as u64..users[id][users[id].len() - 1] as u64 + 1;
     let items = timeline::unsorted_items(shapes, tasks_spanned);
-    let mut best = stack(&items);
-    let mut lower_bound_bytes = heaviest_task(shapes, users, tasks.len());
-    if let Some(earlier) = earlier
-        && let Some(conflicts) = Conflicts::new(&earlier, deadline)
+    let mut reorder = Reorder::new(Conflicts::new(&earlier));
+    let deadline = deadline.less_time_to_check();
+    let first = reorder.round(&items, 0, Deadline::after(Duration::MAX));
+    let mut best = first.expect("the first round has no deadline").to_vec();
+
+    let sizes: Vec<u64> = shapes.iter().map(|shape| shape.size).collect();
+    let lower_bound_bytes = antichain::heaviest(&sizes, &earlier, deadline)
+        .unwrap_or_else(|| heaviest_task(shapes, users, tasks.len()));
+    while peak(&items, &best) > lower_bound_bytes
+        && !reorder.is_stale()
+        && let Some(found) = reorder.round(&items, lower_bound_bytes, deadline)
     {
-        let sizes: Vec<u64> = shapes.iter().map(|shape| shape.size).collect();
-        let exact = antichain::heaviest(&sizes, &earlier, deadline.halfway());
-        lower_bound_bytes = exact.unwrap_or(lower_bound_bytes);
-        let mut reorder = Reorder::new(conflicts);
-        while peak(&items, &best) > lower_bound_bytes
-            && !reorder.is_stale()
-            && let Some(found) = reorder.round(&items, lower_bound_bytes, deadline)
-        {
-            if peak(&items, found) < peak(&items, &best) {
-                best = found.to_vec();
-            }
+        if peak(&items, found) < peak(&items, &best) {
+            best = found.to_vec();
         }
     }
     let mut offsets = vec![0; shapes.len()];
     items.iter().zip(best).for_each(|(item, offset)| offsets[item.id] = offset);
     Solution { offsets, lower_bound_bytes }
-}
-
-/// The plan for when there is no time: nothing shares bytes.
-fn stack(items: &[Item]) -> Vec<u64> {
-    let mut top = 0;
-    let place = |item: &Item| {
-        top = item.align(top) + item.size;
-        top - item.size
-    };
-    items.iter().map(place).collect()
 }
 
 /// The bound for when there is no time: the most bytes that one task uses.
@@ -67,41 +53,54 @@ fn heaviest_task(shapes: &[Shape], users: &[Vec<usize>], tasks: usize) -> u64 {
     bytes.into_iter().max().unwrap_or(0)
 }
 
-/// For each buffer, those that are done before any of its tasks starts. `None` if time runs out.
-fn earlier_buffers(
-    tasks: &[Task],
-    users: &[Vec<usize>],
-    deadline: Deadline,
-) -> Option<Vec<FixedBitSet>> {
+/// For each buffer, those that are done before any of its tasks starts.
+fn earlier_buffers(tasks: &[Task], users: &[Vec<usize>]) -> Vec<FixedBitSet> {
     let mut descendants = vec![FixedBitSet::with_capacity(tasks.len()); tasks.len()];
     for (index, task) in tasks.iter().enumerate().rev() {
-        deadline.remains()?;
         let (before, rest) = descendants.split_at_mut(index);
         for &parent in &task.after {
             before[parent].insert(index);
             before[parent].union_with(&rest[0]);
         }
     }
-    let common_to_users = |by_task: &[FixedBitSet]| -> Option<Vec<FixedBitSet>> {
+    let common_to_users = |by_task: Vec<FixedBitSet>| -> Vec<FixedBitSet> {
         let common = |users: &Vec<usize>| {
             let mut set = by_task[users[0]].clone();
             users[1..].iter().for_each(|&user| set.intersect_with(&by_task[user]));
-            deadline.remains().map(|()| set)
+            set
         };
         users.iter().map(common).collect()
     };
-    let tasks_after_buffer = common_to_users(&descendants)?;
-    drop(descendants);
-    common_to_users(&transpose(&tasks_after_buffer, tasks.len(), deadline)?)
+    let tasks_after_buffer = common_to_users(descendants);
+    common_to_users(transpose(&tasks_after_buffer, tasks.len()))
 }
 
-fn transpose(rows: &[FixedBitSet], width: usize, deadline: Deadline) -> Option<Vec<FixedBitSet>> {
+/// Works on squares of one word's side, which is many times faster than going bit by bit.
+fn transpose(rows: &[FixedBitSet], width: usize) -> Vec<FixedBitSet> {
+    const SIDE: usize = usize::BITS as usize;
     let mut columns = vec![FixedBitSet::with_capacity(rows.len()); width];
-    for (index, row) in rows.iter().enumerate() {
-        deadline.remains()?;
-        row.ones().for_each(|column| columns[column].insert(index));
+    for (y, rows) in rows.chunks(SIDE).enumerate() {
+        for (x, columns) in columns.chunks_mut(SIDE).enumerate() {
+            let mut square = [0; SIDE];
+            square.iter_mut().zip(rows).for_each(|(word, row)| *word = row.as_slice()[x]);
+            // Swap the two off-diagonal quarters, then those of each quarter, and so on.
+            let (mut half, mut mask) = (SIDE / 2, usize::MAX >> (SIDE / 2));
+            while half > 0 {
+                for i in (0..SIDE).filter(|i| i & half == 0) {
+                    let differing = ((square[i] >> half) ^ square[i + half]) & mask;
+                    square[i] ^= differing << half;
+                    square[i + half] ^= differing;
+                }
+                half /= 2;
+                mask ^= mask << half;
+            }
+            columns
+                .iter_mut()
+                .zip(square)
+                .for_each(|(column, word)| column.as_mut_slice()[y] = word);
+        }
     }
-    Some(columns)
+    columns
 }
 
 /// Lifetimes with exactly these conflicts. They exist if the sets nest, as in a chain of stages.
@@ -127,10 +126,10 @@ struct Conflicts {
 }
 
 impl Conflicts {
-    fn new(earlier: &[FixedBitSet], deadline: Deadline) -> Option<Self> {
-        let mut compatible = transpose(earlier, earlier.len(), deadline)?;
+    fn new(earlier: &[FixedBitSet]) -> Self {
+        let mut compatible = transpose(earlier, earlier.len());
         compatible.iter_mut().zip(earlier).for_each(|(later, earlier)| later.union_with(earlier));
-        Some(Self { compatible, placed: Vec::new() })
+        Self { compatible, placed: Vec::new() }
     }
 }
 

@@ -85,11 +85,6 @@ impl Deadline {
         Self { limit: self.limit.saturating_sub(self.start.elapsed() + self.limit / 50), ..self }
     }
 
-    /// A deadline for one stage, which may use half of the time that is left.
-    fn halfway(self) -> Self {
-        Self::after(self.limit.saturating_sub(self.start.elapsed()) / 2)
-    }
-
     /// `None` once it has passed, for use with `?`.
     fn remains(self) -> Option<()> {
         (!self.passed()).then_some(())
