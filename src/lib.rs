@@ -1,3 +1,62 @@
 //! A GPU memory pool on CUDA's virtual memory calls.
+//!
+//! A large allocation succeeds however scattered free memory is, a [`DeviceVec`] grows without
+//! copying, and small blocks come from lock-free lists. The driver is loaded at run time, so this
+//! crate builds with no CUDA toolkit, and [`testing::HostCard`] runs it with no GPU.
+//!
+//! ```
+//! use vmpool::{DeviceVec, Pool, testing::HostCard};
+//!
+//! // On a GPU: `Pool::new(0)?`.
+//! let pool = Pool::builder().host(HostCard::new(8 << 30)).build()?;
+//! let stream = pool.stream();
+//!
+//! let weights = stream.alloc_from(&[0.5_f32; 1024])?;
+//! let mut history = DeviceVec::new(stream);
+//! history.extend_from_device(&weights)?;
+//! history.push(1.0)?;
+//!
+//! assert_eq!(history.get(1024)?, 1.0);
+//! println!("{}", pool.stats());
+//! # Ok::<(), vmpool::Error>(())
+//! ```
 
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("vmpool supports 64-bit Linux only");
+
+// The layers, each of which uses only those before it.
+mod backend;
+
+mod placement;
+
+mod memory;
+
+mod streams;
+
+mod heap;
+
+mod classes;
+
+mod pool;
+
+mod buffer;
 pub mod plan;
+pub mod testing;
+mod vec;
+
+// What they all share.
+mod bytes;
+mod error;
+mod fork;
+mod sync;
+
+pub use bytemuck::Pod;
+
+pub use self::backend::MemoryKind;
+pub use self::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer};
+pub use self::error::{Error, ErrorKind, Result, Shortage};
+pub use self::heap::{Extent, ExtentKind};
+pub use self::pool::{
+    CaptureScope, GraphMemory, LiveBlock, Pool, PoolBuilder, Reservation, Sleep, Stats, Stream,
+};
+pub use self::vec::DeviceVec;

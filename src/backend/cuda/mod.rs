@@ -1,0 +1,285 @@
+//! The backend on the real driver.
+
+mod context;
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use vmpool_sys::{self as sys, CUevent, CUresult, CUstream};
+
+pub(crate) use self::context::{Context, Keeper, out};
+use super::{
+    Address, Backend, Call, ChunkHandle, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern,
+    Purpose, StreamHandle, StreamId, host_memory_info,
+};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) struct Cuda {
+    pub context: Context,
+    kind: MemoryKind,
+    /// Where chunks are created.
+    location: sys::CUmemLocation,
+    granule: usize,
+    has_rdma: bool,
+}
+
+/// Makes one driver call in the backend's context. `=> value` names a result written by pointer.
+macro_rules! call {
+    ($cuda:ident.$function:ident($($argument:expr),*)) => {
+        // SAFETY: handles and ranges are valid by the contract of `Backend`, and the other
+        // pointers are to locals of the types that the function expects.
+        $cuda.context.enter(|driver| unsafe { driver.$function($($argument),*) }.ok())
+    };
+    ($cuda:ident.$function:ident($($argument:expr),*) => $value:ident) => {
+        // SAFETY: as above, and `out` points `$value` at a value of the type written.
+        $cuda.context.enter(|driver| out(|$value| unsafe { driver.$function($($argument),*) }))
+    };
+}
+
+impl StreamHandle {
+    pub fn as_raw(self) -> CUstream {
+        self.0 as CUstream
+    }
+}
+
+impl EventHandle {
+    fn as_raw(self) -> CUevent {
+        self.0 as CUevent
+    }
+}
+
+fn on_device(id: c_int) -> sys::CUmemLocation {
+    sys::CUmemLocation { type_: sys::CU_MEM_LOCATION_TYPE_DEVICE, id }
+}
+
+impl Cuda {
+    pub fn new(context: Context, kind: MemoryKind) -> Result<Self> {
+        let unsupported = |what: &str| {
+            Error::new(ErrorKind::Unsupported, format!("this GPU or its driver lacks {what}"))
+        };
+        let (needed, what) = match kind {
+            MemoryKind::Managed => (
+                sys::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                "managed memory that the CPU may touch while kernels run",
+            ),
+            _ => (
+                sys::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                "virtual memory management, as some vGPU profiles do",
+            ),
+        };
+        if context.attribute(needed).map_err(|code| Error::driver(Call::DeviceAttribute, code))?
+            == 0
+        {
+            return Err(unsupported(what));
+        }
+        let location = match kind {
+            MemoryKind::Pinned => sys::CUmemLocation {
+                type_: sys::CU_MEM_LOCATION_TYPE_HOST_NUMA,
+                // A machine without NUMA answers -1, and has node 0.
+                id: context.attribute(sys::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID).unwrap_or(0).max(0),
+            },
+            _ => on_device(context.device),
+        };
+        let rdma =
+            context.attribute(sys::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+        let has_rdma = kind == MemoryKind::Device && rdma == Ok(1);
+        let mut cuda = Self { context, kind, location, granule: 0, has_rdma };
+        let (properties, minimum) =
+            (cuda.properties(Purpose::General), sys::CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+        cuda.granule =
+            call!(cuda.cuMemGetAllocationGranularity(size, &properties, minimum) => size)
+                .map_err(|code| unsupported(&format!("chunks of {kind:?} memory: {code}")))?;
+        Ok(cuda)
+    }
+
+    fn properties(&self, purpose: Purpose) -> sys::CUmemAllocationProp {
+        let rdma = self.has_rdma && purpose == Purpose::Dedicated;
+        sys::CUmemAllocationProp {
+            type_: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: self.location,
+            allocFlags: sys::CUmemAllocationFlags {
+                gpuDirectRDMACapable: rdma.into(),
+                ..Default::default()
+            },
+            ..Default::default()
+        }
+    }
+
+    /// Whether the card reads host memory at `pointer` directly, later, and not from a staged copy.
+    fn is_known_to_driver(&self, pointer: *const u8) -> Outcome<bool> {
+        let mut attribute = sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+        let mut memory_type: c_uint = 0;
+        let mut value = (&raw mut memory_type).cast::<c_void>();
+        call!(self.cuPointerGetAttributes(1, &mut attribute, &mut value, pointer as u64))?;
+        Ok(memory_type != 0)
+    }
+}
+
+impl Backend for Cuda {
+    fn machine(&self) -> usize {
+        0
+    }
+
+    fn ordinal(&self) -> u32 {
+        self.context.device.unsigned_abs()
+    }
+
+    fn granule(&self) -> usize {
+        self.granule
+    }
+
+    fn memory_info(&self) -> Outcome<MemoryInfo> {
+        if self.kind == MemoryKind::Pinned {
+            return Ok(host_memory_info());
+        }
+        let (mut free, mut total) = (0, 0);
+        call!(self.cuMemGetInfo(&mut free, &mut total))?;
+        Ok(MemoryInfo { free, total })
+    }
+
+    fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
+        let peer = c_int::try_from(peer).map_err(|_| CUresult::INVALID_DEVICE)?;
+        let can = call!(self.cuDeviceCanAccessPeer(can, peer, self.context.device) => can)?;
+        Ok(can != 0 || self.kind != MemoryKind::Device)
+    }
+
+    fn reserve(&self, len: usize, align: usize) -> Outcome<Address> {
+        call!(self.cuMemAddressReserve(at, len, align, 0, 0) => at).map(|at| at as Address)
+    }
+
+    unsafe fn unreserve(&self, address: Address, len: usize) -> Outcome {
+        call!(self.cuMemAddressFree(address as u64, len))
+    }
+
+    fn create(&self, len: usize, purpose: Purpose) -> Outcome<ChunkHandle> {
+        let properties = self.properties(purpose);
+        call!(self.cuMemCreate(chunk, len, &properties, 0) => chunk).map(ChunkHandle)
+    }
+
+    unsafe fn release(&self, chunk: ChunkHandle) -> Outcome {
+        call!(self.cuMemRelease(chunk.0))
+    }
+
+    unsafe fn map(&self, address: Address, len: usize, chunk: ChunkHandle) -> Outcome {
+        call!(self.cuMemMap(address as u64, len, 0, chunk.0, 0))
+    }
+
+    unsafe fn set_access(&self, address: Address, len: usize, peers: &[u32]) -> Outcome {
+        let cpu = (self.kind == MemoryKind::Pinned).then_some(self.location);
+        let devices = peers.iter().map(|&peer| peer as c_int).chain([self.context.device]);
+        let flags = sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        let access: Vec<_> = (devices.map(on_device).chain(cpu))
+            .map(|location| sys::CUmemAccessDesc { location, flags })
+            .collect();
+        call!(self.cuMemSetAccess(address as u64, len, access.as_ptr(), access.len()))
+    }
+
+    unsafe fn unmap(&self, address: Address, len: usize) -> Outcome {
+        call!(self.cuMemUnmap(address as u64, len))
+    }
+
+    fn allocate_managed(&self, len: usize) -> Outcome<Address> {
+        call!(self.cuMemAllocManaged(at, len, sys::CU_MEM_ATTACH_GLOBAL) => at)
+            .map(|at| at as Address)
+    }
+
+    unsafe fn free_managed(&self, address: Address) -> Outcome {
+        call!(self.cuMemFree(address as u64))
+    }
+
+    fn create_stream(&self) -> Outcome<StreamHandle> {
+        let stream = call!(self.cuStreamCreate(stream, sys::CU_STREAM_NON_BLOCKING) => stream)?;
+        Ok(StreamHandle(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Outcome {
+        call!(self.cuStreamDestroy(stream.as_raw()))
+    }
+
+    unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
+        if call!(self.cuStreamGetCtx(stream.as_raw(), owner) => owner)? != self.context.handle() {
+            return Err(CUresult::INVALID_CONTEXT);
+        }
+        call!(self.cuStreamGetId(stream.as_raw(), id) => id).map(StreamId)
+    }
+
+    unsafe fn is_capturing(&self, stream: StreamHandle) -> Outcome<bool> {
+        let stream = stream.as_raw();
+        // SAFETY: the stream is live, and `out` passes a pointer to a status.
+        let ask =
+            |driver: &sys::Driver| out(|to| unsafe { driver.cuStreamIsCapturing(stream, to) });
+        // Only the default stream needs a current context, and this call is on the warm path.
+        let is_default = stream.is_null() || stream == sys::CU_STREAM_LEGACY;
+        match if is_default { self.context.enter(ask) } else { ask(self.context.driver) } {
+            Ok(status) => Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE),
+            Err(CUresult::STREAM_CAPTURE_IMPLICIT) => Ok(true),
+            Err(code) => Err(code),
+        }
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome {
+        call!(self.cuStreamSynchronize(stream.as_raw()))
+    }
+
+    fn synchronize(&self) -> Outcome {
+        call!(self.cuCtxSynchronize())
+    }
+
+    fn create_event(&self) -> Outcome<EventHandle> {
+        let event = call!(self.cuEventCreate(event, sys::CU_EVENT_DISABLE_TIMING) => event)?;
+        Ok(EventHandle(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Outcome {
+        call!(self.cuEventDestroy(event.as_raw()))
+    }
+
+    unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome {
+        call!(self.cuEventRecord(event.as_raw(), stream.as_raw()))
+    }
+
+    unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool> {
+        match call!(self.cuEventQuery(event.as_raw())) {
+            Err(CUresult::NOT_READY) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Outcome {
+        call!(self.cuEventSynchronize(event.as_raw()))
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Outcome {
+        call!(self.cuStreamWaitEvent(stream.as_raw(), event.as_raw(), 0))
+    }
+
+    unsafe fn upload(&self, to: Address, from: &[u8], stream: StreamHandle) -> Outcome {
+        let reads_later = self.is_known_to_driver(from.as_ptr())?;
+        let stream = stream.as_raw();
+        call!(self.cuMemcpyHtoDAsync(to as u64, from.as_ptr().cast(), from.len(), stream))?;
+        if reads_later { call!(self.cuStreamSynchronize(stream)) } else { Ok(()) }
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Address, stream: StreamHandle) -> Outcome {
+        let stream = stream.as_raw();
+        call!(self.cuMemcpyDtoHAsync(to.as_mut_ptr().cast(), from as u64, to.len(), stream))?;
+        call!(self.cuStreamSynchronize(stream))
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {
+        call!(self.cuMemcpyDtoDAsync(to as u64, from as u64, len, stream.as_raw()))
+    }
+
+    unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome {
+        let (to, stream) = (to as u64, stream.as_raw());
+        match with {
+            Pattern::U8(value) => call!(self.cuMemsetD8Async(to, value, len, stream)),
+            Pattern::U16(value) => call!(self.cuMemsetD16Async(to, value, len / 2, stream)),
+            Pattern::U32(value) => call!(self.cuMemsetD32Async(to, value, len / 4, stream)),
+        }
+    }
+
+    unsafe fn prefetch(&self, at: Address, len: usize, to_card: bool, on: StreamHandle) -> Outcome {
+        let to = if to_card { self.context.device } else { sys::CU_DEVICE_CPU };
+        call!(self.cuMemPrefetchAsync(at as u64, len, to, on.as_raw()))
+    }
+}

@@ -1,0 +1,239 @@
+//! The backend that needs no GPU. It refuses whatever the driver refuses.
+
+mod space;
+mod work;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use vmpool_sys::CUresult;
+
+pub(crate) use self::space::Bank;
+use self::space::{Devices, GRANULE, Space};
+use self::work::Work;
+pub(crate) use self::work::{GateId, Task};
+use super::{
+    Address, Backend, ChunkHandle, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern, Purpose,
+    StreamHandle, StreamId, host_memory_info,
+};
+use crate::sync::Unpoisoned;
+
+pub(crate) const MAX_DEVICES: usize = Devices::BITS as usize;
+
+/// Some imitation cards that share one address space.
+pub(crate) struct Machine {
+    pub space: Space,
+    pub work: Work,
+    /// Each card's size, by ordinal.
+    pub cards: Vec<usize>,
+    /// The most addresses that may be reserved at once.
+    pub address_space: usize,
+}
+
+impl Machine {
+    pub fn new(card: usize) -> Self {
+        let (space, work) = Default::default();
+        Self { space, work, cards: vec![card], address_space: usize::MAX }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub machine: Arc<Mutex<Machine>>,
+    pub ordinal: u32,
+    pub kind: MemoryKind,
+}
+
+impl Host {
+    pub fn lock(&self) -> MutexGuard<'_, Machine> {
+        self.machine.lock().unpoisoned()
+    }
+
+    /// Runs `call` on a stream of this device.
+    pub fn on<T>(
+        &self,
+        stream: StreamHandle,
+        call: impl FnOnce(&mut Work, StreamId, &Space) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let Machine { space, work, .. } = &mut *self.lock();
+        let id = work.stream_id(stream, self.ordinal)?;
+        call(work, id, space)
+    }
+
+    fn submit(&self, stream: StreamHandle, task: Task) -> Outcome {
+        self.on(stream, |work, id, space| work.submit(id, task, space))
+    }
+
+    /// Where this backend's memory comes from, and how much there is in all.
+    fn bank(&self, machine: &Machine) -> (Bank, usize) {
+        match self.kind {
+            MemoryKind::Pinned => (Bank::Host, host_memory_info().total),
+            _ => (Bank::Card(self.ordinal), machine.cards[self.ordinal as usize]),
+        }
+    }
+}
+
+impl Backend for Host {
+    fn machine(&self) -> usize {
+        Arc::as_ptr(&self.machine).addr()
+    }
+
+    fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
+
+    fn granule(&self) -> usize {
+        GRANULE
+    }
+
+    fn memory_info(&self) -> Outcome<MemoryInfo> {
+        let machine = self.lock();
+        let (bank, total) = self.bank(&machine);
+        Ok(MemoryInfo { free: total.saturating_sub(machine.space.used(bank)), total })
+    }
+
+    fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
+        if (peer as usize) < self.lock().cards.len() {
+            Ok(true)
+        } else {
+            Err(CUresult::INVALID_DEVICE)
+        }
+    }
+
+    fn reserve(&self, len: usize, align: usize) -> Outcome<Address> {
+        let mut machine = self.lock();
+        if len > machine.address_space.saturating_sub(machine.space.reserved()) {
+            return Err(CUresult::OUT_OF_MEMORY);
+        }
+        machine.space.reserve(len, align)
+    }
+
+    unsafe fn unreserve(&self, address: Address, len: usize) -> Outcome {
+        self.lock().space.unreserve(address, len)
+    }
+
+    fn create(&self, len: usize, _: Purpose) -> Outcome<ChunkHandle> {
+        let mut machine = self.lock();
+        machine.work.check()?;
+        let (bank, total) = self.bank(&machine);
+        machine.space.create(len, bank, total)
+    }
+
+    unsafe fn release(&self, chunk: ChunkHandle) -> Outcome {
+        self.lock().space.release(chunk)
+    }
+
+    unsafe fn map(&self, address: Address, len: usize, chunk: ChunkHandle) -> Outcome {
+        self.lock().space.map(address, len, chunk)
+    }
+
+    unsafe fn set_access(&self, address: Address, len: usize, peers: &[u32]) -> Outcome {
+        let devices = peers.iter().fold(1 << self.ordinal, |set: Devices, peer| set | 1 << peer);
+        self.lock().space.set_access(address, len, devices)
+    }
+
+    unsafe fn unmap(&self, address: Address, len: usize) -> Outcome {
+        self.lock().space.unmap(address, len)
+    }
+
+    fn allocate_managed(&self, len: usize) -> Outcome<Address> {
+        let mut machine = self.lock();
+        let (bank, total) = self.bank(&machine);
+        let space = &mut machine.space;
+        let chunk = space.create(len, bank, total)?;
+        let mapped = space.reserve(len, 0).and_then(|at| {
+            space.map(at, len, chunk).or_else(|code| space.unreserve(at, len).and(Err(code)))?;
+            space.set_access(at, len, Devices::MAX).map(|()| at)
+        });
+        space.release(chunk).and(mapped)
+    }
+
+    unsafe fn free_managed(&self, address: Address) -> Outcome {
+        let space = &mut self.lock().space;
+        let len = space.mapping_len(address)?;
+        space.unmap(address, len)?;
+        space.unreserve(address, len)
+    }
+
+    fn create_stream(&self) -> Outcome<StreamHandle> {
+        Ok(self.lock().work.create_stream(self.ordinal))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Outcome {
+        self.lock().work.destroy_stream(stream)
+    }
+
+    unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
+        self.on(stream, |_, id, _| Ok(id))
+    }
+
+    unsafe fn is_capturing(&self, stream: StreamHandle) -> Outcome<bool> {
+        self.on(stream, |work, id, _| work.is_capturing(id))
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome {
+        self.on(stream, Work::synchronize_stream)
+    }
+
+    fn synchronize(&self) -> Outcome {
+        let Machine { space, work, .. } = &mut *self.lock();
+        work.synchronize(self.ordinal, space)
+    }
+
+    fn create_event(&self) -> Outcome<EventHandle> {
+        Ok(self.lock().work.create_event())
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Outcome {
+        self.lock().work.destroy_event(event)
+    }
+
+    unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome {
+        self.on(stream, |work, id, _| work.record(event, id))
+    }
+
+    unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool> {
+        let work = &self.lock().work;
+        Ok(work.point(event)?.is_none_or(|point| work.has_reached(point)))
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Outcome {
+        let Machine { space, work, .. } = &mut *self.lock();
+        if let Some(point) = work.point(event)? {
+            work.force(point, space);
+        }
+        work.check()
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Outcome {
+        self.on(stream, |work, id, space| match work.point(event)? {
+            Some(point) => work.submit(id, Task::Wait(point), space),
+            None => Ok(()),
+        })
+    }
+
+    unsafe fn upload(&self, to: Address, from: &[u8], stream: StreamHandle) -> Outcome {
+        self.submit(stream, Task::Write { to, bytes: from.to_vec() })
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Address, stream: StreamHandle) -> Outcome {
+        self.on(stream, |work, id, space| {
+            work.synchronize_stream(id, space)?;
+            let from = space.reach(from, to.len(), self.ordinal)?;
+            // SAFETY: `reach` found the range mapped, and the machine's lock keeps it so.
+            unsafe { to.as_mut_ptr().copy_from(from, to.len()) };
+            Ok(())
+        })
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {
+        self.submit(stream, Task::Copy { to, from, len })
+    }
+
+    unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome {
+        self.submit(stream, Task::Fill { to, len, with })
+    }
+
+    unsafe fn prefetch(&self, at: Address, len: usize, _: bool, on: StreamHandle) -> Outcome {
+        self.on(on, |_, _, space| space.reach(at, len, self.ordinal).map(drop))
+    }
+}

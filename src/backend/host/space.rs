@@ -1,0 +1,238 @@
+//! Addresses, chunks and mappings, made of real virtual memory.
+//!
+//! Chunks are stretches of one sparse file, so two mappings of a chunk share their bytes and an
+//! 80 GiB card costs only the pages that are touched.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use vmpool_sys::CUresult;
+
+use crate::backend::{Address, ChunkHandle, Outcome};
+use crate::bytes::MIB;
+
+pub const GRANULE: usize = 2 * MIB;
+
+/// A set of device ordinals.
+pub type Devices = u64;
+
+/// Whose memory a chunk uses up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bank {
+    Card(u32),
+    Host,
+}
+
+struct Chunk {
+    len: usize,
+    bank: Bank,
+    /// The handle and each mapping count as one. The memory goes with the last.
+    references: usize,
+    has_handle: bool,
+}
+
+struct Mapping {
+    len: usize,
+    chunk: ChunkHandle,
+    open_to: Devices,
+}
+
+#[derive(Default)]
+pub struct Space {
+    /// Made on first use. A chunk's handle is its offset here, and no offset is used twice.
+    file: Option<File>,
+    file_len: u64,
+    chunks: HashMap<ChunkHandle, Chunk>,
+    reservations: BTreeMap<Address, usize>,
+    mappings: BTreeMap<Address, Mapping>,
+    used: HashMap<Bank, usize>,
+    reserved: usize,
+}
+
+fn require(condition: bool) -> Outcome {
+    if condition { Ok(()) } else { Err(CUresult::INVALID_VALUE) }
+}
+
+fn is_granules(len: usize) -> bool {
+    len > 0 && len.is_multiple_of(GRANULE)
+}
+
+/// Maps `len` bytes of a file from an offset, or else inaccessible memory that costs nothing.
+///
+/// # Safety
+/// `at`, if given, starts a range that the caller owns: whatever was there is replaced.
+unsafe fn mmap(at: Option<Address>, len: usize, file: Option<(&File, u64)>) -> Outcome<Address> {
+    let (protection, flags, fd, offset) = match file {
+        Some((file, offset)) => {
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd(), offset)
+        }
+        None => (libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0),
+    };
+    let flags = flags | libc::MAP_NORESERVE | if at.is_some() { libc::MAP_FIXED } else { 0 };
+    // SAFETY: the range is the caller's, or the kernel picks an unused one.
+    let got = unsafe { libc::mmap(at.unwrap_or(0) as _, len, protection, flags, fd, offset as _) };
+    if got == libc::MAP_FAILED { Err(CUresult::OUT_OF_MEMORY) } else { Ok(got as Address) }
+}
+
+impl Space {
+    pub fn used(&self, bank: Bank) -> usize {
+        self.used.get(&bank).copied().unwrap_or(0)
+    }
+
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+
+    pub fn reserve(&mut self, len: usize, align: usize) -> Outcome<Address> {
+        require(is_granules(len) && (align == 0 || align.is_power_of_two()))?;
+        let align = align.max(GRANULE);
+        let padded = len.checked_add(align).ok_or(CUresult::OUT_OF_MEMORY)?;
+        // SAFETY: no address is given.
+        let base = unsafe { mmap(None, padded, None) }?;
+        let start = base.next_multiple_of(align);
+        // SAFETY: both ends are padding from the mapping just made. An empty one is refused.
+        unsafe {
+            libc::munmap(base as _, start - base);
+            libc::munmap((start + len) as _, base + padded - (start + len));
+        }
+        self.reservations.insert(start, len);
+        self.reserved += len;
+        Ok(start)
+    }
+
+    pub fn unreserve(&mut self, start: Address, len: usize) -> Outcome {
+        require(self.reservations.get(&start) == Some(&len))?;
+        require(self.overlapping(start, len).next().is_none())?;
+        // SAFETY: the range is a reservation of ours with nothing mapped in it.
+        unsafe { libc::munmap(start as _, len) };
+        self.reservations.remove(&start);
+        self.reserved -= len;
+        Ok(())
+    }
+
+    pub fn create(&mut self, len: usize, bank: Bank, capacity: usize) -> Outcome<ChunkHandle> {
+        require(is_granules(len))?;
+        if len > capacity.saturating_sub(self.used(bank)) {
+            return Err(CUresult::OUT_OF_MEMORY);
+        }
+        let handle = ChunkHandle(self.file_len);
+        let end = self.file_len.checked_add(len as u64).ok_or(CUresult::OUT_OF_MEMORY)?;
+        self.file()?.set_len(end).map_err(|_| CUresult::OUT_OF_MEMORY)?;
+        self.file_len = end;
+        self.chunks.insert(handle, Chunk { len, bank, references: 1, has_handle: true });
+        *self.used.entry(bank).or_default() += len;
+        Ok(handle)
+    }
+
+    pub fn release(&mut self, handle: ChunkHandle) -> Outcome {
+        self.chunk(handle)?.has_handle = false;
+        self.let_go(handle);
+        Ok(())
+    }
+
+    pub fn map(&mut self, start: Address, len: usize, handle: ChunkHandle) -> Outcome {
+        if self.chunk(handle)?.len != len {
+            return Err(CUresult::NOT_SUPPORTED);
+        }
+        require(start.is_multiple_of(GRANULE) && self.is_reserved(start, len))?;
+        require(self.overlapping(start, len).next().is_none())?;
+        // SAFETY: the range lies in a reservation of ours, with nothing mapped in it.
+        unsafe { mmap(Some(start), len, Some((self.file()?, handle.0))) }?;
+        self.chunk(handle)?.references += 1;
+        self.mappings.insert(start, Mapping { len, chunk: handle, open_to: 0 });
+        Ok(())
+    }
+
+    pub fn set_access(&mut self, start: Address, len: usize, devices: Devices) -> Outcome {
+        let whole = self.whole_mappings(start, len)?;
+        require(whole.iter().map(|at| self.mappings[at].len).sum::<usize>() == len)?;
+        for (_, mapping) in self.mappings.range_mut(start..start + len) {
+            mapping.open_to |= devices;
+        }
+        Ok(())
+    }
+
+    pub fn unmap(&mut self, start: Address, len: usize) -> Outcome {
+        let whole = self.whole_mappings(start, len)?;
+        // SAFETY: the range lies in a reservation of ours.
+        unsafe { mmap(Some(start), len, None) }?;
+        for at in whole {
+            if let Some(mapping) = self.mappings.remove(&at) {
+                self.let_go(mapping.chunk);
+            }
+        }
+        Ok(())
+    }
+
+    /// The length of the mapping that starts at `start`.
+    pub fn mapping_len(&self, start: Address) -> Outcome<usize> {
+        self.mappings.get(&start).map(|mapping| mapping.len).ok_or(CUresult::INVALID_VALUE)
+    }
+
+    /// The range as a pointer, if all of it is mapped and open to `device`.
+    pub fn reach(&self, start: Address, len: usize, device: u32) -> Outcome<*mut u8> {
+        let end = start.checked_add(len).ok_or(CUresult::ILLEGAL_ADDRESS)?;
+        let reached: usize = (self.overlapping(start, len))
+            .filter(|(_, mapping)| mapping.open_to >> device & 1 == 1)
+            .map(|(at, mapping)| (at + mapping.len).min(end) - at.max(start))
+            .sum();
+        if reached == len { Ok(start as *mut u8) } else { Err(CUresult::ILLEGAL_ADDRESS) }
+    }
+
+    fn file(&mut self) -> Outcome<&File> {
+        if self.file.is_none() {
+            // SAFETY: the name is a C string.
+            let fd = unsafe { libc::memfd_create(c"vmpool-host".as_ptr(), libc::MFD_CLOEXEC) };
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            self.file = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd) });
+        }
+        self.file.as_ref().ok_or(CUresult::OUT_OF_MEMORY)
+    }
+
+    fn chunk(&mut self, handle: ChunkHandle) -> Outcome<&mut Chunk> {
+        self.chunks.get_mut(&handle).filter(|chunk| chunk.has_handle).ok_or(CUresult::INVALID_VALUE)
+    }
+
+    fn let_go(&mut self, handle: ChunkHandle) {
+        let (Some(chunk), Some(file)) = (self.chunks.get_mut(&handle), &self.file) else { return };
+        chunk.references -= 1;
+        if chunk.references == 0 {
+            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            // SAFETY: takes no pointer, and nothing maps this stretch any more.
+            unsafe { libc::fallocate(file.as_raw_fd(), mode, handle.0 as _, chunk.len as _) };
+            *self.used.entry(chunk.bank).or_default() -= chunk.len;
+            self.chunks.remove(&handle);
+        }
+    }
+
+    fn is_reserved(&self, start: Address, len: usize) -> bool {
+        let around = self.reservations.range(..=start).next_back();
+        around.is_some_and(|(base, size)| start.saturating_add(len) <= base + size)
+    }
+
+    fn overlapping(&self, start: Address, len: usize) -> impl Iterator<Item = (Address, &Mapping)> {
+        (self.mappings.range(..start + len).rev())
+            .take_while(move |&(at, mapping)| at + mapping.len > start)
+            .map(|(&at, mapping)| (at, mapping))
+    }
+
+    /// The mappings in a reserved range, unless the range cuts through one.
+    fn whole_mappings(&self, start: Address, len: usize) -> Outcome<Vec<Address>> {
+        require(is_granules(len) && self.is_reserved(start, len))?;
+        (self.overlapping(start, len))
+            .map(|(at, mapping)| {
+                require(at >= start && at + mapping.len <= start + len).map(|()| at)
+            })
+            .collect()
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        for (&start, &len) in &self.reservations {
+            // SAFETY: every buffer keeps its pool, and so this space, alive.
+            unsafe { libc::munmap(start as _, len) };
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The one narrow seam between the pool and a driver.
+//!
+//! A method here is one driver call and returns the driver's own code. [`cuda`] forwards to the
+//! real driver and [`host`] imitates it; `conformance` holds the two to the same answers.
+
+#[cfg(test)]
+mod conformance;
+pub(crate) mod cuda;
+pub(crate) mod host;
+
+use std::any::Any;
+
+use vmpool_sys::CUresult;
+
+/// An address in the space that the CPU and every card share.
+pub(crate) type Address = usize;
+
+pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
+
+/// Physical memory from [`Backend::create`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ChunkHandle(pub u64);
+
+/// A stream's handle. The driver uses its value again, so compare [`StreamId`]s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StreamHandle(pub usize);
+
+/// A stream's identity, unique for the life of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StreamId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EventHandle(pub usize);
+
+/// Where a pool's memory lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On the card.
+    #[default]
+    Device,
+    /// In page-locked host memory, which the CPU and the card reach at the same address.
+    Pinned,
+    /// Wherever it was last touched: the driver moves pages between host and card on demand.
+    Managed,
+}
+
+/// What a chunk will be used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    General,
+    /// One block that a network card may register.
+    Dedicated,
+}
+
+/// A value that the driver can repeat across memory by itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pattern {
+    U8(u8),
+    U16(u16),
+    U32(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemoryInfo {
+    pub free: usize,
+    pub total: usize,
+}
+
+/// Addresses, chunks, streams, events and copies on one device.
+///
+/// Every method works on any thread, leaves the thread's current context as it was, and does no
+/// harm to a graph capture on a stream that it was not given.
+///
+/// # Safety
+/// For every unsafe method: handles are live and came from a backend of the same
+/// [`machine`](Self::machine), and address ranges are the caller's to use as the method says.
+pub(crate) trait Backend: Any + Send + Sync {
+    /// Equal for backends whose addresses, streams and events mix.
+    fn machine(&self) -> usize;
+    fn ordinal(&self) -> u32;
+    fn granule(&self) -> usize;
+    /// Free and total memory of the kind that this backend creates.
+    fn memory_info(&self) -> Outcome<MemoryInfo>;
+    fn can_be_reached_by(&self, peer: u32) -> Outcome<bool>;
+
+    fn reserve(&self, len: usize, align: usize) -> Outcome<Address>;
+    unsafe fn unreserve(&self, address: Address, len: usize) -> Outcome;
+    fn create(&self, len: usize, purpose: Purpose) -> Outcome<ChunkHandle>;
+    unsafe fn release(&self, chunk: ChunkHandle) -> Outcome;
+    unsafe fn map(&self, address: Address, len: usize, chunk: ChunkHandle) -> Outcome;
+    /// Opens whole mappings to this device and to `peers`.
+    unsafe fn set_access(&self, address: Address, len: usize, peers: &[u32]) -> Outcome;
+    /// Does not wait for queued work.
+    unsafe fn unmap(&self, address: Address, len: usize) -> Outcome;
+    fn allocate_managed(&self, len: usize) -> Outcome<Address>;
+    unsafe fn free_managed(&self, address: Address) -> Outcome;
+
+    fn create_stream(&self) -> Outcome<StreamHandle>;
+    /// Work already queued still runs.
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Outcome;
+    /// Refuses a stream of another context.
+    unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId>;
+    /// Whether work given to `stream` now would join or break a capture.
+    unsafe fn is_capturing(&self, stream: StreamHandle) -> Outcome<bool>;
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome;
+    /// Waits for every stream of the context. This one does break captures.
+    fn synchronize(&self) -> Outcome;
+
+    fn create_event(&self) -> Outcome<EventHandle>;
+    unsafe fn destroy_event(&self, event: EventHandle) -> Outcome;
+    unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome;
+    unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool>;
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Outcome;
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Outcome;
+
+    /// Has finished reading `from` when it returns.
+    unsafe fn upload(&self, to: Address, from: &[u8], stream: StreamHandle) -> Outcome;
+    /// Has finished writing `to` when it returns.
+    unsafe fn download(&self, to: &mut [u8], from: Address, stream: StreamHandle) -> Outcome;
+    unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome;
+    /// `to` and `len`, in bytes, are multiples of the pattern's size.
+    unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome;
+    /// Starts moving managed memory to this device, or else to the host.
+    unsafe fn prefetch(&self, at: Address, len: usize, to_card: bool, on: StreamHandle) -> Outcome;
+}
+
+macro_rules! calls {
+    ($($variant:ident => $name:literal,)*) => {
+        /// A [`Backend`] method, for counting calls and naming failures.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Call {
+            $($variant,)*
+        }
+
+        impl Call {
+            /// The driver function behind it.
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+calls! {
+    MemoryInfo => "cuMemGetInfo",
+    CanAccessPeer => "cuDeviceCanAccessPeer",
+    Reserve => "cuMemAddressReserve",
+    Unreserve => "cuMemAddressFree",
+    Create => "cuMemCreate",
+    Release => "cuMemRelease",
+    Map => "cuMemMap",
+    SetAccess => "cuMemSetAccess",
+    Unmap => "cuMemUnmap",
+    AllocateManaged => "cuMemAllocManaged",
+    FreeManaged => "cuMemFree",
+    CreateStream => "cuStreamCreate",
+    DestroyStream => "cuStreamDestroy",
+    StreamId => "cuStreamGetId",
+    IsCapturing => "cuStreamIsCapturing",
+    SynchronizeStream => "cuStreamSynchronize",
+    Synchronize => "cuCtxSynchronize",
+    CreateEvent => "cuEventCreate",
+    DestroyEvent => "cuEventDestroy",
+    Record => "cuEventRecord",
+    Query => "cuEventQuery",
+    SynchronizeEvent => "cuEventSynchronize",
+    WaitEvent => "cuStreamWaitEvent",
+    Upload => "cuMemcpyHtoDAsync",
+    Download => "cuMemcpyDtoHAsync",
+    Copy => "cuMemcpyDtoDAsync",
+    Fill => "cuMemsetAsync",
+    Prefetch => "cuMemPrefetchAsync",
+    DeviceAttribute => "cuDeviceGetAttribute",
+    FunctionAttribute => "cuFuncGetAttribute",
+    GetLimit => "cuCtxGetLimit",
+    SetLimit => "cuCtxSetLimit",
+}
+
+impl Call {
+    /// Whether it moves the caller's data, and so is no cost of allocating.
+    pub(crate) fn is_transfer(self) -> bool {
+        matches!(self, Self::Upload | Self::Download | Self::Copy | Self::Fill | Self::Prefetch)
+    }
+}
+
+/// Whether `code` means that the context is dead: nothing runs in it, and nothing will again.
+pub(crate) fn is_fatal(code: CUresult) -> bool {
+    [
+        CUresult::DEINITIALIZED,
+        CUresult::ECC_UNCORRECTABLE,
+        CUresult::ILLEGAL_ADDRESS,
+        CUresult::LAUNCH_TIMEOUT,
+        CUresult::CONTEXT_IS_DESTROYED,
+        CUresult::ASSERT,
+        CUresult::HARDWARE_STACK_ERROR,
+        CUresult::ILLEGAL_INSTRUCTION,
+        CUresult::MISALIGNED_ADDRESS,
+        CUresult::INVALID_ADDRESS_SPACE,
+        CUresult::INVALID_PC,
+        CUresult::LAUNCH_FAILED,
+    ]
+    .contains(&code)
+}
+
+/// The machine's RAM, which bounds pinned memory.
+fn host_memory_info() -> MemoryInfo {
+    // SAFETY: `sysconf` takes no pointer.
+    let read = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(0);
+    let total = read(libc::_SC_PHYS_PAGES).saturating_mul(read(libc::_SC_PAGESIZE));
+    // The kernel's count of free pages leaves out the page cache, which it would gladly give up.
+    MemoryInfo { free: total, total }
+}

@@ -1,0 +1,111 @@
+//! Pinned and managed memory, which the CPU reads as slices.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+
+use super::{DeviceSliceMut, View};
+use crate::backend::MemoryKind;
+use crate::error::{Error, ErrorKind, Result};
+use crate::pool::{Block, Stream};
+
+/// A fixed number of `T`s that both the CPU and the card can reach, made by
+/// [`Pool::alloc_host`](crate::Pool::alloc_host).
+///
+/// The two take turns. [`on`](Self::on) hands the memory to a stream, and
+/// [`as_slice`](Self::as_slice) waits for that stream before the CPU sees it again. A buffer that
+/// is dropped with work queued on it is not reused until that work is done.
+///
+/// ```compile_fail,E0502
+/// # fn f(mut buffer: vmpool::HostBuffer<u8>, stream: &vmpool::Stream) -> vmpool::Result<()> {
+/// let on_cpu = buffer.as_slice()?;
+/// buffer.on(stream)?.fill(1)?;
+/// println!("{}", on_cpu[0]);
+/// # Ok(()) }
+/// ```
+pub struct HostBuffer<T> {
+    block: Block,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> HostBuffer<T> {
+    pub(crate) fn new(block: Block, len: usize) -> Self {
+        Self { block, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first element's address, which is the same for the CPU and the card.
+    pub fn address(&self) -> u64 {
+        self.block.address as u64
+    }
+
+    /// The elements, once every stream that has had them has finished its work.
+    pub fn as_slice(&self) -> Result<&[T]> {
+        // SAFETY: see `ready`. While `self` is borrowed, nothing writes and no stream gets a view.
+        Ok(unsafe { self.ready()?.as_ref() })
+    }
+
+    /// As [`as_slice`](Self::as_slice), for writing.
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        // SAFETY: see `ready`. While `self` is borrowed, nothing else reaches the memory.
+        Ok(unsafe { self.ready()?.as_mut() })
+    }
+
+    /// A view for copies, fills and kernels on `stream`.
+    pub fn on<'s>(&'s mut self, stream: &'s Stream) -> Result<DeviceSliceMut<'s, T>> {
+        let view = View { stream, ..View::of(&self.block) };
+        view.lend(stream)?;
+        Ok(DeviceSliceMut::new(view, self.len))
+    }
+
+    /// Queues a move of managed memory to the card, so that kernels do not fault it in.
+    pub fn prefetch_to_device(&mut self, stream: &Stream) -> Result<()> {
+        self.prefetch(stream, true)
+    }
+
+    /// Queues a move of managed memory to the host, so that the CPU does not fault it in.
+    pub fn prefetch_to_host(&mut self, stream: &Stream) -> Result<()> {
+        self.prefetch(stream, false)
+    }
+
+    fn prefetch(&mut self, stream: &Stream, to_card: bool) -> Result<()> {
+        if self.block.stream().lane().shared.settings.kind != MemoryKind::Managed {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "only managed memory can be prefetched",
+            ));
+        }
+        let bytes = self.block.bytes;
+        if bytes == 0 { Ok(()) } else { self.on(stream)?.view().prefetch(bytes, to_card) }
+    }
+
+    /// The elements: mapped for the CPU, aligned, valid as any bytes are for a `Pod`, and with no
+    /// work queued on them. The CPU's lane gets memory only after its fences have passed, and
+    /// every stream that has had it since is a guest.
+    fn ready(&self) -> Result<NonNull<[T]>> {
+        let home = self.block.stream();
+        home.admit(home)?;
+        self.block.guests.see_out()?;
+        let start = NonNull::new(self.block.address as *mut T).unwrap_or(NonNull::dangling());
+        Ok(NonNull::slice_from_raw_parts(start, self.len))
+    }
+}
+
+impl<T: Pod> fmt::Debug for HostBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = format_args!("{:#x}", self.address());
+        f.debug_struct("HostBuffer").field("address", &address).field("len", &self.len).finish()
+    }
+}

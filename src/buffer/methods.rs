@@ -1,0 +1,146 @@
+//! The methods that buffers, vectors and slices share, as inherent methods so that using them
+//! takes no import. Each type supplies a `len` field and a private `view()`.
+
+/// `$life` is how long the views and the stream that these methods return may live.
+macro_rules! read_methods {
+    ($type:ident<$($borrow:lifetime,)? T>, $life:lifetime) => {
+        impl<$($borrow,)? T: bytemuck::Pod> $type<$($borrow,)? T> {
+            /// The number of elements.
+            #[inline]
+            pub fn len(&self) -> usize {
+                self.len
+            }
+
+            /// Whether there are no elements.
+            pub fn is_empty(&self) -> bool {
+                self.len == 0
+            }
+
+            /// The first element's address, as a `CUdeviceptr` for kernels. It may be 0 where
+            /// there are no bytes.
+            #[inline]
+            pub fn address(&self) -> u64 {
+                self.view().address as u64
+            }
+
+            /// The stream on which copies and fills of this memory are queued.
+            pub fn stream(&self) -> &$life $crate::Stream {
+                self.view().stream
+            }
+
+            /// A view of every element.
+            pub fn as_slice(&self) -> $crate::DeviceSlice<$life, T> {
+                $crate::DeviceSlice::new(self.view(), self.len)
+            }
+
+            /// A view of some elements, or an error if `range` is out of bounds.
+            pub fn slice(
+                &self,
+                range: impl std::ops::RangeBounds<usize>,
+            ) -> $crate::Result<$crate::DeviceSlice<$life, T>> {
+                self.as_slice().narrow(range)
+            }
+
+            /// Copies every element into `to`, which is as long. It waits for the stream.
+            pub fn download(&self, to: &mut [T]) -> $crate::Result<()> {
+                self.as_slice().check_len(to.len())?;
+                self.view().download($crate::buffer::bytes_of_mut(to))
+            }
+
+            /// Copies every element to the host. It waits for the stream.
+            pub fn to_vec(&self) -> $crate::Result<Vec<T>> {
+                let mut values = $crate::buffer::zeroed_on_host(self.len)?;
+                self.download(&mut values).map(|()| values)
+            }
+
+            /// Copies one element to the host. It waits for the stream.
+            pub fn get(&self, index: usize) -> $crate::Result<T> {
+                let mut value = [T::zeroed()];
+                self.slice(index..=index)?.download(&mut value).map(|()| value[0])
+            }
+
+            /// Says that kernels on `stream` use this memory too, so that once it is freed it is
+            /// not reused until all that `stream` had queued by then is done.
+            ///
+            /// It does not make `stream` wait for earlier writes:
+            /// [`Stream::wait_for`](crate::Stream::wait_for) does.
+            pub fn record_use(&self, stream: &$crate::Stream) -> $crate::Result<()> {
+                self.view().record_use(stream)
+            }
+        }
+
+        impl<$($borrow,)? 'r, T: bytemuck::Pod> From<&'r $type<$($borrow,)? T>>
+            for $crate::DeviceSlice<'r, T>
+        {
+            fn from(memory: &'r $type<$($borrow,)? T>) -> Self {
+                memory.as_slice()
+            }
+        }
+
+        impl<$($borrow,)? T: bytemuck::Pod> std::fmt::Debug for $type<$($borrow,)? T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let address = format_args!("{:#x}", self.address());
+                let mut fields = f.debug_struct(stringify!($type));
+                fields.field("address", &address).field("len", &self.len).finish()
+            }
+        }
+    };
+}
+
+macro_rules! write_methods {
+    ($type:ident<$($borrow:lifetime,)? T>) => {
+        impl<$($borrow,)? T: bytemuck::Pod> $type<$($borrow,)? T> {
+            /// A writable view of every element.
+            pub fn as_mut_slice(&mut self) -> $crate::DeviceSliceMut<'_, T> {
+                $crate::DeviceSliceMut::new(self.view(), self.len)
+            }
+
+            /// A writable view of some elements, or an error if `range` is out of bounds.
+            pub fn slice_mut(
+                &mut self,
+                range: impl std::ops::RangeBounds<usize>,
+            ) -> $crate::Result<$crate::DeviceSliceMut<'_, T>> {
+                let part = self.slice(range)?;
+                Ok($crate::DeviceSliceMut::new(part.view(), part.len()))
+            }
+
+            /// A writable view whose work is queued on `stream`, after what is queued on this
+            /// memory so far. Later copies and fills, and the free, are ordered after that work.
+            pub fn on<'s>(
+                &'s mut self,
+                stream: &'s $crate::Stream,
+            ) -> $crate::Result<$crate::DeviceSliceMut<'s, T>> {
+                Ok($crate::DeviceSliceMut::new(self.view().on(stream)?, self.len))
+            }
+
+            /// Queues a copy from `from`, which is as long and is free for reuse on return.
+            pub fn upload(&mut self, from: &[T]) -> $crate::Result<()> {
+                self.as_slice().check_len(from.len())?;
+                self.view().upload($crate::buffer::bytes_of(from))
+            }
+
+            /// Queues a copy from other device memory, which is as long. If that has another
+            /// stream, the copy is ordered with the work there.
+            pub fn copy_from<'s>(
+                &mut self,
+                from: impl Into<$crate::DeviceSlice<'s, T>>,
+            ) -> $crate::Result<()> {
+                let from = from.into();
+                self.as_slice().check_len(from.len())?;
+                self.view().copy_from(from.view(), self.len * size_of::<T>())
+            }
+
+            /// Queues a write of `value` to every element.
+            pub fn fill(&mut self, value: T) -> $crate::Result<()> {
+                self.view().fill($crate::buffer::bytes_of(&[value]), self.len * size_of::<T>())
+            }
+
+            /// Queues a write of one element.
+            pub fn set(&mut self, index: usize, value: T) -> $crate::Result<()> {
+                self.slice_mut(index..=index)?.fill(value)
+            }
+        }
+    };
+}
+
+pub(crate) use {read_methods, write_methods};

@@ -1,0 +1,145 @@
+//! Untyped memory with the stream that works on it, and the copies and fills themselves.
+
+use std::sync::Arc;
+
+use crate::backend::{Address, Call, Pattern};
+use crate::bytes::KIB;
+use crate::error::Result;
+use crate::pool::{Block, Guests, Stream};
+
+/// A fill with a value that the driver cannot repeat starts by uploading about this much.
+const SEED: usize = 32 * KIB;
+
+/// Part of a block. Whoever makes one vouches that the bytes which it is used for are in that
+/// block, and that no safe code on the CPU can see them meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub address: Address,
+    /// Where its work is queued.
+    pub stream: &'a Stream,
+    /// The stream in whose order the memory will be freed. Any other is one of `guests`.
+    pub home: &'a Stream,
+    pub guests: &'a Guests,
+}
+
+impl<'a> View<'a> {
+    #[inline]
+    pub fn of(block: &'a Block) -> Self {
+        let home = block.stream();
+        Self { address: block.address, stream: home, home, guests: &block.guests }
+    }
+
+    pub fn offset(self, bytes: usize) -> Self {
+        Self { address: self.address + bytes, ..self }
+    }
+
+    /// Keeps the memory from reuse until `stream`'s work on it is done.
+    pub fn record_use(self, stream: &Stream) -> Result<()> {
+        self.home.admit(stream)?;
+        let home = self.home.lane();
+        if home.is_cpu() || !Arc::ptr_eq(&home.raw, &stream.lane().raw) {
+            self.guests.add(stream);
+        }
+        Ok(())
+    }
+
+    /// Gets `stream` ready to work on the memory: after all that is known to have come before.
+    pub fn lend(self, stream: &Stream) -> Result<()> {
+        self.record_use(stream)?;
+        stream.follow(self.stream)?;
+        self.guests.precede(stream).map(drop)
+    }
+
+    /// The same memory, with its work queued on `stream`.
+    pub fn on(self, stream: &'a Stream) -> Result<Self> {
+        self.record_use(stream)?;
+        stream.wait_for(self.stream)?;
+        Ok(Self { stream, ..self })
+    }
+
+    pub fn upload(self, from: &[u8]) -> Result<()> {
+        if from.is_empty() {
+            return Ok(());
+        }
+        self.lend(self.stream)?;
+        let raw = &self.stream.lane().raw;
+        // A graph would keep the pointer to `from`, and read it at every replay.
+        raw.refuse_in_capture("upload")?;
+        // SAFETY: the range is in a block, whose free comes after this work.
+        raw.call(Call::Upload, |backend, stream| unsafe {
+            backend.upload(self.address, from, stream)
+        })
+    }
+
+    pub fn download(self, to: &mut [u8]) -> Result<()> {
+        if to.is_empty() {
+            return Ok(());
+        }
+        self.lend(self.stream)?;
+        let raw = &self.stream.lane().raw;
+        raw.refuse_in_capture("download")?;
+        // SAFETY: as in `upload`.
+        raw.call(Call::Download, |backend, stream| unsafe {
+            backend.download(to, self.address, stream)
+        })
+    }
+
+    /// The two ranges do not overlap.
+    pub fn copy_from(self, from: View<'_>, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        self.lend(self.stream)?;
+        from.lend(self.stream)?;
+        let (to, from) = (self.address, from.address);
+        // SAFETY: as in `upload`, for both ranges.
+        self.stream
+            .lane()
+            .raw
+            .call(Call::Copy, |b, stream| unsafe { b.copy(to, from, len, stream) })
+    }
+
+    /// Repeats `value` over `len` bytes, which is a multiple of its length.
+    pub fn fill(self, value: &[u8], len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        if let Some(pattern) = pattern_of(value, self.address) {
+            self.lend(self.stream)?;
+            let raw = &self.stream.lane().raw;
+            // SAFETY: as in `upload`.
+            return raw.call(Call::Fill, |b, stream| unsafe {
+                b.fill(self.address, len, pattern, stream)
+            });
+        }
+        let seed = value.repeat(SEED.min(len).div_ceil(value.len()));
+        self.upload(&seed)?;
+        let mut done = seed.len();
+        while done < len {
+            let more = done.min(len - done);
+            self.offset(done).copy_from(self, more)?;
+            done += more;
+        }
+        Ok(())
+    }
+
+    pub fn prefetch(self, len: usize, to_card: bool) -> Result<()> {
+        self.lend(self.stream)?;
+        let raw = &self.stream.lane().raw;
+        // SAFETY: as in `upload`.
+        raw.call(Call::Prefetch, |b, stream| unsafe {
+            b.prefetch(self.address, len, to_card, stream)
+        })
+    }
+}
+
+/// The driver's own pattern that repeats to `value`, if there is one that `address` suits.
+fn pattern_of(value: &[u8], address: Address) -> Option<Pattern> {
+    fn unit<const N: usize>(value: &[u8], address: Address) -> Option<[u8; N]> {
+        let (units @ [first, ..], []) = value.as_chunks() else { return None };
+        (address.is_multiple_of(N) && units.iter().all(|unit| unit == first)).then_some(*first)
+    }
+    (unit(value, address).map(u8::from_ne_bytes).map(Pattern::U8))
+        .or_else(|| unit(value, address).map(u32::from_ne_bytes).map(Pattern::U32))
+        .or_else(|| unit(value, address).map(u16::from_ne_bytes).map(Pattern::U16))
+}

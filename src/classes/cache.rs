@@ -1,0 +1,179 @@
+//! One stream's slabs: refills the lists from them, drains the lists back, and gives up empty ones.
+
+use std::sync::Arc;
+
+use slab::Slab as Store;
+
+use super::lists::{Head, ListId, Lists, MAX_SLABS, SLAB_BLOCKS, Slot};
+use super::size::{CLASSES, Class};
+
+/// A class may keep this much in slabs for each of its lists before it counts as bloated.
+const ALLOWANCE: usize = 8 << 20;
+
+/// Which lists to drain. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Drain {
+    /// Those of a class that is past its allowance.
+    Bloated,
+    /// Those that nobody has used since the last drain of this level.
+    Idle,
+    All,
+}
+
+/// Where the bytes of slabs are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub live: usize,
+    pub rounding: usize,
+    pub parked: usize,
+    /// In slabs with no block in use.
+    pub cached: usize,
+    /// Free, in slabs with a block in use.
+    pub stranded: usize,
+}
+
+/// `M` is the heap's name for a slab's memory.
+struct Slab<M> {
+    memory: M,
+    class: Class,
+    /// A bit for each block that the slab has, and for each that is neither listed nor in use.
+    blocks: u8,
+    stocked: u8,
+    /// Its place in `Shelf::stocked`, while it has stock.
+    position: u32,
+}
+
+#[derive(Default)]
+struct Shelf {
+    /// The slabs that have stock.
+    stocked: Vec<u32>,
+    bytes: usize,
+    open_lists: usize,
+}
+
+pub struct Cache<M> {
+    lists: Arc<Lists>,
+    slabs: Store<Slab<M>>,
+    shelves: [Shelf; CLASSES],
+    /// The open lists, each as the last drain saw it.
+    open: Vec<(ListId, Option<Head>)>,
+    /// Blocks that are on a list or in use.
+    out: usize,
+}
+
+fn places(mask: u8) -> impl DoubleEndedIterator<Item = usize> {
+    (0..SLAB_BLOCKS).filter(move |place| mask >> place & 1 == 1)
+}
+
+impl<M> Cache<M> {
+    pub fn new(lists: Arc<Lists>) -> Self {
+        let shelves = std::array::from_fn(|_| Shelf::default());
+        Self { lists, slabs: Store::new(), shelves, open: Vec::new(), out: 0 }
+    }
+
+    /// Blocks that are on a list or in use. With every list closed, just those in use.
+    pub fn blocks_out(&self) -> usize {
+        self.out
+    }
+
+    pub fn slab_bytes(&self) -> usize {
+        self.shelves.iter().map(|shelf| shelf.bytes).sum()
+    }
+
+    pub fn can_add_slab(&self) -> bool {
+        self.slabs.len() < MAX_SLABS
+    }
+
+    /// Stocks from 1 to [`SLAB_BLOCKS`] blocks that start at `base`.
+    pub fn add_slab(&mut self, class: Class, base: usize, blocks: usize, memory: M) {
+        let shelf = &mut self.shelves[class.index()];
+        let (mask, position) = (u8::MAX >> (SLAB_BLOCKS - blocks), shelf.stocked.len() as u32);
+        let slab = self.slabs.insert(Slab { memory, class, blocks: mask, stocked: mask, position });
+        shelf.stocked.push(slab as u32);
+        shelf.bytes += blocks * class.size();
+        self.lists.install(slab, base);
+    }
+
+    /// Hands out a block from stock, with its address. If `refill` is set, opens the list and
+    /// puts the rest of that slab's stock on it.
+    pub fn take(&mut self, list: ListId, bytes: usize, refill: bool) -> Option<(Slot, usize)> {
+        let shelf = &mut self.shelves[list.class.index()];
+        let number = *shelf.stocked.last()? as usize;
+        let slab = &mut self.slabs[number];
+        let first = places(slab.stocked).next()?;
+        slab.stocked &= !(1 << first);
+        self.out += 1;
+        if refill {
+            if self.lists.open(list) {
+                self.open.push((list, None));
+                shelf.open_lists += 1;
+            }
+            for place in places(std::mem::take(&mut slab.stocked)).rev() {
+                let is_listed = self.lists.target(list, Slot::new(number, place)).push();
+                debug_assert!(is_listed, "only a drain closes a list");
+                self.out += 1;
+            }
+        }
+        if slab.stocked == 0 {
+            shelf.stocked.pop();
+        }
+        let slot = Slot::new(number, first);
+        Some((slot, self.lists.hand_out(slot, list.class, bytes)))
+    }
+
+    /// Takes back a block that is on no list. Returns its slab's memory if that empties it.
+    pub fn restock(&mut self, slot: Slot) -> Option<M> {
+        let slab = &mut self.slabs[slot.slab()];
+        let shelf = &mut self.shelves[slab.class.index()];
+        if slab.stocked == 0 {
+            slab.position = shelf.stocked.len() as u32;
+            shelf.stocked.push(slot.slab() as u32);
+        }
+        slab.stocked |= 1 << slot.place();
+        self.out -= 1;
+        if slab.stocked != slab.blocks {
+            return None;
+        }
+        let slab = self.slabs.remove(slot.slab());
+        shelf.bytes -= slab.blocks.count_ones() as usize * slab.class.size();
+        shelf.stocked.swap_remove(slab.position as usize);
+        if let Some(&moved) = shelf.stocked.get(slab.position as usize) {
+            self.slabs[moved as usize].position = slab.position;
+        }
+        Some(slab.memory)
+    }
+
+    /// Closes lists, restocks their blocks, and passes on the memory of each slab that empties.
+    pub fn drain(&mut self, level: Drain, mut give_up: impl FnMut(M)) {
+        let lists = Arc::clone(&self.lists);
+        let mut open = std::mem::take(&mut self.open);
+        open.retain_mut(|(list, last_seen)| {
+            let shelf = &mut self.shelves[list.class.index()];
+            let seen = Some(lists.glance(*list));
+            let is_idle = level >= Drain::Idle && std::mem::replace(last_seen, seen) == seen;
+            if level < Drain::All && !is_idle && shelf.bytes <= shelf.open_lists * ALLOWANCE {
+                return true;
+            }
+            shelf.open_lists -= 1;
+            lists.close(*list).filter_map(|slot| self.restock(slot)).for_each(&mut give_up);
+            false
+        });
+        self.open = open;
+    }
+
+    /// Adds this cache's slabs to `tally`. Each byte counts once, even while the lists are in use.
+    pub fn tally(&self, tally: &mut Tally) {
+        for (number, slab) in &self.slabs {
+            let size = slab.class.size();
+            let whole = slab.blocks.count_ones() as usize * size;
+            let mut free = whole;
+            let out = places(slab.blocks & !slab.stocked).map(|place| Slot::new(number, place));
+            for bytes in out.filter_map(|slot| self.lists.bytes_in_use(slot)) {
+                free -= size;
+                tally.live += bytes;
+                *(if bytes == 0 { &mut tally.parked } else { &mut tally.rounding }) += size - bytes;
+            }
+            *(if free == whole { &mut tally.cached } else { &mut tally.stranded }) += free;
+        }
+    }
+}

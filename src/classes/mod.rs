@@ -1,0 +1,16 @@
+//! The front end for small blocks: size classes over slabs, with one [`Cache`] for each stream.
+//!
+//! [`Lists`] is the lock-free half, and all that a warm allocation or free touches. [`Cache`] is
+//! the half behind the pool's lock, which moves blocks between the lists and their slabs.
+//!
+//! `loom-tests` compiles this folder as it is, so it may use nothing else of the crate but `sync`.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod lists;
+mod size;
+
+pub(crate) use self::cache::{Cache, Drain, Tally};
+pub(crate) use self::lists::{ListId, Lists, SLAB_BLOCKS, Slot};
+pub(crate) use self::size::{Class, MAX_SMALL};

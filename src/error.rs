@@ -1,0 +1,175 @@
+//! What can go wrong, and how it is told.
+
+use std::fmt;
+
+use vmpool_sys::CUresult;
+
+use crate::backend::Call;
+use crate::bytes::Bytes;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kind of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Out of memory: the request would take the pool past its limit.
+    Limit,
+    /// Out of memory: the card has too little free, after any headroom.
+    CardFull,
+    /// Out of memory: the driver grants no more addresses.
+    AddressSpace,
+    /// Out of memory: the request exceeds what is left of a [`Reservation`](crate::Reservation).
+    ReservationSpent,
+    /// The request makes no sense: a bad alignment, size, index or setting.
+    InvalidRequest,
+    /// There is no usable driver or card.
+    NoDriver,
+    /// The card, or this kind of pool, cannot do that.
+    Unsupported,
+    /// A driver call failed. [`Error::driver_call`] says which.
+    Driver,
+    /// A graph capture stands in the way.
+    Capturing,
+    /// The pool is asleep, and must be woken first.
+    Asleep,
+    /// The pool belongs to the parent of this forked process.
+    Forked,
+    /// A trace file could not be written.
+    Io,
+}
+
+/// Any failure of this crate. One pointer wide, so that results stay small.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Cause>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+enum Cause {
+    #[error("{1}")]
+    Plain(ErrorKind, String),
+    #[error("{} failed: {code}", call.name())]
+    Driver { call: Call, code: CUresult },
+    #[error("{0}")]
+    OutOfMemory(Shortage),
+}
+
+impl Error {
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        match &*self.0 {
+            Cause::Plain(kind, _) => *kind,
+            Cause::Driver { .. } => ErrorKind::Driver,
+            Cause::OutOfMemory(shortage) => shortage.kind,
+        }
+    }
+
+    /// Whether memory or addresses ran out, so that freeing some might help.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.shortage().is_some()
+    }
+
+    /// The figures behind an out-of-memory error.
+    pub fn shortage(&self) -> Option<&Shortage> {
+        match &*self.0 {
+            Cause::OutOfMemory(shortage) => Some(shortage),
+            _ => None,
+        }
+    }
+
+    /// The name of the driver function that failed, and its result code.
+    pub fn driver_call(&self) -> Option<(&'static str, u32)> {
+        match &*self.0 {
+            Cause::Driver { call, code } => Some((call.name(), code.0)),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Box::new(Cause::Plain(kind, message.to_string())))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    #[cold]
+    pub(crate) fn driver(call: Call, code: CUresult) -> Self {
+        Self(Box::new(Cause::Driver { call, code }))
+    }
+
+    /// An out-of-memory error whose figures the pool fills in before a caller sees it.
+    #[cold]
+    pub(crate) fn out_of_memory(kind: ErrorKind, available: usize) -> Self {
+        let shortage = Shortage { kind, available, requested: 0, live: 0, held: 0, stranded: 0 };
+        Self(Box::new(Cause::OutOfMemory(shortage)))
+    }
+
+    pub(crate) fn shortage_mut(&mut self) -> Option<&mut Shortage> {
+        match &mut *self.0 {
+            Cause::OutOfMemory(shortage) => Some(shortage),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn code(&self) -> Option<CUresult> {
+        self.driver_call().map(|(_, code)| CUresult(code))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+/// The state of a pool when it ran out of memory, in bytes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Shortage {
+    kind: ErrorKind,
+    /// The limit, the card's free memory or the rest of the reservation, according to `kind`.
+    available: usize,
+    /// What the failed call asked for.
+    pub requested: usize,
+    /// What callers hold. See [`Stats::live`](crate::Stats::live).
+    pub live: usize,
+    /// What the pool has from the driver. See [`Stats::held`](crate::Stats::held).
+    pub held: usize,
+    /// What is free but pinned by live neighbours. See [`Stats::stranded`](crate::Stats::stranded).
+    pub stranded: usize,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let available = Bytes(self.available);
+        write!(f, "out of memory: asked for {}, but ", Bytes(self.requested))?;
+        let advice = match self.kind {
+            ErrorKind::Limit => {
+                write!(f, "the pool's limit is {available}")?;
+                "Free some blocks or raise the limit"
+            }
+            ErrorKind::CardFull => {
+                write!(f, "the card has {available} left for this pool")?;
+                "Free some blocks, or see what else holds the card with `vmpool info`"
+            }
+            ErrorKind::ReservationSpent => {
+                write!(f, "the reservation has {available} left")?;
+                "Free some of its blocks or reserve more"
+            }
+            _ => {
+                write!(f, "the driver grants no more address space")?;
+                "Give vectors a smaller maximum capacity, or raise `ulimit -v`"
+            }
+        };
+        let (live, held, stranded) = (Bytes(self.live), Bytes(self.held), Bytes(self.stranded));
+        write!(f, " ({live} live, {held} held, {stranded} stranded). {advice}")?;
+        if self.stranded >= self.requested {
+            write!(f, "; compaction, a smaller max_chunk or an arena may recover stranded bytes")?;
+        }
+        Ok(())
+    }
+}

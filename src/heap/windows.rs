@@ -1,0 +1,216 @@
+//! Stitched blocks, and the cache of windows that they leave behind.
+
+use std::collections::HashMap;
+
+use slab::Slab;
+
+use super::chunks::Serial;
+use super::{Effort, Heap, Request, Ticket};
+use crate::backend::Address;
+use crate::error::Result;
+use crate::memory::{self, AddressRange};
+use crate::placement::{Owner, Piece, RangeId, Span, Stitch, Tag};
+use crate::streams::Mark;
+
+/// Windows may have this many mappings for each chunk, or `MIN_MAPPINGS` if that is more, before
+/// the least recently used go.
+const MAPPINGS_PER_CHUNK: usize = 4;
+const MIN_MAPPINGS: usize = 8192;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WindowId(u32);
+
+/// What a window shows: its alignment, and its chunks in order.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key(usize, Vec<Serial>);
+
+struct Window {
+    addresses: AddressRange,
+    /// Stretches at home whose chunks are mapped here.
+    homes: Vec<Span>,
+    /// `None` for the old addresses of a vector, which are never used again.
+    key: Option<Key>,
+    mappings: usize,
+    /// The ranges at home of the block that is here now.
+    pieces: Vec<RangeId>,
+    /// When the last block here was freed. `None` while there is one.
+    closed: Option<Mark>,
+    last_use: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Windows {
+    all: Slab<Window>,
+    by_key: HashMap<Key, WindowId>,
+    mappings: usize,
+    clock: u64,
+}
+
+impl Windows {
+    fn insert(&mut self, window: Window) -> WindowId {
+        self.mappings += window.mappings;
+        let key = window.key.clone();
+        let id = WindowId(self.all.insert(window) as u32);
+        self.by_key.extend(key.map(|key| (key, id)));
+        id
+    }
+
+    /// Takes over addresses where `homes` are mapped, to unmap them some time after `closed`.
+    pub fn retire(&mut self, addresses: AddressRange, homes: Vec<Span>, closed: Mark) {
+        let (mappings, closed) = (homes.len(), Some(closed));
+        let pieces = Vec::new();
+        self.insert(Window { addresses, homes, key: None, mappings, pieces, closed, last_use: 0 });
+    }
+}
+
+impl Heap {
+    /// Gathers the free ranges that `owner` could stitch into the block.
+    pub(super) fn plan_stitch(
+        &self,
+        owner: Owner,
+        request: Request,
+        effort: Effort,
+    ) -> Option<Stitch> {
+        if !self.settings.can_remap() {
+            return None;
+        }
+        let mut stitch = Stitch::new(request.len, request.align, self.settings.granule);
+        let mut patience = effort.patience();
+        for (range, span) in self.usable(owner) {
+            let whole = self.chunks.whole(span);
+            if let Some(whole) = whole {
+                stitch.offer(range, span, whole);
+            }
+            patience -= usize::from(whole.is_none_or(|whole| whole.len == 0));
+            if stitch.missing() == 0 || patience == 0 {
+                break;
+            }
+        }
+        Some(stitch)
+    }
+
+    /// Carries out a stitch if that takes no driver call.
+    pub(super) fn restitch(
+        &mut self,
+        stitch: &Stitch,
+        request: Request,
+    ) -> Option<(Address, Ticket)> {
+        if stitch.missing() > 0 {
+            return None;
+        }
+        let pieces = stitch.pieces(None);
+        if let [Piece { range, span }] = pieces[..]
+            && span.start.is_multiple_of(request.align)
+        {
+            return Some((span.start, Ticket::Range(self.ranges.take(range, span, request.usage))));
+        }
+        let window = *self.windows.by_key.get(&self.key(&pieces, request))?;
+        Some(self.occupy(window, &pieces, request))
+    }
+
+    /// Carries out a stitch in a new window, with new memory for what is missing.
+    pub(super) fn stitch(
+        &mut self,
+        owner: Owner,
+        stitch: &Stitch,
+        request: Request,
+    ) -> Result<(Address, Ticket)> {
+        let new = match stitch.missing() {
+            0 => None,
+            len => Some(self.create_anywhere(len, self.cut_for(request.len), request.usage)?),
+        };
+        let pieces = stitch.pieces(new.map(|range| Piece { range, span: self.ranges.span(range) }));
+        let window = self.open_window(&pieces, request).inspect_err(|_| {
+            new.into_iter().for_each(|range| self.release_taken(range));
+        })?;
+        let placed = self.occupy(window, &pieces, request);
+        if let Some(piece) = pieces.iter().find(|piece| Some(piece.range) == new) {
+            self.ranges.truncate(piece.range, piece.span.len, Tag { owner, epoch: 0 });
+        }
+        Ok(placed)
+    }
+
+    #[cold]
+    pub(super) fn close_window(&mut self, id: WindowId, tag: Tag) {
+        let closed = self.mark(tag);
+        let window = &mut self.windows.all[id.0 as usize];
+        window.closed = closed;
+        for piece in window.pieces.drain(..) {
+            self.ranges.free(piece, tag);
+        }
+    }
+
+    /// Unmaps empty windows, least recently used first, until at most `keep` mappings are left.
+    pub(super) fn evict_windows(&mut self, keep: usize, wait: bool) -> Result<()> {
+        let closed = self.windows.all.iter().filter_map(|(id, window)| {
+            window.closed.clone().map(|mark| (window.last_use, id, mark))
+        });
+        let mut closed: Vec<_> = closed.collect();
+        closed.sort_unstable_by_key(|&(last_use, ..)| last_use);
+        for (_, id, mark) in closed {
+            if (keep == 0 || self.windows.mappings > keep) && mark.reach(wait)? {
+                let window = self.windows.all.remove(id);
+                self.windows.mappings -= window.mappings;
+                window.key.and_then(|key| self.windows.by_key.remove(&key));
+                self.chunks.unmap(&window.homes, window.addresses.span);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room in the cache before a window is added.
+    pub(super) fn bound_windows(&mut self) -> Result<()> {
+        let bound = MIN_MAPPINGS.max(MAPPINGS_PER_CHUNK * self.chunks.len());
+        if self.windows.mappings > bound {
+            self.evict_windows(bound / 4 * 3, false)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Maps the chunks under `homes` side by side from the start of `addresses`, or else none.
+    pub(super) fn show(&mut self, homes: &[Span], addresses: Span) -> Result<()> {
+        self.device.retry_owed()?;
+        (self.chunks.map_in_row(homes, addresses.start))
+            .and_then(|end| {
+                memory::open(&self.device, Span::between(addresses.start, end), &self.peers)
+            })
+            .inspect_err(|_| self.chunks.unmap(homes, addresses))
+    }
+
+    fn key(&self, pieces: &[Piece], request: Request) -> Key {
+        let chunks = pieces.iter().flat_map(|piece| self.chunks.under(piece.span));
+        Key(request.align.max(self.settings.granule), chunks.map(|chunk| chunk.serial).collect())
+    }
+
+    fn open_window(&mut self, pieces: &[Piece], request: Request) -> Result<WindowId> {
+        self.bound_windows()?;
+        let key = self.key(pieces, request);
+        let homes: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
+        let len =
+            homes.iter().flat_map(|&home| self.chunks.under(home)).map(|it| it.home.len).sum();
+        let addresses = AddressRange::reserve(&self.device, len, key.0)?;
+        self.show(&homes, addresses.span)?;
+        let (mappings, key, pieces) = (key.1.len(), Some(key), Vec::new());
+        let window = Window { addresses, homes, key, mappings, pieces, closed: None, last_use: 0 };
+        Ok(self.windows.insert(window))
+    }
+
+    /// Takes `pieces` at home for a block in a window that shows them.
+    ///
+    /// The window is empty, since any block in it would overlap these pieces. For that reason too,
+    /// this block's stream already follows the last one's, so the old mark can go.
+    fn occupy(&mut self, id: WindowId, pieces: &[Piece], request: Request) -> (Address, Ticket) {
+        let first = pieces[0].span.start;
+        let offset = self.chunks.around(first).map_or(0, |chunk| first - chunk.home.start);
+        self.windows.clock += 1;
+        let window = &mut self.windows.all[id.0 as usize];
+        debug_assert!(window.pieces.is_empty());
+        (window.closed, window.last_use) = (None, self.windows.clock);
+        window.pieces.extend(pieces.iter().map(|piece| match self.ranges.usage(piece.range) {
+            Some(_) => piece.range,
+            None => self.ranges.take(piece.range, piece.span, request.usage),
+        }));
+        (window.addresses.span.start + offset, Ticket::Window(id))
+    }
+}

@@ -1,0 +1,385 @@
+//! Divides addresses into taken and free ranges, and finds the best fit among the free ones.
+//!
+//! A range links to its neighbours, so a free merges in constant time, and a free range sits in
+//! one of its owner's [`Bins`]. Neither a take nor a free depends on how many ranges there are.
+
+use super::Span;
+use super::bins::{Bins, NIL, bin_of};
+
+/// How many ranges of one bin a search compares.
+const SEARCH_DEPTH: usize = 4;
+
+/// Counts the fences of one stream. Epoch 0 lies before any work.
+pub type Epoch = u64;
+
+/// Who may use a free range without waiting: a stream, or one of the two constants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(u32);
+
+impl Owner {
+    /// Addresses with no memory behind them.
+    pub const VACANT: Self = Self(0);
+    /// Memory that no queued work can touch.
+    pub const ANYONE: Self = Self(1);
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Whose a free range is, and the epoch of that owner which must pass before it is anyone's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub owner: Owner,
+    pub epoch: Epoch,
+}
+
+impl Tag {
+    pub const VACANT: Self = Self { owner: Owner::VACANT, epoch: 0 };
+    pub const ANYONE: Self = Self { owner: Owner::ANYONE, epoch: 0 };
+}
+
+/// What a taken range holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Block,
+    Slab,
+    Vector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RangeId(u32);
+
+#[derive(Clone, Copy)]
+struct Node {
+    /// Empty in a node that is not in use.
+    span: Span,
+    epoch: Epoch,
+    owner: Owner,
+    /// Neighbours by address, within a region.
+    left: u32,
+    right: u32,
+    /// Neighbours in a bin, while free.
+    previous: u32,
+    next: u32,
+    bin: u16,
+    /// `None` while free.
+    usage: Option<Use>,
+    is_flagged: bool,
+}
+
+/// Stands at index `NIL`, so that links can be written without a test. It never looks free.
+const SENTINEL: Node = Node {
+    span: Span { start: 0, len: 0 },
+    epoch: 0,
+    owner: Owner::VACANT,
+    left: NIL,
+    right: NIL,
+    previous: NIL,
+    next: NIL,
+    bin: 0,
+    usage: Some(Use::Block),
+    is_flagged: false,
+};
+
+struct Holding {
+    bins: Bins,
+    /// No range of this owner has a later epoch.
+    newest: Epoch,
+}
+
+pub struct Ranges {
+    nodes: Vec<Node>,
+    /// Unused nodes, linked through `next`.
+    spare: u32,
+    holdings: Vec<Holding>,
+    spare_owners: Vec<Owner>,
+    taken: usize,
+    peak_taken: usize,
+}
+
+impl Ranges {
+    pub fn new() -> Self {
+        let (holdings, spare_owners) = Default::default();
+        let mut ranges = Self {
+            nodes: vec![SENTINEL],
+            spare: NIL,
+            holdings,
+            spare_owners,
+            taken: 0,
+            peak_taken: 0,
+        };
+        for _ in [Owner::VACANT, Owner::ANYONE] {
+            ranges.add_owner();
+        }
+        ranges
+    }
+
+    pub fn add_owner(&mut self) -> Owner {
+        self.spare_owners.pop().unwrap_or_else(|| {
+            self.holdings.push(Holding { bins: Bins::new(), newest: 0 });
+            Owner(self.holdings.len() as u32 - 1)
+        })
+    }
+
+    /// `owner` has no free range left.
+    pub fn remove_owner(&mut self, owner: Owner) {
+        self.holdings[owner.index()].newest = 0;
+        self.spare_owners.push(owner);
+    }
+
+    /// An epoch that covers all of an owner's free ranges, if it has any.
+    pub fn newest(&self, owner: Owner) -> Option<Epoch> {
+        let holding = &self.holdings[owner.index()];
+        (!holding.bins.is_empty()).then_some(holding.newest)
+    }
+
+    /// Adds addresses that never merge with any others.
+    pub fn add_region(&mut self, span: Span, tag: Tag) -> RangeId {
+        let id = self.add_node(Node { span, owner: tag.owner, epoch: tag.epoch, ..SENTINEL });
+        self.enlist(id);
+        RangeId(id)
+    }
+
+    /// Forgets a free range if it is the whole of its region, and says whether it was.
+    pub fn remove_region(&mut self, id: RangeId) -> bool {
+        let is_whole = self.neighbours(id) == [None, None];
+        if is_whole {
+            self.delist(id.0);
+            self.remove_node(id.0);
+        }
+        is_whole
+    }
+
+    /// Bytes in taken ranges, now and at most since [`reset_peak`](Self::reset_peak).
+    pub fn taken(&self) -> (usize, usize) {
+        (self.taken, self.peak_taken)
+    }
+
+    pub fn reset_peak(&mut self) {
+        self.peak_taken = self.taken;
+    }
+
+    #[inline]
+    pub fn span(&self, id: RangeId) -> Span {
+        self.node(id.0).span
+    }
+
+    /// A taken range keeps the tag that it had while free.
+    pub fn tag(&self, id: RangeId) -> Tag {
+        let node = self.node(id.0);
+        Tag { owner: node.owner, epoch: node.epoch }
+    }
+
+    /// `None` for a free range.
+    pub fn usage(&self, id: RangeId) -> Option<Use> {
+        self.node(id.0).usage
+    }
+
+    /// One bit in a taken range for the caller's use. A take clears it.
+    #[inline]
+    pub fn flag(&mut self, id: RangeId) -> &mut bool {
+        &mut self.node_mut(id.0).is_flagged
+    }
+
+    /// The ranges to the left and to the right.
+    pub fn neighbours(&self, id: RangeId) -> [Option<RangeId>; 2] {
+        let node = self.node(id.0);
+        [node.left, node.right].map(|link| (link != NIL).then_some(RangeId(link)))
+    }
+
+    /// An owner's free ranges, longest first to within a bin's width.
+    pub fn largest(&self, owner: Owner) -> impl Iterator<Item = RangeId> {
+        let bins = &self.holdings[owner.index()].bins;
+        bins.descending().flat_map(|bin| self.list(bins.head(bin))).map(RangeId)
+    }
+
+    /// Every range, by address.
+    pub fn all(&self) -> Vec<RangeId> {
+        let ids = (0..self.nodes.len() as u32).map(RangeId);
+        let mut ids: Vec<_> = ids.filter(|&id| self.span(id).len > 0).collect();
+        ids.sort_unstable_by_key(|&id| self.span(id).start);
+        ids
+    }
+
+    /// About the shortest free range of `owner` that has `len` bytes. It may overlook one that
+    /// is less than a bin's width longer than `len`.
+    #[inline]
+    pub fn best_fit(&self, owner: Owner, len: usize) -> Option<RangeId> {
+        let bins = &self.holdings[owner.index()].bins;
+        let bin = bin_of(len);
+        let mut near = self.list(bins.head(bin)).take(SEARCH_DEPTH);
+        let found = near.find(|&id| self.node(id).span.len >= len);
+        found.or_else(|| Some(bins.head(bins.above(bin)?))).map(RangeId)
+    }
+
+    /// Takes `span` out of the free range `id`. What lies on either side stays free.
+    #[inline]
+    pub fn take(&mut self, id: RangeId, span: Span, usage: Use) -> RangeId {
+        let mut id = id.0;
+        let whole = self.node(id).span;
+        debug_assert!(whole.covers(span) && span.len > 0 && self.node(id).usage.is_none());
+        self.delist(id);
+        if span.start > whole.start {
+            let rest = self.split(id, span.start);
+            self.enlist(std::mem::replace(&mut id, rest));
+        }
+        if span.end() < whole.end() {
+            let rest = self.split(id, span.end());
+            self.enlist(rest);
+        }
+        let node = self.node_mut(id);
+        (node.usage, node.is_flagged) = (Some(usage), false);
+        self.taken += span.len;
+        self.peak_taken = self.peak_taken.max(self.taken);
+        RangeId(id)
+    }
+
+    /// Frees all but the first `len` bytes of a taken range.
+    pub fn truncate(&mut self, id: RangeId, len: usize, tag: Tag) {
+        let span = self.span(id);
+        if len < span.len {
+            let rest = self.split(id.0, span.start + len);
+            self.free(RangeId(rest), tag);
+        }
+    }
+
+    /// Frees a taken range. Returns the range that it becomes part of.
+    #[inline]
+    pub fn free(&mut self, id: RangeId, tag: Tag) -> RangeId {
+        debug_assert!(self.usage(id).is_some());
+        self.taken -= self.span(id).len;
+        self.merge(id.0, tag)
+    }
+
+    /// Hands a free range to another owner. Of that owner's ranges, only its neighbours change.
+    pub fn retag(&mut self, id: RangeId, tag: Tag) -> RangeId {
+        self.delist(id.0);
+        self.merge(id.0, tag)
+    }
+
+    /// Makes an unlisted range free, joined with any neighbour that has the same owner.
+    #[inline]
+    fn merge(&mut self, id: u32, Tag { owner, mut epoch }: Tag) -> RangeId {
+        let Node { mut span, mut left, mut right, .. } = *self.node(id);
+        let joins = |node: &&Node| node.usage.is_none() && node.owner == owner;
+        if let Some(&node) = Some(self.node(left)).filter(joins) {
+            self.delist(left);
+            self.remove_node(left);
+            span = Span { start: node.span.start, len: node.span.len + span.len };
+            (epoch, left) = (epoch.max(node.epoch), node.left);
+            self.node_mut(left).right = id;
+        }
+        if let Some(&node) = Some(self.node(right)).filter(joins) {
+            self.delist(right);
+            self.remove_node(right);
+            span.len += node.span.len;
+            (epoch, right) = (epoch.max(node.epoch), node.right);
+            self.node_mut(right).left = id;
+        }
+        let node = self.node_mut(id);
+        (node.span, node.left, node.right, node.owner, node.epoch) =
+            (span, left, right, owner, epoch);
+        let newest = &mut self.holdings[owner.index()].newest;
+        *newest = epoch.max(*newest);
+        self.enlist(id);
+        RangeId(id)
+    }
+
+    /// Cuts an unlisted range at `at`, and returns the part after the cut.
+    #[inline]
+    fn split(&mut self, id: u32, at: usize) -> u32 {
+        let node = *self.node(id);
+        let span = Span { start: at, len: node.span.end() - at };
+        let rest = self.add_node(Node { span, left: id, ..node });
+        self.node_mut(node.right).left = rest;
+        let first = self.node_mut(id);
+        (first.span.len, first.right) = (at - node.span.start, rest);
+        rest
+    }
+
+    #[inline]
+    fn enlist(&mut self, id: u32) {
+        let node = &mut self.nodes[id as usize];
+        let bin = bin_of(node.span.len);
+        let next = self.holdings[node.owner.index()].bins.push(bin, id);
+        (node.usage, node.bin, node.previous, node.next) = (None, bin as u16, NIL, next);
+        self.node_mut(next).previous = id;
+    }
+
+    #[inline]
+    fn delist(&mut self, id: u32) {
+        let Node { owner, previous, next, bin, .. } = *self.node(id);
+        self.node_mut(next).previous = previous;
+        if previous == NIL {
+            self.holdings[owner.index()].bins.pop(bin.into(), next);
+        } else {
+            self.node_mut(previous).next = next;
+        }
+    }
+
+    #[inline]
+    fn list(&self, head: u32) -> impl Iterator<Item = u32> {
+        let listed = |id: u32| (id != NIL).then_some(id);
+        std::iter::successors(listed(head), move |&id| listed(self.node(id).next))
+    }
+
+    #[inline]
+    fn add_node(&mut self, node: Node) -> u32 {
+        let id = self.spare;
+        if id == NIL {
+            self.nodes.push(node);
+            return self.nodes.len() as u32 - 1;
+        }
+        self.spare = std::mem::replace(self.node_mut(id), node).next;
+        id
+    }
+
+    #[inline]
+    fn remove_node(&mut self, id: u32) {
+        let next = std::mem::replace(&mut self.spare, id);
+        let node = self.node_mut(id);
+        (node.span.len, node.next) = (0, next);
+    }
+
+    #[inline]
+    fn node(&self, id: u32) -> &Node {
+        &self.nodes[id as usize]
+    }
+
+    #[inline]
+    fn node_mut(&mut self, id: u32) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+
+    /// Names the first rule that is broken, if any is.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(rule) };
+        let all = self.all();
+        for pair in all.windows(2) {
+            let (a, b) = (self.node(pair[0].0), self.node(pair[1].0));
+            require(a.span.end() <= b.span.start, "ranges overlap")?;
+            if (a.right, b.left) != (NIL, NIL) {
+                require((a.right, b.left) == (pair[1].0, pair[0].0), "neighbours are not linked")?;
+                require(a.span.end() == b.span.start, "a region has a gap")?;
+                let are_apart = a.usage.or(b.usage).is_some() || a.owner != b.owner;
+                require(are_apart, "free neighbours are not merged")?;
+            }
+        }
+        let mut listed = 0;
+        for (index, holding) in self.holdings.iter().enumerate() {
+            for id in self.largest(Owner(index as u32)) {
+                let node = self.node(id.0);
+                let belongs = node.usage.is_none() && node.owner.index() == index;
+                require(belongs && bin_of(node.span.len) == node.bin.into(), "a bin has a stray")?;
+                require(node.epoch <= holding.newest, "an epoch is ahead of its owner")?;
+                listed += 1;
+            }
+        }
+        let (taken, free): (Vec<_>, Vec<_>) = all.iter().partition(|&&id| self.usage(id).is_some());
+        require(free.len() == listed, "a free range is in no bin")?;
+        let taken = taken.into_iter().map(|id| self.span(id).len).sum();
+        require(self.taken == taken, "taken bytes are miscounted")
+    }
+}

@@ -1,0 +1,258 @@
+//! A pool's settings.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use super::lane::{Role, Stream};
+use super::observers::Observers;
+use super::state::State;
+use super::{Pool, Shared};
+use crate::backend::cuda::{Context, Cuda, Keeper};
+use crate::backend::{Backend, MemoryKind, Purpose};
+use crate::bytes::{Bytes, MIB};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fork::Process;
+use crate::heap::{Heap, Settings};
+use crate::memory::{self, AddressRange, Device, Physical, Probe};
+use crate::placement::{MAX_LEN, round_down, round_up};
+use crate::streams::RawStream;
+use crate::testing::HostCard;
+
+const DEFAULT_MAX_CHUNK: usize = 64 * MIB;
+
+enum Target {
+    Device(u32),
+    /// A `CUcontext` of the caller's.
+    Context(usize, Option<Keeper>),
+    Host(HostCard),
+}
+
+/// Makes a [`Pool`]. Every size is in bytes.
+///
+/// Of [`device`](Self::device), [`context`](Self::context) and [`host`](Self::host), the last one
+/// called counts. The default is device 0.
+#[must_use]
+pub struct PoolBuilder {
+    target: Target,
+    kind: MemoryKind,
+    limit: Option<usize>,
+    premap: usize,
+    headroom: usize,
+    max_chunk: Option<usize>,
+    is_fixed: bool,
+    trace: Option<PathBuf>,
+    debug: bool,
+    probe: Option<Probe>,
+    compacts_when_short: bool,
+    checks_captures: bool,
+}
+
+impl Default for PoolBuilder {
+    fn default() -> Self {
+        Self {
+            target: Target::Device(0),
+            kind: MemoryKind::Device,
+            limit: None,
+            premap: 0,
+            headroom: 0,
+            max_chunk: None,
+            is_fixed: false,
+            trace: None,
+            debug: false,
+            probe: None,
+            compacts_when_short: false,
+            checks_captures: true,
+        }
+    }
+}
+
+impl PoolBuilder {
+    /// Uses this GPU's primary context, the one that the CUDA runtime and most libraries share.
+    pub fn device(self, ordinal: u32) -> Self {
+        Self { target: Target::Device(ordinal), ..self }
+    }
+
+    /// Uses the caller's `CUcontext`.
+    ///
+    /// # Safety
+    /// `context` must stay valid until the pool and all its streams and buffers are dropped.
+    pub unsafe fn context(self, context: *mut c_void) -> Self {
+        Self { target: Target::Context(context as usize, None), ..self }
+    }
+
+    /// Uses no GPU, but an imitation of one in host memory. A pool never does so unasked.
+    pub fn host(self, card: HostCard) -> Self {
+        Self { target: Target::Host(card), ..self }
+    }
+
+    /// Where the memory lives. The default is on the card.
+    pub fn memory(self, kind: MemoryKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// The most that the pool may hold, caches included. The default is all that the card has.
+    pub fn limit(self, bytes: usize) -> Self {
+        Self { limit: Some(bytes), ..self }
+    }
+
+    /// Memory to map when the pool is made, so that the first allocations need no driver call.
+    pub fn premap(self, bytes: usize) -> Self {
+        Self { premap: bytes, ..self }
+    }
+
+    /// Memory that the pool leaves free on the card, for libraries and other processes.
+    pub fn headroom(self, bytes: usize) -> Self {
+        Self { headroom: bytes, ..self }
+    }
+
+    /// The largest chunk, rounded down to whole granules. The default is 64 MiB.
+    ///
+    /// Smaller chunks strand less memory and take more driver calls. With one granule, a large
+    /// block pins less than two granules beyond its size.
+    pub fn max_chunk(self, bytes: usize) -> Self {
+        Self { max_chunk: Some(bytes), ..self }
+    }
+
+    /// Takes `bytes`, rounded up to whole granules, at the start, and never asks the driver for
+    /// memory or a mapping again. It replaces [`limit`](Self::limit) and [`premap`](Self::premap).
+    ///
+    /// Such a pool cannot remap: a block needs one free range, and vectors grow by copying.
+    pub fn fixed(self, bytes: usize) -> Self {
+        Self { is_fixed: true, premap: bytes, ..self }
+    }
+
+    /// Writes every allocation and free to a file that `vmpool replay` reads.
+    pub fn record_trace(self, path: impl Into<PathBuf>) -> Self {
+        Self { trace: Some(path.into()), ..self }
+    }
+
+    /// Fills freed memory with `0xFF` bytes, and keeps the list for [`Pool::live_blocks`].
+    pub fn debug(self, on: bool) -> Self {
+        Self { debug: on, ..self }
+    }
+
+    /// Passes every driver call through `probe`, which can make it fail.
+    pub fn probe(self, probe: Probe) -> Self {
+        Self { probe: Some(probe), ..self }
+    }
+
+    /// Runs [`Pool::compact`] as the last step before an out-of-memory error.
+    ///
+    /// # Safety
+    /// The contract of [`Pool::compact`] must hold during every allocation, as it does when one
+    /// thread alone queues work on the pool's memory.
+    pub unsafe fn compact_before_out_of_memory(self) -> Self {
+        Self { compacts_when_short: true, ..self }
+    }
+
+    /// Stops allocations from asking the driver whether their stream is in a capture, which they
+    /// otherwise do on any stream whose handle others know.
+    ///
+    /// # Safety
+    /// Every allocation during a capture must be in a [`GraphMemory`](crate::GraphMemory) scope.
+    pub unsafe fn skip_capture_checks(self) -> Self {
+        Self { checks_captures: false, ..self }
+    }
+
+    /// Makes the pool, or says why this machine or these settings cannot have one.
+    pub fn build(mut self) -> Result<Pool> {
+        let born = Process::current();
+        let backend: Box<dyn Backend> = match std::mem::replace(&mut self.target, Target::Device(0))
+        {
+            Target::Device(ordinal) => Box::new(Cuda::new(Context::primary(ordinal)?, self.kind)?),
+            Target::Context(handle, keeper) => {
+                // SAFETY: whoever set this target promised that the context outlives the pool.
+                let context = unsafe { Context::borrow(handle as *mut c_void, keeper) }?;
+                Box::new(Cuda::new(context, self.kind)?)
+            }
+            Target::Host(card) => Box::new(card.backend(self.kind)),
+        };
+        let device = Arc::new(Device::new(backend, self.probe.take()));
+        let settings = self.settings(device.backend().granule())?;
+        let mut state = State::new(Heap::new(&device, settings)?);
+        if self.premap > 0 {
+            let len = round_up(self.premap, settings.granule);
+            state.heap.premap(len).map_err(|error| state.explain(error, len))?;
+        } else if self.kind != MemoryKind::Managed {
+            try_mapping(&device, settings.granule)?;
+        }
+        let raw = Arc::new(RawStream::create(&device)?);
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            is_asleep: AtomicBool::new(false),
+            observers: Observers::new(self.trace.as_deref(), self.debug)?,
+            compacts_when_short: self.compacts_when_short,
+            checks_captures: self.checks_captures,
+            settings,
+            born,
+            device,
+        });
+        let open = |role| Stream::open(&shared, &mut shared.lock(), Arc::clone(&raw), role);
+        let cpu = (self.kind != MemoryKind::Device).then(|| open(Role::Cpu));
+        Ok(Pool { stream: open(Role::Stream), cpu })
+    }
+
+    fn settings(&self, granule: usize) -> Result<Settings> {
+        let at_least_a_granule = |name: &str, bytes: usize| {
+            let message =
+                format!("{name} is {}, less than a granule of {}", Bytes(bytes), Bytes(granule));
+            if bytes >= granule { Ok(bytes) } else { Err(Error::invalid(message)) }
+        };
+        let premap = round_up(self.premap.min(MAX_LEN), granule);
+        let limit = match self.is_fixed {
+            true => at_least_a_granule("the fixed size", premap)?,
+            false => at_least_a_granule("the limit", self.limit.unwrap_or(usize::MAX))?,
+        };
+        if premap > limit || self.premap > premap {
+            let (premap, limit) = (Bytes(self.premap), Bytes(limit.min(MAX_LEN)));
+            return Err(Error::invalid(format_args!(
+                "cannot map {premap} up front within {limit}"
+            )));
+        }
+        let max_chunk = self.max_chunk.unwrap_or(DEFAULT_MAX_CHUNK.max(granule));
+        let max_chunk = round_down(at_least_a_granule("max_chunk", max_chunk)?, granule);
+        let Self { kind, headroom, is_fixed, .. } = *self;
+        let settings = Settings { kind, granule, max_chunk, limit, headroom, is_fixed };
+        if self.compacts_when_short {
+            settings.check_can_move()?;
+        }
+        Ok(settings)
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn kept_context(self, context: *mut c_void, keeper: Keeper) -> Self {
+        Self { target: Target::Context(context as usize, Some(keeper)), ..self }
+    }
+}
+
+/// Some virtual GPUs advertise the virtual memory calls and then refuse them. A full card is no
+/// reason to refuse a pool, though.
+fn try_mapping(device: &Arc<Device>, granule: usize) -> Result<()> {
+    let attempt = || {
+        let addresses = AddressRange::reserve(device, granule, granule)?;
+        let chunk = Physical::create(device, granule, Purpose::General)?;
+        let _mapping = chunk.map(addresses.span.start)?;
+        memory::open(device, addresses.span, &[])
+    };
+    let outcome = attempt();
+    device.reset_peak();
+    let refusals = [vmpool_sys::CUresult::NOT_SUPPORTED, vmpool_sys::CUresult::NOT_PERMITTED];
+    match outcome {
+        Err(error) if error.is_out_of_memory() => Ok(()),
+        Err(error) if error.code().is_some_and(|code| refusals.contains(&code)) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format_args!("this GPU refuses the virtual memory calls: {error}"),
+        )),
+        outcome => outcome.and_then(|()| device.check_owed()),
+    }
+}
+
+impl fmt::Debug for PoolBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("PoolBuilder");
+        builder.field("kind", &self.kind).field("limit", &self.limit).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,270 @@
+//! The handle that users hold, and what ties the layers under it together.
+
+mod block;
+mod builder;
+mod cold;
+mod graph;
+mod guests;
+mod lane;
+mod observers;
+mod pressure;
+mod relocate;
+mod reservation;
+mod state;
+mod stats;
+mod stream;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytemuck::Pod;
+
+pub(crate) use self::block::{Block, Shape};
+pub use self::builder::PoolBuilder;
+pub use self::graph::{CaptureScope, GraphMemory};
+pub(crate) use self::guests::Guests;
+use self::lane::Role;
+pub use self::lane::Stream;
+pub use self::observers::LiveBlock;
+use self::observers::Observers;
+pub use self::relocate::Sleep;
+pub use self::reservation::Reservation;
+use self::state::State;
+pub use self::stats::Stats;
+use crate::backend::cuda::Keeper;
+use crate::backend::{MemoryKind, StreamHandle};
+use crate::buffer::HostBuffer;
+use crate::error::{Error, ErrorKind, Result};
+use crate::fork::Process;
+use crate::heap::{Extent, Settings};
+use crate::memory::Device;
+use crate::streams::RawStream;
+use crate::sync::Unpoisoned;
+
+/// A pool of GPU memory. Clones share it, across any number of threads.
+///
+/// Memory is allocated through a [`Stream`]: the pool's [own](Self::stream), a
+/// [new](Self::create_stream) one, or [the caller's](Self::adopt_stream). The pool gives its memory
+/// back when the last handle, stream and buffer is gone, after waiting for queued work.
+#[derive(Clone)]
+pub struct Pool {
+    stream: Stream,
+    /// The lane of host buffers, in a pool that the CPU can read.
+    cpu: Option<Stream>,
+}
+
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    /// The heap's own flag, for those who do not take the lock.
+    is_asleep: AtomicBool,
+    observers: Observers,
+    compacts_when_short: bool,
+    checks_captures: bool,
+    born: Process,
+    pub settings: Settings,
+    pub device: Arc<Device>,
+}
+
+impl Shared {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unpoisoned()
+    }
+
+    /// As [`lock`](Self::lock), unless this is a forked child, where the lock may never come free.
+    fn enter(&self) -> Result<MutexGuard<'_, State>> {
+        self.born.check().map(|()| self.lock())
+    }
+
+    fn is_asleep(&self) -> bool {
+        self.is_asleep.load(Ordering::Relaxed)
+    }
+}
+
+impl Pool {
+    /// A pool on this GPU with default settings.
+    pub fn new(device: u32) -> Result<Self> {
+        Self::builder().device(device).build()
+    }
+
+    /// The way to any other settings.
+    pub fn builder() -> PoolBuilder {
+        PoolBuilder::default()
+    }
+
+    /// The stream that the pool starts with. It is not CUDA's default stream.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Creates a stream, which is non-blocking: it does not synchronise with the default stream.
+    pub fn create_stream(&self) -> Result<Stream> {
+        let shared = self.shared();
+        shared.born.check()?;
+        let raw = Arc::new(RawStream::create(&shared.device)?);
+        let mut state = shared.lock();
+        state.heap.collect_leavers()?;
+        Ok(Stream::open(shared, &mut state, raw, Role::Stream))
+    }
+
+    /// Allocates on the caller's `CUstream` or `cudaStream_t`. Null is the legacy default stream.
+    /// The per-thread default stream is refused, since no other thread can name it.
+    ///
+    /// Adopting a stream again gives the same [`Stream`], with the same caches.
+    ///
+    /// # Safety
+    /// `stream` must stay valid until the result, its clones and everything made with them are
+    /// dropped, since the pool may record a fence on it at any time until then. Its work need not
+    /// be done by then.
+    pub unsafe fn adopt_stream(&self, stream: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise.
+        unsafe { self.adopt(stream, None) }
+    }
+
+    /// # Safety
+    /// `stream` stays valid while `keeper` lives or, without one, as `adopt_stream` demands.
+    pub(crate) unsafe fn adopt(
+        &self,
+        stream: *mut c_void,
+        keeper: Option<Keeper>,
+    ) -> Result<Stream> {
+        let shared = self.shared();
+        shared.born.check()?;
+        if stream == vmpool_sys::CU_STREAM_PER_THREAD {
+            return Err(Error::invalid("the per-thread default stream cannot be adopted"));
+        }
+        let handle =
+            StreamHandle(if stream == vmpool_sys::CU_STREAM_LEGACY { 0 } else { stream as usize });
+        // SAFETY: the caller's promise.
+        let raw = Arc::new(unsafe { RawStream::adopt(&shared.device, handle, keeper) }?);
+        let mut state = shared.lock();
+        state.heap.collect_leavers()?;
+        let known = Stream::find(&state, &raw);
+        let stream = known
+            .unwrap_or_else(|| Stream::open(shared, &mut state, Arc::clone(&raw), Role::Stream));
+        stream.as_raw();
+        Ok(stream)
+    }
+
+    /// Allocates `len` elements that the CPU can use at once, in a pool of pinned or managed
+    /// memory. Their values are unspecified.
+    #[track_caller]
+    pub fn alloc_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        self.alloc_host_aligned(len, 1)
+    }
+
+    /// As [`alloc_host`](Self::alloc_host), at a multiple of `align` bytes, a power of two.
+    #[track_caller]
+    pub fn alloc_host_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<HostBuffer<T>> {
+        let cpu = self.cpu.as_ref().ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "host buffers need a pinned or a managed pool")
+        })?;
+        Ok(HostBuffer::new(Block::new(cpu, Shape::of::<T>(len, align)?)?, len))
+    }
+
+    /// Empty memory for graph captures.
+    pub fn graph_memory(&self) -> GraphMemory {
+        GraphMemory::new(self.shared())
+    }
+
+    /// Gives every wholly free chunk back to the driver, and returns how many bytes that was.
+    ///
+    /// It blocks until the work queued before those frees is done. It leaves alone what a stream
+    /// in a capture has freed, and does nothing in a fixed pool.
+    pub fn trim(&self) -> Result<usize> {
+        self.release_by(State::trim)
+    }
+
+    /// Lets kernels and copies on another device reach all of this pool's memory, now and later.
+    pub fn allow_peer(&self, device: u32) -> Result<()> {
+        self.shared().enter()?.heap.allow_peer(device)
+    }
+
+    /// Where the memory is. It walks every block, so keep it out of inner loops.
+    /// In a forked child all figures are 0.
+    pub fn stats(&self) -> Stats {
+        self.shared().enter().map(|state| state.stats()).unwrap_or_default()
+    }
+
+    /// Starts [`Stats::peak_held`] again from what is held now.
+    pub fn reset_peak(&self) {
+        self.shared().device.reset_peak();
+    }
+
+    /// Every held byte, by address.
+    pub fn layout(&self) -> Vec<Extent> {
+        self.shared().enter().map(|state| state.heap.layout()).unwrap_or_default()
+    }
+
+    /// The blocks that have not been freed, with where each was allocated. `None` unless the pool
+    /// is in [debug](PoolBuilder::debug) mode.
+    pub fn live_blocks(&self) -> Option<Vec<LiveBlock>> {
+        let shared = self.shared();
+        shared.born.is_current().then(|| shared.observers.live_blocks())?
+    }
+
+    /// Writes out what the [trace](PoolBuilder::record_trace) has buffered, and reports any write
+    /// that has failed. The end of the pool flushes too, but cannot report.
+    pub fn flush_trace(&self) -> Result<()> {
+        self.shared().born.check()?;
+        self.shared().observers.flush()
+    }
+
+    /// The first failure since the last call that had no caller to tell, as in a drop. Nothing was
+    /// lost by it: the step is tried again later.
+    pub fn take_error(&self) -> Option<Error> {
+        let shared = self.shared();
+        shared.born.is_current().then(|| shared.device.take_unreported())?
+    }
+
+    /// The GPU's ordinal.
+    pub fn device(&self) -> u32 {
+        self.shared().device.backend().ordinal()
+    }
+
+    /// Where the pool's memory lives.
+    pub fn memory_kind(&self) -> MemoryKind {
+        self.shared().settings.kind
+    }
+
+    /// The unit in which the driver gives memory: 2 MiB on current cards.
+    pub fn granule(&self) -> usize {
+        self.shared().settings.granule
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.stream.lane().shared
+    }
+
+    /// Names the first of the pool's own rules that is broken, if any is.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        let Ok(state) = self.shared().enter() else { return Ok(()) };
+        state.heap.check()?;
+        let stats = state.stats();
+        let parts: usize = stats.parts().iter().map(|(_, bytes)| bytes).sum();
+        if parts == stats.held || state.heap.is_asleep() {
+            Ok(())
+        } else {
+            Err("statistics do not add up")
+        }
+    }
+
+    /// Runs `step` under the lock, and returns by how much it lowered held.
+    fn release_by(&self, step: impl FnOnce(&mut State) -> Result<()>) -> Result<usize> {
+        let shared = self.shared();
+        let mut state = shared.enter()?;
+        let before = shared.device.held();
+        step(&mut state).map(|()| before.saturating_sub(shared.device.held()))
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut pool = f.debug_struct("Pool");
+        pool.field("device", &self.device())
+            .field("kind", &self.memory_kind())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! What watches every block when asked to: the trace recorder and the debug mode.
+
+use std::backtrace::Backtrace;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::block::Block;
+use super::lane::Stream;
+use crate::backend::{Address, Call, Pattern};
+use crate::bytes::Bytes;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::Unpoisoned;
+
+const TRACE_HEADER: &str = "# vmpool trace 1";
+
+/// What the debug mode writes over freed memory. As any float it is a NaN.
+const POISON: u8 = 0xFF;
+
+/// A block that has not been freed. See [`Pool::live_blocks`](crate::Pool::live_blocks).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LiveBlock {
+    /// Its address.
+    pub address: u64,
+    /// Its size in bytes.
+    pub len: usize,
+    /// The call that allocated it.
+    pub location: &'static Location<'static>,
+    /// The stack of that call, if `RUST_BACKTRACE` was set.
+    pub backtrace: Arc<Backtrace>,
+}
+
+impl fmt::Display for LiveBlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {:#x}, allocated at {}", Bytes(self.len), self.address, self.location)
+    }
+}
+
+struct Recorder {
+    path: PathBuf,
+    /// After a failed write the trace has a gap, so it ends there.
+    file: io::Result<BufWriter<File>>,
+    ids: HashMap<Address, u64>,
+    next_id: u64,
+}
+
+impl Recorder {
+    fn write(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Ok(file) = &mut self.file
+            && let Err(error) = write(file)
+        {
+            self.file = Err(error);
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.write(Write::flush);
+        self.file.as_ref().map(drop).map_err(|why| {
+            Error::new(ErrorKind::Io, format_args!("cannot write {}: {why}", self.path.display()))
+        })
+    }
+}
+
+pub(super) struct Observers {
+    recorder: Option<Mutex<Recorder>>,
+    live: Option<Mutex<BTreeMap<Address, LiveBlock>>>,
+}
+
+impl Observers {
+    pub fn new(trace: Option<&Path>, debug: bool) -> Result<Self> {
+        let start = |path: &Path| {
+            let file = File::create(path).map(BufWriter::new);
+            let mut recorder =
+                Recorder { path: path.into(), file, ids: HashMap::new(), next_id: 0 };
+            recorder.write(|file| writeln!(file, "{TRACE_HEADER}"));
+            recorder.flush().map(|()| Mutex::new(recorder))
+        };
+        Ok(Self { recorder: trace.map(start).transpose()?, live: debug.then(Mutex::default) })
+    }
+
+    pub fn any(&self) -> bool {
+        self.recorder.is_some() || self.live.is_some()
+    }
+
+    #[inline]
+    pub fn allocated(&self, block: &Block, location: &'static Location) {
+        if self.any() && block.bytes > 0 {
+            self.note(block, location);
+        }
+    }
+
+    /// Call while the block is still its holder's, or another could get its address first.
+    pub fn freeing(&self, block: &Block) {
+        if self.live.is_some() && block.bytes > 0 {
+            let stream = block.stream();
+            poison(block, stream).unwrap_or_else(|error| stream.lane().shared.device.report(error));
+        }
+        self.forget(block);
+    }
+
+    pub fn forget(&self, block: &Block) {
+        if let Some(live) = &self.live {
+            live.lock().unpoisoned().remove(&block.address);
+        }
+        if let Some(recorder) = &self.recorder {
+            let recorder = &mut *recorder.lock().unpoisoned();
+            if let Some(id) = recorder.ids.remove(&block.address) {
+                recorder.write(|file| writeln!(file, "f {id}"));
+            }
+        }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.lock().unpoisoned().flush())
+    }
+
+    pub fn live_blocks(&self) -> Option<Vec<LiveBlock>> {
+        Some(self.live.as_ref()?.lock().unpoisoned().values().cloned().collect())
+    }
+
+    fn note(&self, block: &Block, location: &'static Location) {
+        if let Some(live) = &self.live {
+            let (address, backtrace) = (block.address as u64, Arc::new(Backtrace::capture()));
+            let entry = LiveBlock { address, len: block.bytes, location, backtrace };
+            live.lock().unpoisoned().insert(block.address, entry);
+        }
+        if let Some(recorder) = &self.recorder {
+            let recorder = &mut *recorder.lock().unpoisoned();
+            let (id, stream) = (recorder.next_id, block.stream().primary().lane().owner.index());
+            recorder.next_id += 1;
+            recorder.ids.insert(block.address, id);
+            recorder.write(|file| writeln!(file, "a {id} {} {stream}", block.bytes));
+        }
+    }
+}
+
+/// Queues the poison after all known work on the block.
+fn poison(block: &Block, stream: &Stream) -> Result<()> {
+    let lane = stream.lane();
+    // A captured fill would run again at every replay, when the memory may be someone else's.
+    if lane.shared.is_asleep() || lane.raw.is_capturing()? || !block.guests.precede(stream)? {
+        return Ok(());
+    }
+    let (address, len) = (block.address, block.bytes);
+    // SAFETY: the block is still allocated, and its free is ordered after this fill.
+    lane.raw
+        .call(Call::Fill, |b, raw| unsafe { b.fill(address, len, Pattern::U8(POISON), raw) })?;
+    // The CPU's next block comes in no stream's order.
+    if lane.is_cpu() { lane.raw.synchronize().or_else(|_| lane.raw.synchronize()) } else { Ok(()) }
+}

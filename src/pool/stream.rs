@@ -1,0 +1,134 @@
+//! What a caller can do with a [`Stream`].
+
+use std::ffi::c_void;
+use std::fmt;
+
+use bytemuck::Pod;
+
+use super::block::{Block, Shape};
+use super::lane::{Detours, Stream};
+use super::pressure::asleep;
+use crate::buffer::DeviceBuffer;
+use crate::error::{Error, ErrorKind, Result};
+
+impl Stream {
+    /// Allocates `len` elements, aligned to at least 256 bytes. Their values are unspecified.
+    #[inline]
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        self.alloc_aligned(len, 1)
+    }
+
+    /// As [`alloc`](Self::alloc), at a multiple of `align` bytes, which is a power of two.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<DeviceBuffer<T>> {
+        Ok(DeviceBuffer::new(Block::new(self, Shape::of::<T>(len, align)?)?, len))
+    }
+
+    /// Allocates `len` elements and queues a fill with zeros.
+    #[track_caller]
+    pub fn alloc_zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        buffer.fill(T::zeroed())?;
+        Ok(buffer)
+    }
+
+    /// Allocates a copy of `values`.
+    #[track_caller]
+    pub fn alloc_from<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(values.len())?;
+        buffer.upload(values)?;
+        Ok(buffer)
+    }
+
+    /// Allocates `len` elements in a driver allocation of their own, for a library that assumes
+    /// one for each buffer, as RDMA registration does. Compaction leaves it alone.
+    ///
+    /// It always costs driver calls, and whole granules.
+    #[track_caller]
+    pub fn alloc_dedicated<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let shape = Shape { is_dedicated: true, ..Shape::of::<T>(len, 1)? };
+        Ok(DeviceBuffer::new(Block::new(self, shape)?, len))
+    }
+
+    /// Blocks until all work queued here is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.lane().born.check()?;
+        self.lane().raw.synchronize()
+    }
+
+    /// Makes later work here wait for what `other` has queued so far. The host does not wait.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        self.lane().born.check()?;
+        other.lane().born.check()?;
+        let (ours, theirs) = (&self.lane().raw, &other.lane().raw);
+        if ours.is_capturing()? && !theirs.is_capturing()? {
+            let message = "a capturing stream cannot wait for one outside the capture";
+            return Err(Error::new(ErrorKind::Capturing, message));
+        }
+        ours.wait_for(theirs)
+    }
+
+    /// The `CUstream`, for launching kernels. It is valid for as long as this stream or any of its
+    /// buffers lives, and must not be destroyed.
+    ///
+    /// From now on a capture could begin here unannounced, so each allocation asks the driver
+    /// whether one has. See [`PoolBuilder::skip_capture_checks`](crate::PoolBuilder::skip_capture_checks).
+    pub fn as_raw(&self) -> *mut c_void {
+        let lane = self.primary().lane();
+        lane.raw.expose();
+        lane.set_detour(Detours::EXPOSED, lane.shared.checks_captures);
+        lane.raw.handle.as_raw()
+    }
+
+    /// The stream that this one queues on: itself, unless it is a reservation's.
+    pub(crate) fn primary(&self) -> &Self {
+        self.lane().parent().unwrap_or(self)
+    }
+
+    /// Waits for `other`, unless just one of the two is in a capture: that wait would ruin the
+    /// capture, or draw this stream into it. Says whether it waited.
+    pub(crate) fn follow(&self, other: &Self) -> Result<bool> {
+        let (ours, theirs) = (&self.lane().raw, &other.lane().raw);
+        if !std::sync::Arc::ptr_eq(ours, theirs) && ours.is_capturing()? != theirs.is_capturing()? {
+            return Ok(false);
+        }
+        ours.wait_for(theirs).map(|()| true)
+    }
+
+    /// Fails unless work on `user` may touch memory of this stream's pool now.
+    pub(crate) fn admit(&self, user: &Self) -> Result<()> {
+        let (shared, theirs) = (&self.lane().shared, user.lane().shared.device.backend());
+        self.lane().born.check()?;
+        user.lane().born.check()?;
+        if shared.is_asleep() {
+            return Err(asleep());
+        }
+        let (ours, device) = (shared.device.backend(), theirs.ordinal());
+        if ours.machine() != theirs.machine() {
+            return Err(Error::invalid("this memory and this stream belong to different backends"));
+        }
+        if device != ours.ordinal() && !shared.lock().heap.is_open_to(device) {
+            let message =
+                format!("device {device} cannot reach this memory: see `Pool::allow_peer`");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
+    }
+}
+
+/// Equal streams queue their work on one stream of one pool.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.primary().pointer() == other.primary().pointer()
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.lane().raw.handle.as_raw()).finish()
+    }
+}

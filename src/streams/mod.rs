@@ -1,0 +1,161 @@
+//! Streams, and the fences that say when freed memory is safe for someone else.
+
+mod timeline;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub(crate) use self::timeline::{Mark, Timeline};
+use crate::backend::cuda::Keeper;
+use crate::backend::{Backend, Call, EventHandle, Outcome, StreamHandle, StreamId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Device, Undo};
+
+/// A driver stream that stays valid for as long as this value exists, with one exception: a
+/// [`Hold::Borrowed`] one is valid only until its lane's timeline is detached.
+pub(crate) struct RawStream {
+    pub device: Arc<Device>,
+    pub handle: StreamHandle,
+    /// Unknown for a stream adopted during a capture, which asking would ruin.
+    id: Option<StreamId>,
+    hold: Hold,
+    /// Whether anyone else knows the handle, and so could begin a capture on it.
+    is_exposed: AtomicBool,
+}
+
+enum Hold {
+    Owned,
+    Kept { _keeper: Keeper },
+    Borrowed,
+}
+
+impl RawStream {
+    pub fn create(device: &Arc<Device>) -> Result<Self> {
+        let handle = device.call(Call::CreateStream, |backend| backend.create_stream())?;
+        Self::identify(device, handle, Hold::Owned)
+    }
+
+    /// # Safety
+    /// `handle` is a live stream, and stays so while `keeper` lives or, without one, until the
+    /// timeline on it is detached.
+    pub unsafe fn adopt(
+        device: &Arc<Device>,
+        handle: StreamHandle,
+        keeper: Option<Keeper>,
+    ) -> Result<Self> {
+        Self::identify(
+            device,
+            handle,
+            keeper.map_or(Hold::Borrowed, |_keeper| Hold::Kept { _keeper }),
+        )
+    }
+
+    fn identify(device: &Arc<Device>, handle: StreamHandle, hold: Hold) -> Result<Self> {
+        let is_exposed = AtomicBool::new(!matches!(hold, Hold::Owned));
+        let mut stream = Self { device: Arc::clone(device), handle, id: None, hold, is_exposed };
+        if !stream.is_capturing()? {
+            // SAFETY: the stream is live.
+            stream.id =
+                Some(stream.call(Call::StreamId, |b, handle| unsafe { b.stream_id(handle) })?);
+        }
+        Ok(stream)
+    }
+
+    /// Whether both are the same stream of one context. A handle's value alone is not proof, as
+    /// the driver uses it again.
+    pub fn is(&self, other: &Self) -> bool {
+        self.handle == other.handle && self.id.zip(other.id).is_none_or(|(a, b)| a == b)
+    }
+
+    pub fn expose(&self) {
+        self.is_exposed.store(true, Ordering::SeqCst);
+    }
+
+    pub fn call<T>(
+        &self,
+        call: Call,
+        make: impl FnOnce(&dyn Backend, StreamHandle) -> Outcome<T>,
+    ) -> Result<T> {
+        self.device.call(call, |backend| make(backend, self.handle))
+    }
+
+    #[inline]
+    pub fn is_capturing(&self) -> Result<bool> {
+        if !self.is_exposed.load(Ordering::SeqCst) {
+            return Ok(false);
+        }
+        // SAFETY: the stream is live.
+        self.call(Call::IsCapturing, |backend, stream| unsafe { backend.is_capturing(stream) })
+    }
+
+    /// Refuses `what` during a capture, which it would ruin or which could not replay it.
+    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        if !self.is_capturing()? {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Capturing, format_args!("cannot {what} during a graph capture")))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.refuse_in_capture("wait for a stream")?;
+        // SAFETY: the stream is live.
+        self.call(Call::SynchronizeStream, |b, stream| unsafe { b.synchronize_stream(stream) })
+    }
+
+    /// Makes later work here wait, on the GPU, for what `other` has queued so far.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        let (ours, theirs) = (self.device.backend(), other.device.backend());
+        if ours.machine() != theirs.machine() {
+            return Err(Error::invalid("these streams belong to different backends or host cards"));
+        }
+        if std::ptr::eq(self, other) || self.id.is_some() && self.id == other.id {
+            return Ok(());
+        }
+        self.wait_event(&other.record()?)
+    }
+
+    fn record(&self) -> Result<Event> {
+        let event = Event { handle: self.device.take_event()?, device: Arc::clone(&self.device) };
+        // SAFETY: the stream and the event are live, and of one context.
+        self.call(Call::Record, |backend, stream| unsafe { backend.record(event.handle, stream) })?;
+        Ok(event)
+    }
+
+    fn wait_event(&self, event: &Event) -> Result<()> {
+        // SAFETY: the stream and the event are live, and callers check that they share a machine.
+        self.call(Call::WaitEvent, |b, stream| unsafe { b.wait_event(stream, event.handle) })
+    }
+}
+
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        if matches!(self.hold, Hold::Owned) {
+            // SAFETY: we created the stream, and this was the last reference to it.
+            unsafe { self.device.undo(Undo::DestroyStream(self.handle)) }
+        }
+    }
+}
+
+/// A recorded event. It can be recorded again at once: a wait keeps what it saw when it was queued.
+struct Event {
+    handle: EventHandle,
+    device: Arc<Device>,
+}
+
+impl Event {
+    fn has_passed(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.device.call(Call::Query, |backend| unsafe { backend.has_passed(self.handle) })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        self.device.call(Call::SynchronizeEvent, |b| unsafe { b.synchronize_event(self.handle) })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.device.return_event(self.handle);
+    }
+}

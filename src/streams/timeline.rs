@@ -1,0 +1,209 @@
+//! A stream's progress, counted in epochs.
+//!
+//! A free only notes the open epoch. When someone else wants the memory, a fence is recorded,
+//! which closes that epoch; once the fence passes, so has everything freed in or before it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::{Event, Hold, RawStream};
+use crate::error::Result;
+use crate::memory::Device;
+use crate::placement::Epoch;
+use crate::sync::Unpoisoned;
+
+/// Even on an idle stream a fence takes some microseconds to pass. Polling a new one this long
+/// costs about as much as creating the chunk that its passing would save.
+const PATIENCE: Duration = Duration::from_micros(50);
+
+pub(crate) struct Timeline {
+    device: Arc<Device>,
+    open: AtomicU64,
+    passed: AtomicU64,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// `None` once detached, and for the CPU.
+    stream: Option<Arc<RawStream>>,
+    /// Recorded and not yet seen to pass, oldest first.
+    fences: VecDeque<Fence>,
+    /// While a graph may replay the work, no fence says that it is over.
+    is_frozen: bool,
+}
+
+struct Fence {
+    epoch: Epoch,
+    event: Event,
+    recorded: Instant,
+}
+
+impl Timeline {
+    /// With no stream it is the CPU's, whose work is over by the time of a free.
+    pub fn new(device: &Arc<Device>, stream: Option<Arc<RawStream>>) -> Self {
+        let open = AtomicU64::new(stream.is_some().into());
+        let state = Mutex::new(State { stream, fences: VecDeque::new(), is_frozen: false });
+        Self { device: Arc::clone(device), open, passed: AtomicU64::new(0), state }
+    }
+
+    /// The epoch that covers all work queued so far.
+    #[inline]
+    pub fn now(&self) -> Epoch {
+        self.open.load(SeqCst)
+    }
+
+    /// The last epoch known to have passed.
+    pub fn passed(&self) -> Epoch {
+        self.passed.load(SeqCst)
+    }
+
+    pub fn mark(self: &Arc<Self>) -> Mark {
+        Mark { timeline: Arc::clone(self), epoch: self.now() }
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.lock().is_frozen = is_frozen;
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.lock().is_frozen
+    }
+
+    /// Makes sure that a fence covers `epoch`. False if none can be recorded now.
+    pub fn fence(&self, epoch: Epoch) -> Result<bool> {
+        self.fence_in(&mut self.lock(), epoch)
+    }
+
+    /// Asks the driver which fences have passed, and returns the last epoch that has.
+    pub fn poll(&self) -> Result<Epoch> {
+        self.poll_in(&mut self.lock(), Duration::ZERO)
+    }
+
+    /// As [`poll`](Self::poll), but gives a fence that was only just recorded time to pass.
+    pub fn poll_patiently(&self) -> Result<Epoch> {
+        self.poll_in(&mut self.lock(), PATIENCE)
+    }
+
+    /// Whether `epoch` has passed. Records a fence to find out, unless an older one is pending.
+    pub fn has_passed(&self, epoch: Epoch) -> Result<bool> {
+        if epoch <= self.passed() {
+            return Ok(true);
+        }
+        let state = &mut *self.lock();
+        self.poll_in(state, Duration::ZERO)?;
+        if state.fences.is_empty() {
+            self.fence_in(state, epoch)?;
+        }
+        Ok(epoch <= self.poll_in(state, PATIENCE)?)
+    }
+
+    /// Blocks until `epoch` has passed. False if a capture or a graph makes that impossible.
+    pub fn wait(&self, epoch: Epoch) -> Result<bool> {
+        let state = &mut *self.lock();
+        if !self.fence_in(state, epoch)? {
+            if state.stream.is_some() {
+                return Ok(false);
+            }
+            // The stream went without a last fence, so only the whole context can answer.
+            self.device.synchronize()?;
+            self.passed.store(self.now(), SeqCst);
+            state.fences.clear();
+        }
+        while let Some(fence) = state.fences.front().filter(|_| self.passed() < epoch) {
+            fence.event.synchronize()?;
+            self.passed.store(fence.epoch, SeqCst);
+            state.fences.pop_front();
+        }
+        Ok(true)
+    }
+
+    /// Makes later work on `other` wait for `epoch`. False if no fence can be recorded now.
+    pub fn hold_back(&self, other: &RawStream, epoch: Epoch) -> Result<bool> {
+        let state = &mut *self.lock();
+        if !self.fence_in(state, epoch)? {
+            return Ok(false);
+        }
+        let covering = state.fences.iter().find(|fence| fence.epoch >= epoch);
+        if let Some(fence) = covering.filter(|_| self.passed() < epoch) {
+            other.wait_event(&fence.event)?;
+        }
+        Ok(true)
+    }
+
+    /// Records a last fence and lets go of the stream, on which the pool queues nothing more.
+    pub fn detach(&self) {
+        let state = &mut *self.lock();
+        let last = self.now();
+        let is_fenced = self.fence_in(state, last).unwrap_or_else(|error| {
+            self.device.report(error);
+            false
+        });
+        if is_fenced {
+            self.open.store(last, SeqCst);
+            state.stream = None;
+        } else if let Some(stream) = state.stream.take_if(|it| matches!(it.hold, Hold::Borrowed))
+            && stream.synchronize().is_ok()
+        {
+            self.passed.store(self.now(), SeqCst);
+            state.fences.clear();
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unpoisoned()
+    }
+
+    fn fence_in(&self, state: &mut State, epoch: Epoch) -> Result<bool> {
+        if epoch <= state.fences.back().map_or(self.passed(), |fence| fence.epoch) {
+            return Ok(true);
+        }
+        let Some(stream) = state.stream.as_ref().filter(|_| !state.is_frozen) else {
+            return Ok(false);
+        };
+        if stream.is_capturing()? {
+            return Ok(false);
+        }
+        // The epoch closes first: a free that still saw it open queued its work before the event.
+        let epoch = self.open.fetch_add(1, SeqCst);
+        let event = stream.record()?;
+        // If a capture began in between, the event is part of it, and a query would ruin it.
+        if stream.is_capturing()? {
+            return Ok(false);
+        }
+        state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });
+        Ok(true)
+    }
+
+    fn poll_in(&self, state: &mut State, patience: Duration) -> Result<Epoch> {
+        while let Some(fence) = state.fences.front() {
+            if fence.event.has_passed()? {
+                self.passed.store(fence.epoch, SeqCst);
+                state.fences.pop_front();
+            } else if fence.recorded.elapsed() >= patience {
+                break;
+            }
+        }
+        Ok(self.passed())
+    }
+}
+
+/// A point in one stream's work.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub timeline: Arc<Timeline>,
+    pub epoch: Epoch,
+}
+
+impl Mark {
+    /// Without asking the driver.
+    pub fn is_known_passed(&self) -> bool {
+        self.epoch <= self.timeline.passed()
+    }
+
+    /// Whether the point has passed, found out with as much effort as `wait` allows.
+    pub fn reach(&self, wait: bool) -> Result<bool> {
+        if wait { self.timeline.wait(self.epoch) } else { self.timeline.has_passed(self.epoch) }
+    }
+}

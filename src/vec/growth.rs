@@ -1,0 +1,134 @@
+//! How a vector's capacity changes. Growth has two steps, so that several can be all or nothing.
+
+use bytemuck::Pod;
+
+use super::DeviceVec;
+use crate::buffer::View;
+use crate::error::{Error, Result};
+use crate::heap::Growth;
+use crate::placement::{MAX_LEN, Span, UNIT, round_down};
+use crate::pool::{Block, Shape, Stream};
+
+/// A mapped vector grows by at least this fraction, so that small appends share driver calls.
+const LEAD: usize = 64;
+
+/// More capacity, ready but not yet in use. Until it is committed the vector is as it was.
+#[must_use]
+pub(super) enum Prepared {
+    Nothing,
+    /// A new block that has the contents already.
+    Moved(Block),
+    /// More chunks under the same block, perhaps at new addresses.
+    Extended(Span),
+}
+
+/// Whether vectors on `stream` can grow by mapping. A reservation's chunks are cut for blocks.
+fn can_map(stream: &Stream) -> bool {
+    stream.lane().shared.settings.can_remap() && !stream.lane().is_reservation()
+}
+
+impl<T: Pod> DeviceVec<T> {
+    /// An empty block whose address will do for `max` elements.
+    #[track_caller]
+    pub(super) fn anchored_block(stream: &Stream, max: usize) -> Result<Block> {
+        let shape = Shape::of::<T>(max, 1)?;
+        if shape.bytes == 0 || !can_map(stream) {
+            return Block::new(stream, shape);
+        }
+        Block::growable(stream, Growth { len: 0, align: shape.align, max_len: Some(shape.bytes) })
+    }
+
+    /// Gets room for `additional` more elements ready. With `exact`, no more than it must.
+    #[track_caller]
+    pub(super) fn prepare(&mut self, additional: usize, exact: bool) -> Result<Prepared> {
+        let most = self.max_capacity.unwrap_or(usize::MAX);
+        let wanted = self.len.checked_add(additional).filter(|&wanted| wanted <= most);
+        let wanted = wanted.ok_or_else(|| {
+            let len = self.len;
+            Error::invalid(format_args!(
+                "{len} + {additional} elements exceed the maximum capacity, {most}"
+            ))
+        })?;
+        if wanted <= self.capacity() {
+            return Ok(Prepared::Nothing);
+        }
+        let shape = Shape::of::<T>(wanted, 1)?;
+        let ample = self.ample(shape.bytes).min(most.saturating_mul(size_of::<T>()));
+        if !exact && ample > shape.bytes {
+            match self.prepare_bytes(Shape { bytes: ample, ..shape }) {
+                Err(error) if error.is_out_of_memory() => {}
+                outcome => return outcome,
+            }
+        }
+        self.prepare_bytes(shape)
+    }
+
+    #[track_caller]
+    pub(super) fn commit(&mut self, prepared: Prepared) {
+        match prepared {
+            Prepared::Nothing => {}
+            Prepared::Moved(block) => self.block = block,
+            Prepared::Extended(span) => self.block.settle(span),
+        }
+    }
+
+    pub(super) fn abandon(&mut self, prepared: Prepared) {
+        if let Prepared::Extended(_) = prepared {
+            self.block.shrink(self.block.bytes);
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn shrink(&mut self, capacity: usize) -> Result<()> {
+        let shape = Shape::of::<T>(capacity, 1)?;
+        let lane = self.stream.lane();
+        self.stream.admit(&self.stream)?;
+        // A graph may have captured work on the very memory that would go.
+        if lane.is_scoped() || lane.raw.is_capturing()? {
+            return Ok(());
+        }
+        if self.block.is_growable() {
+            self.block.guests.join(&self.stream)?;
+            self.block.shrink(shape.bytes);
+        } else if self.max_capacity.is_none() && shape.bytes < self.block.bytes {
+            self.block = self.copied_to(Block::new(&self.stream, shape)?)?;
+        }
+        Ok(())
+    }
+
+    /// The most that a vector keeps in an ordinary block.
+    fn block_limit(&self) -> usize {
+        if can_map(&self.stream) { self.stream.lane().shared.settings.granule / 2 } else { MAX_LEN }
+    }
+
+    /// A capacity of `bytes` or more that makes a run of small appends cheap.
+    fn ample(&self, bytes: usize) -> usize {
+        let (has, settings) = (self.block.bytes, &self.stream.lane().shared.settings);
+        bytes.max(if self.block.is_growable() {
+            has + round_down(has / LEAD, settings.granule).min(settings.max_chunk)
+        } else {
+            (2 * has).clamp(UNIT, self.block_limit())
+        })
+    }
+
+    #[track_caller]
+    fn prepare_bytes(&mut self, shape: Shape) -> Result<Prepared> {
+        let max_len = self.max_capacity.map(|max| max * size_of::<T>());
+        let growth = Growth { len: shape.bytes, align: shape.align, max_len };
+        if self.block.is_growable() {
+            return self.block.extend(growth).map(Prepared::Extended);
+        }
+        if shape.bytes <= self.block_limit() || !can_map(&self.stream) {
+            return self.copied_to(Block::new(&self.stream, shape)?).map(Prepared::Moved);
+        }
+        let mut block = Block::growable(&self.stream, growth)?;
+        let span = block.extend(growth)?;
+        block.settle(span);
+        self.copied_to(block).map(Prepared::Moved)
+    }
+
+    fn copied_to(&self, block: Block) -> Result<Block> {
+        View::of(&block).copy_from(self.view(), self.len * size_of::<T>())?;
+        Ok(block)
+    }
+}

@@ -1,0 +1,190 @@
+//! Free memory serves any request, however it is scattered.
+
+use vmpool::{DeviceVec, ErrorKind, Pool};
+
+use crate::common::*;
+
+#[test]
+fn freed_memory_serves_larger_blocks_under_a_limit() {
+    let rig = Rig::new();
+    let pool = rig.limited(8 * GIB);
+    let block = |gib: usize, seed| Stamped::new(pool.stream(), gib * GIB, seed).unwrap();
+    let first = block(1, 0);
+    drop(block(4, 1));
+    let blocks = [first, block(1, 2), block(1, 3), block(4, 4)];
+    assert_eq!(pool.stats().held, 7 * GIB);
+    blocks.iter().for_each(Stamped::verify);
+}
+
+#[test]
+fn a_pool_hands_out_its_whole_limit() {
+    let rig = Rig::new();
+    let pool = rig.limited(70 * MIB);
+    Stamped::new(pool.stream(), 70 * MIB, 0).unwrap().verify();
+    let blocks: Vec<_> =
+        (0..35).map(|n| Stamped::new(pool.stream(), 2 * MIB, n).unwrap()).collect();
+    blocks.iter().for_each(Stamped::verify);
+    assert_eq!(pool.stream().alloc::<u8>(1).unwrap_err().kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn small_blocks_fill_the_limit_and_then_make_way_for_one_large() {
+    let rig = Rig::new();
+    for size in [64 * KIB, 80 * KIB] {
+        let pool = rig.limited(GIB);
+        let blocks: Vec<_> = std::iter::from_fn(|| pool.stream().alloc::<u8>(size).ok()).collect();
+        assert_eq!(blocks.len(), GIB / size);
+        drop(blocks);
+        Stamped::new(pool.stream(), GIB, 0).unwrap().verify();
+    }
+}
+
+#[test]
+fn cached_small_blocks_make_way_with_no_limit_too() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let fill = |size: usize| {
+        (0..GIB / size).map(|_| pool.stream().alloc::<u8>(size).unwrap()).collect::<Vec<_>>()
+    };
+    for size in [64 * KIB, 128 * KIB, GIB] {
+        drop(fill(size));
+    }
+    assert!(pool.stats().peak_held <= GIB + GIB / 50, "{}", pool.stats());
+}
+
+#[test]
+fn waste_is_bounded_around_every_power_of_two() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    for size in (8..=34).flat_map(|k| [(1_usize << k) - 1, 1 << k, (1 << k) + 1]) {
+        let block = pool.stream().alloc::<u8>(size).unwrap();
+        let (stats, rounded) = (pool.stats(), size.next_multiple_of(256));
+        assert_eq!(stats.live, size);
+        let most = if size <= 256 * KIB { rounded + rounded / 8 } else { rounded };
+        assert!(size + stats.rounding <= most, "{size}: {stats}");
+        assert!(size <= 256 * KIB || stats.held - size < pool.granule(), "{size}: {stats}");
+        drop(block);
+        pool.trim().unwrap();
+    }
+}
+
+#[test]
+fn trim_gives_the_driver_its_memory_back() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let before = rig.free();
+    let large = pool.stream().alloc::<u8>(8 * GIB).unwrap();
+    let small = Stamped::new(pool.stream(), MIB, 1).unwrap();
+    let fall = before - rig.free();
+    assert!(fall.abs_diff(pool.stats().held) <= 4 * MIB, "held agrees with the card: {fall}");
+    drop(large);
+    assert_eq!(pool.trim().unwrap(), 8 * GIB);
+    assert!(before - rig.free() <= 6 * MIB);
+    small.verify();
+}
+
+#[test]
+fn statistics_name_what_remapping_cannot_fix() {
+    let rig = Rig::new();
+    let pool = rig.limited(GIB);
+    let blocks: Vec<_> =
+        (0..GIB / (32 * KIB)).map(|_| pool.stream().alloc::<u8>(32 * KIB).unwrap()).collect();
+    let _survivors: Vec<_> = blocks.into_iter().step_by(64).collect();
+    assert_eq!(pool.trim().unwrap(), 0);
+    let stats = pool.stats();
+    assert_eq!((stats.live, stats.stranded), (GIB / 64, GIB - GIB / 64));
+
+    let error = pool.stream().alloc::<u8>(100 * MIB).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "out of memory: asked for 100.00 MiB, but the pool's limit is 1.00 GiB (16.00 MiB live, \
+         1.00 GiB held, 1008.00 MiB stranded). Free some blocks or raise the limit; compaction, \
+         a smaller max_chunk or an arena may recover stranded bytes"
+    );
+}
+
+#[test]
+fn small_vectors_take_no_granule_and_no_addresses_of_their_own() {
+    let rig = Rig::new();
+    let probe = vmpool::testing::Probe::new();
+    let pool = rig.builder().probe(probe.clone()).build().unwrap();
+    let vec = |_| DeviceVec::<u8>::with_capacity(pool.stream(), KIB).unwrap();
+    let _vecs: Vec<_> = (0..10_000).map(vec).collect();
+    assert_eq!(pool.stats().held, 10 * MIB);
+    assert!(probe.open_handles() < 20);
+}
+
+/// Frees every other one of `count` blocks, and asks for one as large as all that was freed.
+fn checkerboard(pool: &Pool, size: usize, count: usize) {
+    let block = |n| Stamped::new(pool.stream(), size, n).unwrap();
+    let blocks: Vec<_> = (0..count).map(block).collect();
+    let freed = count / 2 * size;
+    let kept: Vec<_> = blocks.into_iter().step_by(2).collect();
+    let large = Stamped::new(pool.stream(), freed, 7).unwrap();
+    kept.iter().chain([&large]).for_each(Stamped::verify);
+    check(pool);
+}
+
+#[test]
+fn checkerboards_complete_under_any_limit_from_one_percent_over() {
+    let rig = Rig::new();
+    for size in [100 * MIB, 20 * MIB, 4 * MIB] {
+        let count = 8 * GIB / size;
+        for (percent, is_used) in [(101, false), (101, true), (110, true), (130, true), (149, true)]
+        {
+            let pool = rig.limited(count * size / 100 * percent);
+            if is_used {
+                pool.stream().alloc::<u8>(count * size).unwrap();
+            }
+            checkerboard(&pool, size, count);
+        }
+    }
+}
+
+#[test]
+fn a_checkerboard_that_fills_the_card_completes_with_no_limit() {
+    let rig = Rig::new();
+    for (size, is_used) in [(100 * MIB, false), (100 * MIB, true), (20 * MIB, true)] {
+        let pool = rig.pool();
+        let count = (rig.free() - 16 * MIB) / size;
+        if is_used {
+            pool.stream().alloc::<u8>(count * size).unwrap();
+        }
+        checkerboard(&pool, size, count);
+        assert!(rig.free() < 120 * MIB);
+    }
+}
+
+#[test]
+fn one_granule_chunks_pin_less_than_two_granules_for_a_block() {
+    let rig = Rig::new();
+    let pool = rig.builder().max_chunk(2 * MIB).build().unwrap();
+    pool.stream().alloc::<u8>(GIB).unwrap();
+    let blocks: Vec<_> =
+        (0..90).map(|_| pool.stream().alloc::<u8>(11 * MIB + 5).unwrap()).collect();
+    let kept: Vec<_> = blocks.into_iter().step_by(3).collect();
+    pool.trim().unwrap();
+    let stats = pool.stats();
+    assert!(stats.held < stats.live + kept.len() * 2 * pool.granule(), "{stats}");
+}
+
+#[test]
+fn a_step_that_repeats_settles_to_no_driver_calls() {
+    let rig = Rig::new();
+    for pool in
+        [rig.pool(), rig.limited(810 * MIB), rig.builder().premap(500 * MIB).build().unwrap()]
+    {
+        let alloc = |mib: usize| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+        let step = || {
+            let (a, b, c, small) =
+                (alloc(200), alloc(300), alloc(300), pool.stream().alloc::<u8>(999));
+            drop((a, c));
+            drop((alloc(500), b, small));
+        };
+        (0..5).for_each(|_| step());
+        let settled = pool.stats();
+        (0..5).for_each(|_| step());
+        assert_eq!(pool.stats().driver_calls, settled.driver_calls);
+        assert!(settled.peak_held <= 900 * MIB, "{settled}");
+    }
+}
