@@ -2,7 +2,7 @@
 //!
 //! Describe the buffers as [`Lifetimes`] or as a [`TaskGraph`], and solve. The [`Plan`] gives each
 //! buffer an offset, so that buffers which are never in use together share bytes. Solving needs no
-//! GPU.
+//! GPU. [`Plan::place`] then takes the memory from a pool, and hands it out as typed views.
 //!
 //! ```
 //! use std::time::Duration;
@@ -24,10 +24,12 @@
 
 mod check;
 mod error;
+mod placed;
 mod problem;
 mod solve;
 
 pub use error::PlanError;
+pub use placed::{Placed, Views};
 pub use problem::{BufferId, Lifetimes, TaskGraph, TaskId};
 
 use problem::Shape;
