@@ -45,3 +45,14 @@ impl Error {
         }
     }
 }
+
+impl From<vmpool::Error> for Error {
+    fn from(error: vmpool::Error) -> Self {
+        let message = error.to_string();
+        match error.kind() {
+            _ if error.is_out_of_memory() => Self::OutOfMemory(message),
+            vmpool::ErrorKind::InvalidRequest => Self::BadInput(message),
+            _ => Self::Fault(message),
+        }
+    }
+}

@@ -1,10 +1,16 @@
 //! The `vmpool` command: reads the arguments, runs a subcommand and sets the exit code.
 
-#![allow(dead_code)] // Until the subcommands that use these modules are in.
-
+mod allocator;
+mod bench;
+mod card;
 mod error;
+mod grid;
 mod output;
+mod picture;
 mod plan;
+mod player;
+mod progress;
+mod replay;
 mod size;
 mod trace;
 
@@ -25,12 +31,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play an allocation trace through a pool, and report memory and time.
+    Replay(replay::Args),
+    /// Compare vmpool with the driver's allocators on fragmentation scenarios and traces.
+    Bench(bench::Args),
     /// Give offsets to buffers whose lifetimes are known, in as few bytes as possible.
     Plan(plan::Args),
 }
 
 fn run(cli: Cli) -> error::Result<()> {
     match cli.command {
+        Command::Replay(args) => replay::run(&args),
+        Command::Bench(args) => bench::run(&args),
         Command::Plan(args) => plan::run(args),
     }
 }

@@ -15,6 +15,7 @@ pub use builder::Builder;
 use lines::Lines;
 
 use crate::error::{Error, Result};
+use crate::output;
 
 /// One step of a trace. A slot is an index that no two live blocks share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +49,13 @@ pub struct Trace {
 impl Trace {
     /// Reads a text trace or an RMM log, plain or gzipped, whatever the file is called.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::read(path, File::open(path).map_err(|error| Error::in_file(path, error))?)
+        let trace = Self::read(path, File::open(path).map_err(|why| Error::in_file(path, why))?)?;
+        if let Self { name, unmatched_frees: count @ 1.., .. } = &trace {
+            output::note(format_args!(
+                "note: {name}: left out frees of blocks allocated before the log began: {count}"
+            ));
+        }
+        Ok(trace)
     }
 
     /// Reads from `input`, which errors call `path`.

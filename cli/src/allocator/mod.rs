@@ -1,0 +1,52 @@
+//! What a trace can be replayed through: vmpool, or one of the driver's own allocators.
+
+mod driver;
+mod pool;
+
+pub use driver::{MemAlloc, MemAllocAsync};
+pub use pool::{Backend, BackendName, Pooled, Settings};
+
+use crate::error::Result;
+
+pub trait Allocator {
+    type Block;
+
+    fn alloc(&mut self, bytes: u64, stream: u16) -> Result<Self::Block>;
+
+    fn free(&mut self, block: Self::Block) {
+        drop(block);
+    }
+
+    /// Waits for every stream.
+    fn synchronize(&mut self) -> Result<()>;
+
+    /// May be slow, so timed loops do not call it.
+    fn usage(&mut self) -> Result<Usage>;
+
+    /// What is mapped where, in address order. Empty if the allocator does not say.
+    fn layout(&self) -> Vec<Span> {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub held: u64,
+    pub peak_held: u64,
+    pub driver_calls: u64,
+}
+
+/// A range of mapped addresses with one use.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub address: u64,
+    pub bytes: u64,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Block,
+    Slab,
+    Free,
+}

@@ -1,0 +1,131 @@
+//! `vmpool bench`: scenarios and traces through vmpool and the driver's allocators.
+
+mod measure;
+mod report;
+mod scenarios;
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use self::measure::measure;
+use self::report::{Report, Row, Workload};
+use self::scenarios::Scenario;
+use crate::allocator::{Backend, BackendName, MemAlloc, MemAllocAsync, Pooled, Settings};
+use crate::error::{Error, Result};
+use crate::picture::Page;
+use crate::progress::Progress;
+use crate::trace::Trace;
+use crate::{output, size};
+
+const DEFAULT_SIZE: u64 = 8 << 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Traces to run after the scenarios
+    traces: Vec<PathBuf>,
+    /// Where the allocators run [default: the GPU if there is one]
+    #[arg(long)]
+    backend: Option<BackendName>,
+    /// The scenarios to run [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    scenarios: Vec<Scenario>,
+    /// Run only the traces
+    #[arg(long, conflicts_with = "scenarios", requires = "traces")]
+    no_scenarios: bool,
+    /// The allocators to run [default: all on a GPU, else vmpool]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    allocators: Vec<Contender>,
+    /// A scenario's peak live bytes [default: 8GiB, or half of a smaller card]
+    #[arg(long, value_name = "SIZE", value_parser = scenario_size)]
+    size: Option<u64>,
+    /// One warm pass, and no search for the smallest limit
+    #[arg(long)]
+    quick: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Write a page with the comparison, memory over time and maps of the addresses
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Contender {
+    Vmpool,
+    #[value(name = "cuMemAlloc")]
+    MemAlloc,
+    #[value(name = "cuMemAllocAsync")]
+    MemAllocAsync,
+}
+
+fn scenario_size(text: &str) -> Result<u64, String> {
+    let size = size::parse(text)?;
+    (256 << 20..=1 << 40)
+        .contains(&size)
+        .then_some(size)
+        .ok_or("must be from 256MiB to 1TiB".into())
+}
+
+/// Everything of a kind if `chosen` is empty.
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    if chosen.is_empty() { T::value_variants() } else { chosen }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let files = args.traces.iter().map(|path| Trace::open(path)).collect::<Result<Vec<_>>>()?;
+    let page = args.html.as_deref().map(|path| Page::create(path, &args.traces)).transpose()?;
+    let (backend, device) = Backend::choose(args.backend)?;
+    let (contenders, size) = match backend.card() {
+        Some(card) => (or_all(&args.allocators), (card.free()? / 2).clamp(256 << 20, DEFAULT_SIZE)),
+        None if args.allocators.is_empty() => (&[Contender::Vmpool][..], DEFAULT_SIZE),
+        None => (&args.allocators[..], DEFAULT_SIZE),
+    };
+    let scenarios = if args.no_scenarios { &[] } else { or_all(&args.scenarios) };
+    let scenarios = scenarios.iter().flat_map(|each| each.traces(args.size.unwrap_or(size)));
+
+    let mut progress = Progress::new();
+    let mut workloads = Vec::new();
+    for trace in scenarios.chain(files) {
+        let row = |&contender| compete(contender, &backend, &trace, args.quick, &mut progress);
+        workloads.push(Workload::new(&trace, contenders.iter().map(row).collect::<Result<_>>()?));
+    }
+    drop(progress);
+
+    let report = Report { backend: backend.name(), device, workloads };
+    if let Some(page) = page {
+        report.draw(page)?;
+    }
+    if args.json { output::print_json(&report) } else { output::print(&report) }
+}
+
+fn compete(
+    contender: Contender,
+    backend: &Backend,
+    trace: &Trace,
+    quick: bool,
+    progress: &mut Progress,
+) -> Result<Row> {
+    let value = contender.to_possible_value().expect("no contender is hidden");
+    let allocator = value.get_name().to_owned();
+    progress.begin(format!("{} through {allocator}", trace.name));
+    let (figures, recording) = match (contender, backend.card()) {
+        (Contender::Vmpool, _) => {
+            let settings = |limit| Settings { limit, ..Settings::default() };
+            measure(
+                |limit| Pooled::new(backend, settings(limit), trace.streams),
+                trace,
+                quick,
+                progress,
+            )
+        }
+        (Contender::MemAlloc, Some(card)) => {
+            measure(|limit| MemAlloc::new(card, limit), trace, quick, progress)
+        }
+        (Contender::MemAllocAsync, Some(card)) => {
+            measure(|limit| MemAllocAsync::new(card, limit, trace.streams), trace, quick, progress)
+        }
+        (_, None) => Err(Error::BadInput(format!("{allocator} needs a GPU"))),
+    }?;
+    Ok(Row { allocator, completed: figures.is_some(), figures, recording })
+}

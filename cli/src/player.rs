@@ -1,0 +1,120 @@
+//! The timed loop that puts a trace through an allocator.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::allocator::Allocator;
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::trace::{Op, Trace};
+
+/// Operations between two looks at the clock for progress.
+const BATCH: usize = 1024;
+
+/// Hooks into a pass, each told the operation's index. `()` has none, and costs nothing.
+pub trait Observer<A: Allocator> {
+    fn allocated(&mut self, _: &mut A, _op: usize, _: &mut A::Block) -> Result<()> {
+        Ok(())
+    }
+
+    /// Also called, with the last operation's index, for blocks that the trace never frees.
+    fn freeing(&mut self, _: &mut A, _op: usize, _: &mut A::Block) -> Result<()> {
+        Ok(())
+    }
+
+    fn done(&mut self, _: &mut A, _op: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once every block is freed and every stream is idle.
+    fn finished(&mut self, _: &mut A) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<A: Allocator> Observer<A> for () {}
+
+/// What one pass cost, not counting the frees of blocks that the trace leaves live.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Pass {
+    pub seconds: f64,
+    pub driver_calls: u64,
+}
+
+/// An allocator, and the blocks that a trace has live in it.
+pub struct Player<'a, A: Allocator> {
+    pub allocator: A,
+    trace: &'a Trace,
+    blocks: Vec<Option<A::Block>>,
+}
+
+impl<'a, A: Allocator> Player<'a, A> {
+    pub fn new(allocator: A, trace: &'a Trace) -> Self {
+        Self { allocator, trace, blocks: (0..trace.slots).map(|_| None).collect() }
+    }
+
+    /// Plays the trace once. After a failure, the blocks stay as they were when it happened.
+    pub fn pass(
+        &mut self,
+        observer: &mut impl Observer<A>,
+        progress: &mut Progress,
+    ) -> Result<Pass> {
+        let Trace { ops, survivors, .. } = self.trace;
+        let calls_before = self.allocator.usage()?.driver_calls;
+        let start = Instant::now();
+        for (batch, first) in ops.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            for (&op, index) in batch.iter().zip(first..) {
+                self.step(op, index, observer).map_err(|error| self.locate(error, index))?;
+            }
+            progress.update(first + batch.len(), ops.len());
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        let driver_calls = self.allocator.usage()?.driver_calls - calls_before;
+
+        let last = ops.len() - 1;
+        for &slot in survivors {
+            self.free(slot, last, observer).map_err(|error| self.locate(error, last))?;
+        }
+        self.allocator.synchronize()?;
+        observer.finished(&mut self.allocator)?;
+        Ok(Pass { seconds, driver_calls })
+    }
+
+    #[inline(always)]
+    fn step(&mut self, op: Op, index: usize, observer: &mut impl Observer<A>) -> Result<()> {
+        match op {
+            Op::Alloc { slot, stream, bytes } => {
+                let block = self.blocks[slot as usize].insert(self.allocator.alloc(bytes, stream)?);
+                observer.allocated(&mut self.allocator, index, block)?;
+            }
+            Op::Free { slot } => self.free(slot, index, observer)?,
+        }
+        observer.done(&mut self.allocator, index)
+    }
+
+    #[inline(always)]
+    fn free(&mut self, slot: u32, index: usize, observer: &mut impl Observer<A>) -> Result<()> {
+        let mut block = self.blocks[slot as usize].take().expect("a trace frees only live blocks");
+        let outcome = observer.freeing(&mut self.allocator, index, &mut block);
+        self.allocator.free(block);
+        outcome
+    }
+
+    #[cold]
+    fn locate(&self, error: Error, index: usize) -> Error {
+        let place = self.trace.locate(index);
+        match error {
+            Error::OutOfMemory(cause) => Error::OutOfMemory(format!("{place}: {cause}")),
+            Error::Fault(cause) => Error::Fault(format!("{place}: {cause}")),
+            Error::BadInput(cause) => Error::BadInput(format!("{place}: {cause}")),
+            Error::Stdout(_) => error,
+        }
+    }
+}
+
+impl<A: Allocator> Drop for Player<'_, A> {
+    fn drop(&mut self) {
+        self.blocks.drain(..).flatten().for_each(|block| self.allocator.free(block));
+    }
+}

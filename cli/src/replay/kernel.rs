@@ -1,0 +1,97 @@
+//! Stamps every granule of a block on the GPU, with one queued kernel for each block.
+//!
+//! The host never waits for these kernels, so memory that is reused or unmapped too early shows.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use vmpool::DeviceBuffer;
+use vmpool_sys::{CU_STREAM_LEGACY, CUfunction};
+
+use super::verify::{Memory, STAMP, Stamper};
+use crate::card::{Allocation, Card, cu};
+use crate::error::Result;
+
+const PTX: &str = concat!(include_str!("stamp.ptx"), "\0");
+const GROUP: u32 = 128;
+
+pub struct EveryGranule {
+    card: Card,
+    kernel: CUfunction,
+    granule: usize,
+    /// One `u64` on the card: the lowest operation whose check failed, or all ones.
+    report: Allocation,
+}
+
+impl EveryGranule {
+    pub fn new(card: Card, granule: usize) -> Result<Self> {
+        let (driver, report) = (card.driver, card.allocate(8)?);
+        let (mut module, mut kernel) = Default::default();
+        // SAFETY: both strings end in a NUL, and the report has the 8 bytes that are set.
+        unsafe {
+            cu!(driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+            cu!(driver, cuModuleGetFunction(&mut kernel, module, c"stamp".as_ptr()))?;
+            cu!(driver, cuMemsetD8Async(report.address, 0xff, 8, CU_STREAM_LEGACY))?;
+        }
+        card.synchronize()?;
+        Ok(Self { card, kernel, granule, report })
+    }
+
+    fn launch(&self, block: &DeviceBuffer<u8>, tag: u64, report: u64, op: usize) -> Result<()> {
+        let threads = (block.size().div_ceil(self.granule) + 1) * STAMP;
+        let groups = threads.div_ceil(GROUP as usize) as u32;
+        let (size, step) = (block.size() as u64, self.granule as u64);
+        let mut values = [block.address(), size, tag, step, report, op as u64];
+        let mut pointers = values.each_mut().map(|value| ptr::from_mut(value).cast::<c_void>());
+        let (kernel, stream, none) = (self.kernel, block.stream().as_raw(), ptr::null_mut());
+        // SAFETY: the kernel takes these six `u64`s and stays inside the block and the report.
+        // It runs on the block's own stream, so before the block's free.
+        unsafe {
+            cu!(
+                self.card.driver,
+                cuLaunchKernel(
+                    kernel,
+                    groups,
+                    1,
+                    1,
+                    GROUP,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    pointers.as_mut_ptr(),
+                    none
+                )
+            )
+        }
+    }
+}
+
+impl Stamper<DeviceBuffer<u8>> for EveryGranule {
+    fn stamp(&mut self, block: &mut DeviceBuffer<u8>, tag: u64) -> Result<()> {
+        self.launch(block, tag, 0, 0)
+    }
+
+    fn check(&mut self, block: &DeviceBuffer<u8>, tag: u64, op: usize) -> Result<()> {
+        self.launch(block, tag, self.report.address, op)
+    }
+
+    fn first_damaged(&mut self) -> Result<Option<usize>> {
+        let mut op = u64::MAX;
+        let (to, from) = ((&raw mut op).cast(), self.report.address);
+        // SAFETY: both ends have 8 bytes, and a copy to pageable memory is done when it returns.
+        unsafe { cu!(self.card.driver, cuMemcpyDtoHAsync(to, from, 8, CU_STREAM_LEGACY)) }?;
+        Ok((op != u64::MAX).then_some(op as usize))
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_flipped_bit_in_any_granule_is_caught() {
+    use super::verify::tests::{SIZE, catches_damage};
+
+    let (card, granule) = (Card::open().unwrap(), 2 << 20);
+    let stamper = || EveryGranule::new(card, granule).unwrap();
+    let offsets = [0, granule, 2 * granule + 7, SIZE - 1];
+    catches_damage(&crate::allocator::Backend::Cuda(card), stamper, &offsets);
+}

@@ -1,0 +1,119 @@
+//! What a replay found, as JSON, as text and as a page.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::allocator::BackendName;
+use crate::error::{Error, Result};
+use crate::grid::{Grid, count, duration};
+use crate::picture::{Page, Recording};
+use crate::player::Pass;
+use crate::size::Bytes;
+use crate::trace::Trace;
+
+#[derive(Serialize)]
+pub struct Report {
+    trace: String,
+    backend: BackendName,
+    device: String,
+    ops: u64,
+    streams: usize,
+    limit_bytes: Option<u64>,
+    verified: bool,
+    peak_live_bytes: u64,
+    pub peak_held_bytes: u64,
+    /// Held after the last pass.
+    pub held_bytes: u64,
+    /// The fall in `cuMemGetInfo` at that same moment.
+    pub card_bytes: Option<u64>,
+    pub passes: Vec<Pass>,
+}
+
+impl Report {
+    pub fn new(
+        trace: &Trace,
+        backend: BackendName,
+        device: String,
+        limit_bytes: Option<u64>,
+        verified: bool,
+    ) -> Self {
+        Self {
+            trace: trace.name.clone(),
+            backend,
+            device,
+            ops: trace.ops.len() as u64,
+            streams: trace.streams,
+            limit_bytes,
+            verified,
+            peak_live_bytes: trace.peak_live,
+            peak_held_bytes: 0,
+            held_bytes: 0,
+            card_bytes: None,
+            passes: Vec::new(),
+        }
+    }
+
+    fn held_over_live(&self) -> f64 {
+        self.peak_held_bytes as f64 / self.peak_live_bytes.max(1) as f64
+    }
+
+    fn pass_grid(&self) -> Grid {
+        let mut grid = Grid::new(&["pass", "time", "an operation", "driver calls"]);
+        for (pass, number) in self.passes.iter().zip(1..) {
+            let each = duration(pass.seconds / self.ops as f64);
+            grid.row([count(number), duration(pass.seconds), each, count(pass.driver_calls)]);
+        }
+        grid
+    }
+
+    pub fn draw(
+        &self,
+        mut page: Page,
+        recording: &Recording,
+        failure: Option<&Error>,
+    ) -> Result<()> {
+        page.title(&self.trace, &format!("Replayed on {}: {}", self.backend, self.device));
+        let mut tiles = vec![
+            ("peak live", Bytes(self.peak_live_bytes).to_string()),
+            ("peak held", Bytes(self.peak_held_bytes).to_string()),
+        ];
+        match failure {
+            Some(error) => page.warning(&error.to_string()),
+            None => tiles.push(("held over live", format!("{:.3}", self.held_over_live()))),
+        }
+        tiles.extend(self.limit_bytes.map(|limit| ("limit", Bytes(limit).to_string())));
+        tiles.push(("operations", count(self.ops)));
+        page.tiles(&tiles);
+        page.timeline(&[("vmpool", recording)]);
+        page.address_map(recording);
+        if !self.passes.is_empty() {
+            page.heading("Passes");
+            page.grid(&self.pass_grid());
+        }
+        page.finish()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ops, streams) = (count(self.ops), self.streams);
+        let plural = if streams == 1 { "" } else { "s" };
+        writeln!(f, "trace      {}: {ops} operations on {streams} stream{plural}", self.trace)?;
+        writeln!(f, "backend    {}: {}", self.backend, self.device)?;
+        if let Some(limit) = self.limit_bytes {
+            writeln!(f, "limit      {}", Bytes(limit))?;
+        }
+        writeln!(f, "peak live  {}", Bytes(self.peak_live_bytes))?;
+        let peak_held = Bytes(self.peak_held_bytes);
+        writeln!(f, "peak held  {peak_held}, {:.3} times live", self.held_over_live())?;
+        if let Some(fall) = self.card_bytes.map(Bytes) {
+            let held = Bytes(self.held_bytes);
+            writeln!(f, "at the end {held} held; the card's free memory fell by {fall}")?;
+        }
+        if self.verified {
+            writeln!(f, "verified   no block overlapped or changed; times include the checks")?;
+        }
+        write!(f, "\n{}", self.pass_grid())
+    }
+}

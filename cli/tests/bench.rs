@@ -1,0 +1,54 @@
+//! `vmpool bench` on the host backend.
+
+mod common;
+
+use common::Desk;
+use serde_json::Value;
+
+fn workloads(report: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let workloads = report["workloads"].as_array().unwrap().iter();
+    workloads.map(|workload| (workload["name"].as_str().unwrap(), &workload["allocators"][0]))
+}
+
+#[test]
+fn every_checkerboard_completes_within_one_percent_of_live() {
+    let report = Desk::new().json(&["bench", "--scenarios=checkerboard"]);
+    assert_eq!(workloads(&report).count(), 6);
+    for (name, figures) in workloads(&report) {
+        let limit = figures["smallest_limit_over_live"].as_f64().unwrap();
+        assert!(limit <= 1.01, "{name}: {limit}");
+    }
+}
+
+#[test]
+fn every_scenario_and_trace_gets_every_figure() {
+    let desk = Desk::new().with("t", include_str!("fixtures/version1.trace"));
+    let report = desk.json(&["bench", "t", "--size=256M", "--quick"]);
+    assert_eq!(workloads(&report).count(), 11);
+    for (name, figures) in workloads(&report) {
+        let number = |key| figures.pointer(key).and_then(Value::as_f64).unwrap();
+        assert!(number("/held_over_live") >= 1.0, "{name}");
+        assert!(number("/first_pass/driver_calls") > 0.0, "{name}");
+        assert!(number("/warm_pass/seconds") > 0.0, "{name}");
+        assert!(number("/p50_seconds") <= number("/p99_seconds"), "{name}");
+        assert!(figures["smallest_limit_over_live"].is_null(), "{name}");
+    }
+}
+
+#[test]
+fn without_a_gpu_it_says_that_vmpool_runs_alone() {
+    let desk = Desk::new();
+    let text = desk.text(&["bench", "--scenarios=streams", "--size=256M"]);
+    assert!(text.contains("vmpool runs alone") && text.contains("streams take turns"), "{text}");
+    desk.fails(&["bench", "--allocators=cuMemAlloc"], 2, "cuMemAlloc needs a GPU");
+    desk.fails(&["bench", "--size=1M"], 2, "from 256MiB");
+}
+
+#[test]
+fn a_trace_too_large_for_the_card_is_a_row_and_not_a_failure() {
+    let desk = Desk::new().with("<b>", "a 0 100000000000 0");
+    let report = desk.json(&["bench", "<b>", "--no-scenarios", "--html=page"]);
+    assert_eq!(report["workloads"][0]["allocators"][0]["completed"], false);
+    assert!(desk.read("page").contains("<h2>&#60;b&#62;</h2>"));
+    assert!(desk.read("page").contains("out of memory"));
+}

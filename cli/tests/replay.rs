@@ -1,0 +1,152 @@
+//! `vmpool replay` on the host backend.
+
+mod common;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+
+use common::Desk;
+use flate2::read::GzDecoder;
+use serde_json::{Value, json};
+
+/// Each recorded trace, with its operations and its peak live bytes.
+const RECORDED: [(&str, u64, u64); 5] = [
+    ("gnn_sampled", 37_034, 13_995_810_344),
+    ("gpt2_train", 136_418, 28_167_387_532),
+    ("llama_generate", 297_810, 12_197_171_868),
+    ("llama_lora", 148_578, 15_771_816_200),
+    ("resnet_multiscale", 46_143, 10_949_044_639),
+];
+const SMALL: &str = include_str!("fixtures/version1.trace");
+
+fn recorded(name: &str) -> String {
+    format!("{}/../benches/traces/{name}.trace.gz", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn peak_held(report: &Value) -> u64 {
+    report["peak_held_bytes"].as_u64().unwrap()
+}
+
+#[test]
+fn every_recorded_trace_holds_within_two_percent_of_live() {
+    for (name, ops, live) in RECORDED {
+        let report = Desk::new().json(&["replay", &recorded(name), "--passes=2"]);
+        assert_eq!((&report["ops"], &report["peak_live_bytes"]), (&json!(ops), &json!(live)));
+        let ratio = peak_held(&report) as f64 / live as f64;
+        assert!((1.0..=1.02).contains(&ratio), "{name}: {ratio}");
+    }
+}
+
+#[test]
+fn every_recorded_trace_completes_within_one_percent_of_live() {
+    for (name, _, live) in RECORDED {
+        let limit = live + live / 100;
+        let report = Desk::new().json(&["replay", &recorded(name), &format!("--limit={limit}")]);
+        assert!(peak_held(&report) <= limit, "{name}");
+    }
+}
+
+#[test]
+fn every_recorded_trace_fits_in_a_tenth_more_when_spread_over_32_streams() {
+    for (name, _, live) in RECORDED {
+        let lines = BufReader::new(GzDecoder::new(File::open(recorded(name)).unwrap())).lines();
+        let spread = |line: io::Result<String>| match line.unwrap().split(' ').collect::<Vec<_>>()[..]
+        {
+            ["a", id, bytes, _] => format!("a {id} {bytes} {}\n", id.parse::<u64>().unwrap() % 32),
+            ref free => free.join(" ") + "\n",
+        };
+        let desk = Desk::new().with("t", lines.map(spread).collect::<String>());
+        let report = desk.json(&["replay", "t", &format!("--limit={}", live + live / 10)]);
+        assert_eq!(report["streams"], 32, "{name}");
+    }
+}
+
+#[test]
+fn contents_survive_a_tight_limit() {
+    let args = ["replay", &recorded("resnet_multiscale"), "--verify", "--limit=10.3G"];
+    assert_eq!(Desk::new().json(&args)["verified"], true);
+}
+
+#[test]
+fn without_a_gpu_it_says_that_it_uses_the_host() {
+    let desk = Desk::new().with("t", SMALL);
+    let text = desk.text(&["replay", "t"]);
+    assert!(
+        text.contains("host: no usable GPU") && text.contains("peak live  48.00 MiB"),
+        "{text}"
+    );
+    desk.fails(&["replay", "t", "--backend=cuda"], 2, "--backend host");
+}
+
+#[test]
+fn each_pass_has_its_own_time_and_driver_calls() {
+    let desk = Desk::new().with("t", SMALL);
+    let report = desk.json(&["replay", "t", "--backend=host", "--passes=4", "--verify"]);
+    let [first, _, _, last] = &report["passes"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!(report["backend"], "host");
+    assert!(first["seconds"].as_f64() > Some(0.0) && first["driver_calls"].as_u64() > Some(0));
+    assert!(last["driver_calls"].as_u64().unwrap() < first["driver_calls"].as_u64().unwrap());
+}
+
+#[test]
+fn smaller_chunks_take_more_driver_calls() {
+    let desk = Desk::new().with("t", "a 0 1073741824 0");
+    let calls = |flag| desk.json(&["replay", "t", flag])["passes"][0]["driver_calls"].as_u64();
+    assert!(calls("--max-chunk=2MiB") > Some(512) && calls("--max-chunk=64M") < Some(128));
+}
+
+#[test]
+fn an_rmm_log_replays_and_owns_up_to_what_it_left_out() {
+    let desk = Desk::new().with("log", include_str!("fixtures/rmm.csv"));
+    assert_eq!(desk.json(&["replay", "log"])["peak_live_bytes"], (48 << 20) + 5096);
+    let stderr = desk.command(&["replay", "log"]).output().unwrap().stderr;
+    assert!(String::from_utf8(stderr).unwrap().contains("before the log began: 1"));
+}
+
+#[test]
+fn out_of_memory_exits_with_1_and_names_the_line() {
+    let desk = Desk::new().with("t", SMALL).with("huge", "\na 0 100000000000 0");
+    desk.fails(&["replay", "t", "--limit=44M", "--json"], 1, "t:6: out of memory");
+    desk.fails(&["replay", "huge"], 1, "huge:2: out of memory");
+}
+
+#[test]
+fn bad_input_exits_with_2_and_names_the_cause() {
+    let desk = Desk::new().with("t", SMALL).with("twice", "a 1 1 0\nf 1\nf 1\n");
+    desk.fails(&["replay", "twice"], 2, "twice:3: this block is not live");
+    desk.fails(&["replay", "missing"], 2, "missing: No such file");
+    desk.fails(&["replay", "."], 2, ".: Is a directory");
+    desk.fails(&["replay", "t", "--limit=lots"], 2, "8GiB");
+    desk.fails(&["replay", "t", "--passes=0"], 2, "--passes");
+    desk.fails(&["replay", "t", "--max-chunk=0"], 2, "chunk");
+    desk.fails(&["replay", "t", "--html=no/such/folder"], 2, "no/such/folder: No such file");
+    desk.fails(&["replay", "t", "--html=./t"], 2, "would overwrite");
+    assert_eq!(desk.read("t"), SMALL);
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let desk = Desk::new().with("t", SMALL);
+    let output = desk.command(&["replay", "t"]).stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &[][..]));
+}
+
+#[test]
+fn the_page_stands_alone_and_keeps_a_file_name_as_text() {
+    let name = "<img src=x>&\"'.trace";
+    let desk = Desk::new().with(name, SMALL);
+    desk.text(&["replay", name, "--html=page"]);
+    let page = desk.read("page");
+    assert!(page.contains("<h1>&#60;img src=x&#62;&#38;&#34;&#39;.trace</h1>"));
+    assert!(page.contains("Memory over time") && page.contains("large blocks: 48.00 MiB"));
+    assert!(["<img", "<script", "http", "url("].iter().all(|outside| !page.contains(outside)));
+}
+
+#[test]
+fn a_run_that_is_out_of_memory_still_gets_its_page() {
+    let desk = Desk::new().with("t", SMALL);
+    desk.fails(&["replay", "t", "--limit=44M", "--html=page"], 1, "t:6: out of memory");
+    assert!(desk.read("page").contains("addresses when memory ran out"));
+}
