@@ -1,0 +1,211 @@
+// The timed loops, the same for every peer. run.py describes the requests and the replies.
+//
+// A peer is a class with:
+//   Peer(size_t limit)                        empty, and holding at most `limit` bytes unless 0
+//   void* allocate(size_t, CUstream)          throws std::bad_alloc when out of memory
+//   void free(void*, size_t, CUstream)
+//   size_t peak_held()                        0 if it takes its whole budget up front
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <fstream>
+#include <future>
+#include <iostream>
+#include <latch>
+#include <span>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+#include "driver.hpp"
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+struct Op {
+  uint64_t bytes;  // 0 frees the slot
+  uint32_t slot, stream;
+};
+
+struct Block {
+  void* pointer = nullptr;
+  size_t bytes;
+  CUstream stream;
+};
+
+struct Trace {
+  std::vector<Op> ops;
+  uint32_t slots = 0, streams = 0;
+
+  explicit Trace(const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
+    for (Op op; file.read(reinterpret_cast<char*>(&op), sizeof op);) {
+      ops.push_back(op);
+      slots = std::max(slots, op.slot + 1);
+      streams = std::max(streams, op.stream + 1);
+    }
+    if (ops.empty()) throw std::runtime_error("cannot read " + path);
+  }
+};
+
+// Streams last as long as the process, since peers remember them by handle.
+inline std::vector<CUstream> streams(size_t count) {
+  static std::vector<CUstream> all;
+  while (all.size() < count) CU(cuStreamCreate, &all.emplace_back(), CU_STREAM_NON_BLOCKING);
+  return {all.begin(), all.begin() + count};
+}
+
+// The kernel of touch.ptx.
+class Touch {
+ public:
+  explicit Touch(const char* path) {
+    CUmodule module;
+    CU(cuModuleLoad, &module, path);
+    CU(cuModuleGetFunction, &kernel_, module, "touch");
+    (*this)(Block{nullptr, 0, nullptr});  // The driver finishes loading at the first launch.
+    CU(cuCtxSynchronize);
+  }
+
+  void operator()(Block block) const {
+    uint64_t words = block.bytes / 16;
+    void* arguments[] = {&block.pointer, &words};
+    const unsigned groups = std::min<uint64_t>(words / 256 + 1, 1024);
+    CU(cuLaunchKernel, kernel_, groups, 1, 1, 256, 1, 1, 0, block.stream, arguments, nullptr);
+  }
+
+ private:
+  CUfunction kernel_;
+};
+
+// One thread's way through a trace. Frees what is left when an allocation fails.
+template <class Peer>
+class Replay {
+ public:
+  Replay(Peer& peer, const Trace& trace, std::vector<CUstream> streams)
+      : peer_(peer), ops_(trace.ops), streams_(std::move(streams)), blocks_(trace.slots) {}
+
+  ~Replay() {
+    for (Block& block : blocks_) {
+      if (block.pointer != nullptr) release(block);
+    }
+  }
+
+  void pass(auto&& use) {
+    for (const Op& op : ops_) {
+      Block& block = blocks_[op.slot];
+      if (op.bytes == 0) {
+        release(block);
+      } else {
+        CUstream stream = streams_[op.stream];
+        block = {peer_.allocate(op.bytes, stream), op.bytes, stream};
+        use(block);
+      }
+    }
+  }
+
+  void pass() { pass([](Block) {}); }
+
+ private:
+  void release(Block& block) {
+    peer_.free(block.pointer, block.bytes, block.stream);
+    block.pointer = nullptr;
+  }
+
+  Peer& peer_;
+  std::span<const Op> ops_;
+  std::vector<CUstream> streams_;
+  std::vector<Block> blocks_;
+};
+
+// Peak bytes held, then for each pass the seconds until the host is done and until the GPU is.
+template <class Peer>
+std::vector<double> time_passes(const Trace& trace, size_t limit, int passes, const Touch* touch) {
+  Peer peer(limit);
+  Replay replay(peer, trace, streams(trace.streams));
+  std::vector<double> reply{0};
+  for (int pass = 0; pass < passes; ++pass) {
+    const auto start = Clock::now();
+    touch != nullptr ? replay.pass(*touch) : replay.pass();
+    reply.push_back(Seconds(Clock::now() - start).count());
+    CU(cuCtxSynchronize);
+    reply.push_back(Seconds(Clock::now() - start).count());
+  }
+  reply[0] = peer.peak_held();
+  return reply;
+}
+
+// The passes that all threads together finish in a second, once each has warmed up.
+template <class Peer>
+double time_threads(const Trace& trace, int threads, int stream_count, int milliseconds) {
+  Peer peer(0);
+  const auto shared = streams(stream_count);
+  std::latch warm(threads + 1);
+  std::atomic<bool> stop = false;
+  const auto work = [&](CUstream stream) {
+    Replay replay(peer, trace, {stream});
+    try {
+      enter_context();
+      for (int pass = 0; pass < 4; ++pass) replay.pass();
+    } catch (...) {
+      warm.count_down();
+      throw;
+    }
+    warm.arrive_and_wait();
+    const auto start = Clock::now();
+    double passes = 0;
+    do {
+      replay.pass();
+      ++passes;
+    } while (!stop.load(std::memory_order_relaxed));
+    return passes / Seconds(Clock::now() - start).count();
+  };
+
+  std::vector<std::future<double>> rates;
+  for (int thread = 0; thread < threads; ++thread) {
+    rates.push_back(std::async(std::launch::async, work, shared[thread % stream_count]));
+  }
+  warm.arrive_and_wait();
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  stop = true;
+  double total = 0;
+  for (auto& rate : rates) total += rate.get();
+  return total;
+}
+
+template <class Peer>
+std::vector<double> answer(const std::string& request, const Touch& touch) {
+  std::istringstream words(request);
+  std::string verb, path;
+  size_t a, b, c;
+  if (words >> verb >> a >> b >> c >> std::ws && std::getline(words, path)) {
+    if (verb == "passes") return time_passes<Peer>(Trace(path), a, b, c != 0 ? &touch : nullptr);
+    if (verb == "threads") return {time_threads<Peer>(Trace(path), a, b, c)};
+  }
+  throw std::runtime_error("bad request: " + request);
+}
+
+// Answers requests until standard input ends, and returns the exit code.
+template <class Peer>
+int serve(const char* ptx_path) try {
+  enter_context();
+  const Touch touch(ptx_path);
+  std::cout.precision(17);
+  std::cout << "ok" << std::endl;
+  for (std::string request; std::getline(std::cin, request);) {
+    try {
+      const auto reply = answer<Peer>(request, touch);
+      std::cout << "ok";
+      for (double number : reply) std::cout << ' ' << number;
+      std::cout << std::endl;
+    } catch (const std::bad_alloc&) {
+      std::cout << "oom" << std::endl;
+    }
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
