@@ -41,6 +41,7 @@ mod pool;
 
 mod buffer;
 pub mod plan;
+mod report;
 pub mod testing;
 mod vec;
 
@@ -59,4 +60,5 @@ pub use self::heap::{Extent, ExtentKind};
 pub use self::pool::{
     CaptureScope, GraphMemory, LiveBlock, Pool, PoolBuilder, Reservation, Sleep, Stats, Stream,
 };
+pub use self::report::{Card, Report};
 pub use self::vec::DeviceVec;

@@ -78,7 +78,7 @@ impl PoolBuilder {
     /// Uses the caller's `CUcontext`.
     ///
     /// # Safety
-    /// `context` must stay valid until the pool and all its streams and buffers are dropped.
+    /// `context` must stay valid until the pool and everything made from it are dropped.
     pub unsafe fn context(self, context: *mut c_void) -> Self {
         Self { target: Target::Context(context as usize, None), ..self }
     }

@@ -62,7 +62,7 @@ pub(crate) struct Shared {
     observers: Observers,
     compacts_when_short: bool,
     checks_captures: bool,
-    born: Process,
+    pub born: Process,
     pub settings: Settings,
     pub device: Arc<Device>,
 }
@@ -78,7 +78,7 @@ impl Shared {
         self.born.check().map(|()| self.lock())
     }
 
-    fn is_asleep(&self) -> bool {
+    pub fn is_asleep(&self) -> bool {
         self.is_asleep.load(Ordering::Relaxed)
     }
 }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
-use crate::backend::Outcome;
+use crate::backend::{MemoryInfo, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Keeps another library's handle alive for as long as the pool uses it.
@@ -87,6 +87,13 @@ impl Context {
     pub fn attribute(&self, attribute: c_uint) -> Outcome<c_int> {
         // SAFETY: `out` passes a pointer to an `int`.
         out(|value| unsafe { self.driver.cuDeviceGetAttribute(value, attribute, self.device) })
+    }
+
+    pub fn memory_info(&self) -> Outcome<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are to locals of the type that the call writes.
+        self.enter(|driver| unsafe { driver.cuMemGetInfo(&mut free, &mut total) }.ok())?;
+        Ok(MemoryInfo { free, total })
     }
 
     /// Runs `call` with this context current, then puts back the thread's own.

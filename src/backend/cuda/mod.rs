@@ -131,9 +131,7 @@ impl Backend for Cuda {
         if self.kind == MemoryKind::Pinned {
             return Ok(host_memory_info());
         }
-        let (mut free, mut total) = (0, 0);
-        call!(self.cuMemGetInfo(&mut free, &mut total))?;
-        Ok(MemoryInfo { free, total })
+        self.context.memory_info()
     }
 
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
