@@ -122,11 +122,15 @@ impl Stamped {
     }
 
     pub fn over(buffer: DeviceBuffer<u8>, seed: usize) -> vmpool::Result<Self> {
-        let mut block = Self { buffer, seed: (seed % 251) as u8 };
-        for at in block.places() {
-            block.buffer.set(at, block.value(at))?;
-        }
-        Ok(block)
+        let (stream, mut block) = (buffer.stream().clone(), Self { buffer, seed: 0 });
+        block.restamp(&stream, seed).map(|()| block)
+    }
+
+    pub fn restamp(&mut self, stream: &Stream, seed: usize) -> vmpool::Result<()> {
+        self.seed = (seed % 251) as u8;
+        let values: Vec<_> = self.places().map(|at| (at, self.value(at))).collect();
+        let mut view = self.buffer.on(stream)?;
+        values.into_iter().try_for_each(|(at, value)| view.set(at, value))
     }
 
     #[track_caller]

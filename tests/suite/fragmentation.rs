@@ -142,6 +142,19 @@ fn checkerboards_complete_under_any_limit_from_one_percent_over() {
 }
 
 #[test]
+fn odd_sized_checkerboards_lose_only_the_granules_that_blocks_share() {
+    let rig = Rig::new();
+    let (size, count) = (20 * MIB + 300 * KIB, 100);
+    for is_used in [false, true] {
+        let pool = rig.limited(count * size + count * 2 * MIB);
+        if is_used {
+            pool.stream().alloc::<u8>(count * size).unwrap();
+        }
+        checkerboard(&pool, size, count);
+    }
+}
+
+#[test]
 fn a_checkerboard_that_fills_the_card_completes_with_no_limit() {
     let rig = Rig::new();
     for (size, is_used) in [(100 * MIB, false), (100 * MIB, true), (20 * MIB, true)] {

@@ -3,4 +3,17 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod buffers;
+mod errors;
+mod faults;
 mod fragmentation;
+mod graphs;
+mod model;
+mod observers;
+mod peers;
+mod processes;
+mod queued_work;
+mod relocation;
+mod stress;
+mod threads;
+mod vectors;

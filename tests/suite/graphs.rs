@@ -1,0 +1,139 @@
+//! Captured graphs keep their memory, and no capture is ever ruined.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use vmpool::{DeviceVec, ErrorKind};
+
+use crate::common::*;
+
+#[test]
+fn a_replay_does_not_write_over_later_allocations() {
+    let rig = Rig::new();
+    for size in [KIB, MIB, 40 * MIB] {
+        let pool = rig.pool();
+        let (stream, memory) = (pool.stream(), pool.graph_memory());
+        let mut older = Some(stream.alloc::<u8>(size).unwrap());
+        let scope = memory.scope(stream).unwrap();
+        let graph = rig.capture(stream, || {
+            stream.alloc::<u8>(size).unwrap().fill(0xAA).unwrap();
+            older.take().unwrap().fill(0xAA).unwrap();
+        });
+        drop(scope);
+        let mut later = [(); 20].map(|()| stream.alloc::<u8>(size.min(4 * MIB)).unwrap());
+        later.iter_mut().for_each(|buffer| buffer.fill(0xBB).unwrap());
+        graph.launch(stream);
+        later.iter().for_each(|buffer| assert_all(buffer, 0xBB));
+    }
+}
+
+#[test]
+fn a_graphs_memory_stays_until_its_owner_is_dropped() {
+    let rig = Rig::new();
+    let pool = rig.limited(256 * MIB);
+    let (stream, memory) = (pool.stream(), pool.graph_memory());
+    let mut result = stream.alloc::<u8>(KIB).unwrap();
+    let graph = rig.capture(stream, || {
+        let _scope = memory.scope(stream).unwrap();
+        let alloc = |mib| stream.alloc::<u8>(mib * MIB).unwrap();
+        let (a, _wall, b) = (alloc(32), alloc(2), alloc(32));
+        drop((a, b));
+        let mut stitched = alloc(64);
+        stitched.fill(0xAA).unwrap();
+        result.copy_from(stitched.slice(64 * MIB - KIB..).unwrap()).unwrap();
+    });
+    pool.trim().unwrap();
+    // SAFETY: one thread uses the pool.
+    unsafe { pool.compact() }.unwrap();
+    assert!(pool.stats().reserved >= 66 * MIB);
+    assert_eq!(stream.alloc::<u8>(200 * MIB).unwrap_err().kind(), ErrorKind::Limit);
+    let rest = Stamped::new(stream, 150 * MIB, 1).unwrap();
+    let _blocker = rig.block(stream);
+    graph.launch(stream);
+
+    drop(memory);
+    assert!(pool.trim().unwrap() >= 64 * MIB);
+    assert_all(&result, 0xAA);
+    rest.verify();
+}
+
+#[test]
+fn an_unannounced_capture_gets_errors_and_stays_valid() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let stream = pool.stream();
+    let mut buffer = stream.alloc_zeros::<u8>(KIB).unwrap();
+    let mut vec = DeviceVec::<u8>::with_max_capacity(stream, GIB).unwrap();
+    let reservation = stream.reserve(MIB).unwrap();
+    drop([KIB, MIB].map(|size| stream.alloc::<u8>(size)));
+    let graph = rig.capture(stream, || {
+        let errors = [
+            stream.alloc::<u8>(KIB).map(drop),
+            stream.alloc::<u8>(MIB).map(drop),
+            reservation.stream().alloc::<u8>(1).map(drop),
+            vec.reserve(MIB),
+            buffer.upload(&[0; KIB]),
+            buffer.to_vec().map(drop),
+            stream.synchronize(),
+            // SAFETY: it refuses before it does anything.
+            unsafe { pool.compact() }.map(drop),
+        ];
+        errors
+            .into_iter()
+            .for_each(|error| assert_eq!(error.unwrap_err().kind(), ErrorKind::Capturing));
+        pool.trim().unwrap();
+        buffer.fill(5).unwrap();
+    });
+    assert_all(&buffer, 0);
+    graph.launch(stream);
+    assert_all(&buffer, 5);
+}
+
+#[test]
+fn another_threads_capture_survives_allocation_and_trimming() {
+    let rig = Rig::new();
+    let pool = rig.limited(128 * MIB);
+    let (capturing, done) = (pool.create_stream().unwrap(), AtomicBool::new(false));
+    let mut target = capturing.alloc::<u8>(KIB).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in 0..200 {
+                let stream = pool.create_stream().unwrap();
+                Stamped::new(&stream, (round % 50 + 1) * MIB, round).unwrap().verify();
+                pool.trim().unwrap();
+            }
+            done.store(true, Ordering::Relaxed);
+        });
+        for value in (0..=u8::MAX).cycle() {
+            // A pending free, for which the other thread would like a fence on this stream.
+            capturing.alloc::<u8>(4 * MIB).unwrap();
+            let graph = rig.capture(&capturing, || {
+                target.fill(value).unwrap();
+                std::thread::yield_now();
+            });
+            graph.launch(&capturing);
+            assert_all(&target, value);
+            if done.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+    });
+}
+
+#[test]
+fn a_stream_can_be_adopted_in_the_middle_of_its_capture() {
+    let rig = Rig::new();
+    let (pool, maker) = (rig.pool(), rig.pool());
+    let (memory, mut output) = (pool.graph_memory(), None);
+    let graph = rig.capture(maker.stream(), || {
+        // SAFETY: `maker` is dropped last.
+        let stream = unsafe { pool.adopt_stream(maker.stream().as_raw()) }.unwrap();
+        let _scope = memory.scope(&stream).unwrap();
+        assert_eq!(memory.scope(&stream).unwrap_err().kind(), ErrorKind::Capturing);
+        output.insert(stream.alloc::<u8>(MIB).unwrap()).fill(3).unwrap();
+    });
+    graph.launch(maker.stream());
+    drop(memory);
+    pool.trim().unwrap();
+    assert_all(&output.take().unwrap(), 3);
+    drop(pool);
+}

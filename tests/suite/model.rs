@@ -1,0 +1,160 @@
+//! Random operations against a shadow model of what must be where.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use vmpool::testing::Probe;
+use vmpool::{DeviceVec, Sleep};
+
+use crate::common::*;
+
+/// Seeded. `PROPTEST_CASES` asks for more.
+pub fn runner(cases: u32) -> TestRunner {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    TestRunner::new(config)
+}
+
+#[derive(Clone, Debug)]
+enum Operation {
+    Allocate {
+        stream: usize,
+        bytes: usize,
+        align: usize,
+    },
+    Dedicate {
+        stream: usize,
+        bytes: usize,
+    },
+    Free(usize),
+    /// Stamps a block again, from another stream.
+    Lend {
+        block: usize,
+        stream: usize,
+    },
+    Resize {
+        stream: usize,
+        bytes: usize,
+    },
+    DropVector(usize),
+    Block(usize),
+    ReplaceStream(usize),
+    Trim,
+    Compact,
+    Nap,
+}
+
+fn operation() -> impl Strategy<Value = Operation> {
+    let bytes = || prop_oneof![1..300 * KIB, 1..8 * MIB, 1..60 * MIB];
+    let align = prop_oneof![4 => Just(0), 1 => 0..24_u32].prop_map(|bits| 1 << bits);
+    prop_oneof![
+        24 => (0..3_usize, bytes(), align).prop_map(|(stream, bytes, align)| Operation::Allocate { stream, bytes, align }),
+        1 => (0..3_usize, bytes()).prop_map(|(stream, bytes)| Operation::Dedicate { stream, bytes }),
+        18 => any::<usize>().prop_map(Operation::Free),
+        4 => (any::<usize>(), 0..3_usize).prop_map(|(block, stream)| Operation::Lend { block, stream }),
+        5 => (0..3_usize, bytes()).prop_map(|(stream, bytes)| Operation::Resize { stream, bytes }),
+        2 => (0..3_usize).prop_map(Operation::DropVector),
+        4 => (0..3_usize).prop_map(Operation::Block),
+        1 => (0..3_usize).prop_map(Operation::ReplaceStream),
+        1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::Nap)],
+    ]
+}
+
+fn run(
+    rig: &Rig,
+    limit: usize,
+    max_chunk: usize,
+    operations: Vec<Operation>,
+) -> Result<(), TestCaseError> {
+    let probe = Probe::new();
+    let pool = rig.builder().limit(limit).max_chunk(max_chunk).probe(probe.clone()).build()?;
+    let mut streams = [(); 3].map(|()| pool.create_stream().unwrap());
+    // A vector's first and last bytes are its length modulo 251.
+    let mut vectors = streams.each_ref().map(DeviceVec::<u8>::new);
+    let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
+    for (seed, operation) in operations.into_iter().enumerate() {
+        let outcome = match operation {
+            Operation::Allocate { stream, bytes, align } => {
+                streams[stream].alloc_aligned(bytes, align).map(|buffer| {
+                    assert_eq!(buffer.address() % align as u64, 0);
+                    blocks.push(Stamped::over(buffer, seed).unwrap());
+                })
+            }
+            Operation::Dedicate { stream, bytes } => (streams[stream].alloc_dedicated(bytes))
+                .map(|buffer| blocks.push(Stamped::over(buffer, seed).unwrap())),
+            Operation::Free(_) | Operation::Lend { .. } if blocks.is_empty() => Ok(()),
+            Operation::Free(block) => Ok(drop(blocks.swap_remove(block % blocks.len()))),
+            Operation::Lend { block, stream } => {
+                let count = blocks.len();
+                blocks[block % count].restamp(&streams[stream], seed)
+            }
+            Operation::Resize { stream, bytes } => {
+                let vec = &mut vectors[stream];
+                vec.reserve(bytes.saturating_sub(vec.len())).and_then(|()| {
+                    vec.set_len(bytes)?;
+                    [0, bytes - 1]
+                        .into_iter()
+                        .try_for_each(|at| vec.set(at, (bytes % 251) as u8))?;
+                    vec.shrink_to_fit()
+                })
+            }
+            Operation::DropVector(stream) => Ok(vectors[stream] = DeviceVec::new(&streams[stream])),
+            // A spinning kernel for each would take too long.
+            Operation::Block(stream) => {
+                Ok(blockers.extend((!on_gpu()).then(|| rig.block(&streams[stream]))))
+            }
+            Operation::ReplaceStream(stream) => {
+                pool.create_stream().map(|new| streams[stream] = new)
+            }
+            Operation::Trim => pool.trim().map(drop),
+            // SAFETY: one thread uses the pool.
+            Operation::Compact => unsafe { pool.compact() }.map(drop),
+            // SAFETY: as above.
+            Operation::Nap => unsafe { pool.sleep(Sleep::KeepContents) }.and_then(|_| pool.wake()),
+        };
+        prop_assert!(
+            outcome.as_ref().err().is_none_or(|error| error.is_out_of_memory()),
+            "{outcome:?}"
+        );
+
+        let in_blocks = blocks.iter().map(|block| (block.buffer.address(), block.buffer.len()));
+        let mut spans: Vec<_> =
+            in_blocks.chain(vectors.iter().map(|it| (it.address(), it.capacity()))).collect();
+        spans.sort_unstable();
+        prop_assert!(
+            spans.windows(2).all(|pair| pair[0].0 + pair[0].1 as u64 <= pair[1].0),
+            "overlap"
+        );
+        let stats = pool.stats();
+        prop_assert_eq!(stats.live, spans.iter().map(|&(_, len)| len).sum::<usize>());
+        prop_assert!(stats.peak_held <= limit);
+        check(&pool);
+    }
+    // Late work runs first in one order or the other, and must land only on its own memory.
+    blockers.into_iter().rev().for_each(drop);
+    blocks.iter().for_each(Stamped::verify);
+    for vec in vectors.iter().filter(|vec| !vec.is_empty()) {
+        prop_assert_eq!([vec.get(0)?, vec.get(vec.len() - 1)?], [(vec.len() % 251) as u8; 2]);
+    }
+    drop((blocks, vectors));
+    pool.trim()?;
+    prop_assert_eq!(pool.stats().held, 0);
+    drop((streams, pool));
+    prop_assert_eq!(probe.open_handles(), 0);
+    Ok(())
+}
+
+#[test]
+fn no_overlap_no_loss_no_leak_and_never_past_the_limit() {
+    let rig = Rig::new();
+    let limit = prop_oneof![Just(GIB), 40 * MIB..200 * MIB];
+    let max_chunk = prop::sample::select(&[2 * MIB, 8 * MIB, 64 * MIB][..]);
+    let cases = (limit, max_chunk, prop::collection::vec(operation(), 1..150));
+    let outcome = runner(if on_gpu() { 24 } else { 64 })
+        .run(&cases, |(limit, max_chunk, operations)| run(&rig, limit, max_chunk, operations));
+    outcome.unwrap();
+}

@@ -1,0 +1,49 @@
+//! The debug mode and the trace recorder.
+
+use vmpool::ErrorKind;
+
+use crate::common::*;
+
+#[test]
+fn the_debug_mode_poisons_freed_memory() {
+    let rig = Rig::new();
+    let pool = rig.builder().debug(true).build().unwrap();
+    for size in [KIB, MIB] {
+        let address = pool.stream().alloc_zeros::<u8>(size).unwrap().address();
+        let again = pool.stream().alloc::<u8>(size).unwrap();
+        assert_eq!(again.address(), address);
+        assert_all(&again, 0xFF);
+    }
+}
+
+#[test]
+fn the_debug_mode_lists_leaks_with_their_source_lines() {
+    let rig = Rig::new();
+    assert!(rig.pool().live_blocks().is_none());
+    let pool = rig.builder().debug(true).build().unwrap();
+    pool.stream().alloc::<u8>(5).unwrap();
+    let (_leak, line) = (pool.stream().alloc_zeros::<u32>(7).unwrap(), line!());
+    let [leak] = &pool.live_blocks().unwrap()[..] else { panic!("one block is live") };
+    assert_eq!((leak.len, leak.location.file(), leak.location.line()), (28, file!(), line));
+}
+
+#[test]
+fn a_pool_records_its_own_trace() {
+    let rig = Rig::new();
+    let path = std::env::temp_dir().join(format!("vmpool-{}.trace", std::process::id()));
+    let pool = rig.builder().record_trace(&path).build().unwrap();
+    let first = pool.stream().alloc::<u32>(3).unwrap();
+    let _second = pool.create_stream().unwrap().alloc::<u8>(MIB).unwrap();
+    drop(first);
+    pool.flush_trace().unwrap();
+    let trace = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert_eq!(trace, "# vmpool trace 1\na 0 12 2\na 1 1048576 3\nf 0\n");
+
+    for unwritable in ["/no/such/folder/x.trace", "/dev/full"] {
+        assert_eq!(
+            rig.builder().record_trace(unwritable).build().unwrap_err().kind(),
+            ErrorKind::Io
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! Compaction, sleep and waking keep every address and every byte.
+
+use vmpool::testing::Probe;
+use vmpool::{DeviceVec, ErrorKind, Pool, Sleep};
+
+use crate::common::*;
+use crate::queued_work::stitched;
+
+/// Every other block of `size`, out of memory that was one block of `total` before.
+fn survivors(pool: &Pool, total: usize, size: usize) -> Vec<Stamped> {
+    pool.stream().alloc::<u8>(total).unwrap();
+    let block = |n| Stamped::new(pool.stream(), size, n).unwrap();
+    (0..total / size).map(block).collect::<Vec<_>>().into_iter().step_by(2).collect()
+}
+
+fn compact(pool: &Pool) -> vmpool::Result<usize> {
+    // SAFETY: in these tests one thread uses the pool.
+    unsafe { pool.compact() }
+}
+
+fn sleep(pool: &Pool, contents: Sleep) -> usize {
+    // SAFETY: as above, and no kernel runs while it sleeps.
+    unsafe { pool.sleep(contents) }.unwrap()
+}
+
+#[test]
+fn compaction_leaves_at_most_two_granules_for_each_block() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let mut kept = survivors(&pool, 256 * MIB, 13 * MIB + 7);
+    // Stitched, so that its first and last chunks are mapped twice.
+    kept.push(Stamped::new(pool.stream(), 300 * MIB, 1).unwrap());
+    let _blocker = rig.block(pool.stream());
+    kept.push(Stamped::new(pool.stream(), MIB, 2).unwrap());
+    let (before, free) = (pool.stats(), rig.free());
+    let released = compact(&pool).unwrap();
+    let after = pool.stats();
+    assert!(after.held <= after.live + kept.len() * 2 * pool.granule(), "{after}");
+    assert!(released > 0 && released == before.held - after.held);
+    assert!(rig.free() + 4 * MIB >= free + released);
+    kept.iter().for_each(Stamped::verify);
+    check(&pool);
+    assert_eq!(compact(&pool).unwrap(), 0);
+}
+
+#[test]
+fn compaction_works_on_a_full_card_and_loses_nothing_to_a_fault() {
+    let rig = Rig::new();
+    let (probe, hog) = (Probe::new(), rig.pool());
+    let _most = hog.stream().alloc::<u8>(rig.free() - 160 * MIB).unwrap();
+    for n in 0.. {
+        let pool = rig.builder().probe(probe.clone()).max_chunk(16 * MIB).build().unwrap();
+        let kept = survivors(&pool, 32 * MIB, 4 * MIB);
+        let rest: Vec<_> = std::iter::from_fn(|| hog.stream().alloc::<u8>(2 * MIB).ok()).collect();
+        let failures = probe.failures();
+        probe.fail_from(n);
+        let outcome = compact(&pool);
+        probe.heal();
+        pool.wake().unwrap();
+        kept.iter().for_each(Stamped::verify);
+        check(&pool);
+        if probe.failures() == failures {
+            assert_eq!(outcome.unwrap(), 16 * MIB);
+            break;
+        }
+        drop(rest);
+        hog.trim().unwrap();
+    }
+}
+
+#[test]
+fn compaction_is_the_last_resort_only_when_asked_for() {
+    let rig = Rig::new();
+    // Blocks that come out of premapped memory behind a busy stream blur its chunks.
+    let attempt = |builder: vmpool::PoolBuilder| {
+        let pool = builder.limit(128 * MIB).build().unwrap();
+        let blocker = rig.block(pool.stream());
+        let kept = survivors(&pool, 128 * MIB, 4 * MIB);
+        drop(blocker);
+        let outcome = Stamped::new(pool.stream(), 64 * MIB, 9).map(|large| large.verify());
+        kept.iter().for_each(Stamped::verify);
+        outcome.map_err(|error| error.kind())
+    };
+    assert_eq!(attempt(rig.builder()), Err(ErrorKind::Limit));
+    // SAFETY: one thread uses the pool.
+    assert_eq!(attempt(unsafe { rig.builder().compact_before_out_of_memory() }), Ok(()));
+}
+
+#[test]
+fn a_pool_wakes_with_its_addresses_and_contents() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let free = rig.free();
+    let mut blocks = Vec::from(stitched(&pool).map(|buffer| Stamped::over(buffer, 1).unwrap()));
+    blocks.extend([KIB, 3 * MIB].map(|size| Stamped::new(pool.stream(), size, size).unwrap()));
+    let mut vec = DeviceVec::new(pool.stream());
+    let _blocker = rig.block(pool.stream());
+    vec.resize(5 * MIB, 7_u8).unwrap();
+
+    assert!(sleep(&pool, Sleep::KeepContents) >= 200 * MIB);
+    assert_eq!((sleep(&pool, Sleep::DiscardContents), pool.stats().held), (0, 0));
+    assert!(rig.free() + 4 * MIB >= free);
+    blocks.pop();
+    for error in [
+        pool.stream().alloc::<u8>(KIB).map(drop),
+        pool.stream().alloc::<u8>(MIB).map(drop),
+        vec.push(1),
+    ] {
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::Asleep);
+    }
+
+    pool.wake().and_then(|()| pool.wake()).unwrap();
+    blocks.iter().for_each(Stamped::verify);
+    vec.resize(9 * MIB, 7).unwrap();
+    assert_all(&vec, 7);
+    check(&pool);
+}
+
+#[test]
+fn waking_is_all_or_nothing() {
+    let rig = Rig::new();
+    let (pool, hog) = (rig.pool(), rig.pool());
+    let mut buffer = pool.stream().alloc::<u8>(GIB).unwrap();
+    sleep(&pool, Sleep::DiscardContents);
+    let most = hog.stream().alloc::<u8>(rig.free() - GIB / 2).unwrap();
+    assert_eq!(pool.wake().unwrap_err().kind(), ErrorKind::CardFull);
+    assert!(pool.is_asleep() && pool.stats().held == 0);
+    drop((most, hog));
+    pool.wake().unwrap();
+    buffer.set(GIB - 1, 4).unwrap();
+    assert_eq!(buffer.get(GIB - 1).unwrap(), 4);
+}

@@ -1,0 +1,74 @@
+//! Any thread can allocate, free and drain, and none holds the others up.
+
+use std::sync::{Barrier, mpsc};
+use std::thread;
+
+use vmpool::DeviceVec;
+
+use crate::common::*;
+
+#[test]
+fn blocks_freed_by_another_thread_are_reused_and_never_stranded() {
+    let rig = Rig::new();
+    let pool = rig.limited(64 * MIB);
+    let (sender, receiver) = mpsc::sync_channel(16);
+    let parked = Barrier::new(3);
+    thread::scope(|scope| {
+        let (pool, parked) = (&pool, &parked);
+        let park = move || (parked.wait(), parked.wait());
+        scope.spawn(move || {
+            let batch = || {
+                (0..100).map(|_| pool.stream().alloc::<u8>(4 * KIB).unwrap()).collect::<Vec<_>>()
+            };
+            (0..10_000).for_each(|_| sender.send(batch()).unwrap());
+            drop(sender);
+            park()
+        });
+        scope.spawn(move || {
+            receiver.into_iter().for_each(drop);
+            park()
+        });
+        parked.wait();
+        let (peak, whole) = (pool.stats().peak_held, pool.stream().alloc::<u8>(64 * MIB));
+        parked.wait();
+        assert!(peak <= 16 * MIB && whole.is_ok(), "{peak}, {whole:?}");
+    });
+}
+
+#[test]
+fn warm_lists_survive_another_threads_large_allocation() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let warm = pool.stream().alloc::<u8>(KIB).unwrap().address();
+    let _large = thread::scope(|scope| scope.spawn(|| pool.stream().alloc::<u8>(4 * GIB)).join());
+    assert_eq!(pool.stream().alloc::<u8>(KIB).unwrap().address(), warm);
+}
+
+#[test]
+fn each_step_works_on_a_new_thread_and_leaves_its_context_alone() {
+    fn elsewhere<T: Send>(has_context: bool, step: impl FnOnce() -> T + Send) -> T {
+        let current = || {
+            on_gpu()
+                .then(|| crate::cu!(cuCtxGetCurrent(context) => context) as vmpool_sys::CUcontext)
+        };
+        let checked = || {
+            let own = (on_gpu() && has_context)
+                .then(|| crate::cu!(cuCtxCreate(context, 0, 0) => context));
+            let (before, value) = (current(), step());
+            assert_eq!(current(), before);
+            own.into_iter().for_each(|context| crate::cu!(cuCtxDestroy(context)));
+            value
+        };
+        thread::scope(|scope| scope.spawn(checked).join().unwrap())
+    }
+    let rig = Rig::new();
+    for has_context in [false, true] {
+        let pool = elsewhere(has_context, || rig.pool());
+        let mut vec =
+            elsewhere(has_context, || DeviceVec::from_slice(pool.stream(), &[1_u8]).unwrap());
+        elsewhere(has_context, || vec.resize(8 * MIB, 1).map(|()| assert_all(&vec, 1))).unwrap();
+        elsewhere(has_context, || drop(vec));
+        assert!(elsewhere(has_context, || pool.trim().unwrap()) >= 8 * MIB);
+        elsewhere(has_context, || drop(pool));
+    }
+}
