@@ -137,7 +137,13 @@ std::vector<double> time_passes(const Trace& trace, size_t limit, int passes, co
   return reply;
 }
 
-// The passes that all threads together finish in a second, once each has warmed up.
+struct Shift {
+  Clock::time_point start, end;
+  size_t passes;
+};
+
+// The passes that all threads together finish in a second, once each has warmed up. One clock
+// spans them all, since a thread that starts late would report a rate with no contention in it.
 template <class Peer>
 double time_threads(const Trace& trace, int threads, int stream_count, int milliseconds) {
   Peer peer(0);
@@ -154,25 +160,28 @@ double time_threads(const Trace& trace, int threads, int stream_count, int milli
       throw;
     }
     warm.arrive_and_wait();
-    const auto start = Clock::now();
-    double passes = 0;
+    Shift shift{Clock::now(), {}, 0};
     do {
       replay.pass();
-      ++passes;
+      ++shift.passes;
     } while (!stop.load(std::memory_order_relaxed));
-    return passes / Seconds(Clock::now() - start).count();
+    shift.end = Clock::now();
+    return shift;
   };
 
-  std::vector<std::future<double>> rates;
+  std::vector<std::future<Shift>> shifts;
   for (int thread = 0; thread < threads; ++thread) {
-    rates.push_back(std::async(std::launch::async, work, shared[thread % stream_count]));
+    shifts.push_back(std::async(std::launch::async, work, shared[thread % stream_count]));
   }
   warm.arrive_and_wait();
   std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
   stop = true;
-  double total = 0;
-  for (auto& rate : rates) total += rate.get();
-  return total;
+  Shift all{Clock::time_point::max(), Clock::time_point::min(), 0};
+  for (auto& future : shifts) {
+    const Shift one = future.get();
+    all = {std::min(all.start, one.start), std::max(all.end, one.end), all.passes + one.passes};
+  }
+  return all.passes / Seconds(all.end - all.start).count();
 }
 
 template <class Peer>

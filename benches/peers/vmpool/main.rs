@@ -154,18 +154,21 @@ impl Worker {
                 replay.pass(|_, _| {})?;
                 passes += 1;
             }
-            Ok(f64::from(passes) / start.elapsed().as_secs_f64())
+            Ok((start, Instant::now(), passes))
         };
-        let total = thread::scope(|scope| {
+        let shifts = thread::scope(|scope| {
             let each = streams.chunks(1).cycle().take(threads);
-            let rates: Vec<_> = each.map(|stream| scope.spawn(move || work(stream))).collect();
+            let running: Vec<_> = each.map(|stream| scope.spawn(move || work(stream))).collect();
             warm.wait();
             thread::sleep(Duration::from_millis(ms as u64));
             stop.store(true, Ordering::Relaxed);
-            let rates = rates.into_iter().map(|rate| rate.join().expect("a thread panicked"));
-            rates.sum::<vmpool::Result<f64>>()
-        });
-        Ok(vec![total?])
+            let shifts =
+                running.into_iter().map(|thread| thread.join().expect("a thread panicked"));
+            shifts.collect::<vmpool::Result<Vec<_>>>()
+        })?;
+        let all = shifts.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
+        let (start, end, passes) = all.ok_or("no threads")?;
+        Ok(vec![f64::from(passes) / (end - start).as_secs_f64()])
     }
 
     fn answer(&self, request: &str) -> Result<Vec<f64>> {
