@@ -50,7 +50,7 @@ pub fn duration(seconds: f64) -> String {
     let (scale, unit) =
         units.into_iter().find(|&(scale, _)| seconds >= scale).unwrap_or((1e-9, "ns"));
     let value = seconds / scale;
-    format!("{value:.*} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
+    format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
 }
 
 #[test]

@@ -68,6 +68,18 @@ fn contents_survive_a_tight_limit() {
 }
 
 #[test]
+fn compaction_recovers_what_live_neighbours_pin() {
+    // With room to spare, blocks share large chunks. Every other one then goes.
+    let mut text = format!("a 0 {} 0\nf 0\n", 256 << 20);
+    text.extend((0..64).map(|id| format!("a {id} {} 0\n", 4 << 20)));
+    text.extend((0..64).step_by(2).map(|id| format!("f {id}\n")));
+    let desk = Desk::new().with("t", format!("{text}a 0 {} 0\n", 860 << 20));
+    desk.fails(&["replay", "t", "--limit=1G"], 1, "t:99: out of memory");
+    let report = desk.json(&["replay", "t", "--limit=1G", "--compact", "--verify"]);
+    assert!(peak_held(&report) <= 1 << 30);
+}
+
+#[test]
 fn without_a_gpu_it_says_that_it_uses_the_host() {
     let desk = Desk::new().with("t", SMALL);
     let text = desk.text(&["replay", "t"]);

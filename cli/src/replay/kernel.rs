@@ -6,11 +6,11 @@ use std::ffi::c_void;
 use std::ptr;
 
 use vmpool::DeviceBuffer;
-use vmpool_sys::{CU_STREAM_LEGACY, CUfunction};
+use vmpool_sys::{CU_STREAM_LEGACY, CUfunction, CUstream};
 
-use super::verify::{Memory, STAMP, Stamper};
+use super::verify::{STAMP, Stamper};
 use crate::card::{Allocation, Card, cu};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const PTX: &str = concat!(include_str!("stamp.ptx"), "\0");
 const GROUP: u32 = 128;
@@ -23,27 +23,56 @@ pub struct EveryGranule {
     report: Allocation,
 }
 
+/// A block's address, size and stream.
+type Target = (u64, usize, CUstream);
+
+fn target(block: &DeviceBuffer<u8>) -> Target {
+    (block.address(), block.len(), block.stream().as_raw())
+}
+
 impl EveryGranule {
     pub fn new(card: Card, granule: usize) -> Result<Self> {
-        let (driver, report) = (card.driver, card.allocate(8)?);
+        let driver = card.driver;
         let (mut module, mut kernel) = Default::default();
-        // SAFETY: both strings end in a NUL, and the report has the 8 bytes that are set.
+        // SAFETY: both strings end in a NUL, and the other pointers are to handles.
         unsafe {
             cu!(driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
             cu!(driver, cuModuleGetFunction(&mut kernel, module, c"stamp".as_ptr()))?;
-            cu!(driver, cuMemsetD8Async(report.address, 0xff, 8, CU_STREAM_LEGACY))?;
         }
-        card.synchronize()?;
-        Ok(Self { card, kernel, granule, report })
+        let mut this = Self { card, kernel, granule, report: card.allocate(8)? };
+        this.prove_that_a_check_can_fail()?;
+        this.clear_report()?;
+        Ok(this)
     }
 
-    fn launch(&self, block: &DeviceBuffer<u8>, tag: u64, report: u64, op: usize) -> Result<()> {
-        let threads = (block.size().div_ceil(self.granule) + 1) * STAMP;
+    fn prove_that_a_check_can_fail(&mut self) -> Result<()> {
+        let scratch = self.card.allocate(STAMP as u64)?;
+        let target = (scratch.address, STAMP, CU_STREAM_LEGACY);
+        let (right, wrong) = (1 << 56, 2 << 56);
+        self.clear_report()?;
+        self.launch(target, right, 0, 0)?;
+        self.launch(target, right, self.report.address, 0)?;
+        self.launch(target, wrong, self.report.address, 1)?;
+        match self.first_damaged()? {
+            Some(1) => Ok(()),
+            _ => Err(Error::Fault("the kernel that checks stamps does not work here".into())),
+        }
+    }
+
+    fn clear_report(&self) -> Result<()> {
+        let (driver, report) = (self.card.driver, self.report.address);
+        // SAFETY: the report has the 8 bytes that are set.
+        unsafe { cu!(driver, cuMemsetD8Async(report, 0xff, 8, CU_STREAM_LEGACY)) }?;
+        self.card.synchronize()
+    }
+
+    fn launch(&self, target: Target, tag: u64, report: u64, op: usize) -> Result<()> {
+        let (address, size, stream) = target;
+        let threads = (size.div_ceil(self.granule) + 1) * STAMP;
         let groups = threads.div_ceil(GROUP as usize) as u32;
-        let (size, step) = (block.size() as u64, self.granule as u64);
-        let mut values = [block.address(), size, tag, step, report, op as u64];
+        let mut values = [address, size as u64, tag, self.granule as u64, report, op as u64];
         let mut pointers = values.each_mut().map(|value| ptr::from_mut(value).cast::<c_void>());
-        let (kernel, stream, none) = (self.kernel, block.stream().as_raw(), ptr::null_mut());
+        let (kernel, none) = (self.kernel, ptr::null_mut());
         // SAFETY: the kernel takes these six `u64`s and stays inside the block and the report.
         // It runs on the block's own stream, so before the block's free.
         unsafe {
@@ -69,11 +98,11 @@ impl EveryGranule {
 
 impl Stamper<DeviceBuffer<u8>> for EveryGranule {
     fn stamp(&mut self, block: &mut DeviceBuffer<u8>, tag: u64) -> Result<()> {
-        self.launch(block, tag, 0, 0)
+        self.launch(target(block), tag, 0, 0)
     }
 
     fn check(&mut self, block: &DeviceBuffer<u8>, tag: u64, op: usize) -> Result<()> {
-        self.launch(block, tag, self.report.address, op)
+        self.launch(target(block), tag, self.report.address, op)
     }
 
     fn first_damaged(&mut self) -> Result<Option<usize>> {
