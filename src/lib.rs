@@ -39,6 +39,7 @@ mod classes;
 
 mod pool;
 
+mod arena;
 mod buffer;
 pub mod plan;
 mod report;
@@ -53,6 +54,7 @@ mod sync;
 
 pub use bytemuck::Pod;
 
+pub use self::arena::Arena;
 pub use self::backend::MemoryKind;
 pub use self::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer};
 pub use self::error::{Error, ErrorKind, Result, Shortage};
