@@ -5,6 +5,7 @@ mod bench;
 mod card;
 mod error;
 mod grid;
+mod info;
 mod output;
 mod picture;
 mod plan;
@@ -37,6 +38,8 @@ enum Command {
     Bench(bench::Args),
     /// Give offsets to buffers whose lifetimes are known, in as few bytes as possible.
     Plan(plan::Args),
+    /// Show what a GPU can do and where its memory is, or why there is no usable driver.
+    Info(info::Args),
 }
 
 fn run(cli: Cli) -> error::Result<()> {
@@ -44,6 +47,7 @@ fn run(cli: Cli) -> error::Result<()> {
         Command::Replay(args) => replay::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Plan(args) => plan::run(args),
+        Command::Info(args) => info::run(&args),
     }
 }
 
