@@ -46,6 +46,9 @@ mod report;
 pub mod testing;
 mod vec;
 
+#[cfg(feature = "cudarc")]
+mod cudarc;
+
 // What they all share.
 mod bytes;
 mod error;

@@ -80,6 +80,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn machine(&self) -> usize;
     fn ordinal(&self) -> u32;
     fn granule(&self) -> usize;
+
+    /// The CUDA context, unless this backend only imitates one.
+    #[cfg(feature = "cudarc")]
+    fn context(&self) -> Option<&cuda::Context> {
+        None
+    }
     /// Free and total memory of the kind that this backend creates.
     fn memory_info(&self) -> Outcome<MemoryInfo>;
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool>;

@@ -50,6 +50,11 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(copy)
     }
 
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn address_field(&self) -> &usize {
+        &self.block.address
+    }
+
     #[inline]
     fn view(&self) -> View<'_> {
         View::of(&self.block)

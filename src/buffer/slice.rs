@@ -44,6 +44,11 @@ impl<'a, T: Pod> DeviceSlice<'a, T> {
         Ok(DeviceSlice::new(self.view, bytes / size))
     }
 
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn address_field(&self) -> &usize {
+        &self.view.address
+    }
+
     #[inline]
     pub(crate) fn view(&self) -> View<'a> {
         self.view
@@ -94,6 +99,11 @@ impl<'a, T: Pod> DeviceSliceMut<'a, T> {
     pub fn cast<U: Pod>(self) -> Result<DeviceSliceMut<'a, U>> {
         let cast = DeviceSlice::<T>::new(self.view, self.len).cast::<U>()?;
         Ok(DeviceSliceMut::new(cast.view, cast.len))
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn address_field(&self) -> &usize {
+        &self.view.address
     }
 
     #[inline]

@@ -186,12 +186,12 @@ impl Stream {
         stream
     }
 
-    /// Another handle to the lane that `state` has for the same driver stream, if it has one.
-    pub(super) fn find(state: &State, raw: &RawStream) -> Option<Self> {
+    /// Another handle to the lane that `state` has for a driver stream that `suits`, if any.
+    pub(super) fn find(state: &State, suits: impl Fn(&RawStream) -> bool) -> Option<Self> {
         let is_match = |pointer: &LanePointer| {
             // SAFETY: `state` is borrowed from the lock, and these lanes are in its accounts.
             let lane = unsafe { pointer.get() };
-            matches!(lane.role, Role::Stream) && lane.raw.is(raw)
+            matches!(lane.role, Role::Stream) && suits(&lane.raw)
         };
         state.lanes().find(is_match).map(|pointer| Self::clone(&ManuallyDrop::new(Self(pointer))))
     }

@@ -10,6 +10,8 @@ mod observers;
 mod pressure;
 mod relocate;
 mod reservation;
+#[cfg(feature = "cudarc")]
+mod siblings;
 mod state;
 mod stats;
 mod stream;
@@ -141,7 +143,7 @@ impl Pool {
         let raw = Arc::new(unsafe { RawStream::adopt(&shared.device, handle, keeper) }?);
         let mut state = shared.lock();
         state.heap.collect_leavers()?;
-        let known = Stream::find(&state, &raw);
+        let known = Stream::find(&state, |known| known.is(&raw));
         let stream = known
             .unwrap_or_else(|| Stream::open(shared, &mut state, Arc::clone(&raw), Role::Stream));
         stream.as_raw();

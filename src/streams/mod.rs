@@ -21,6 +21,8 @@ pub(crate) struct RawStream {
     hold: Hold,
     /// Whether anyone else knows the handle, and so could begin a capture on it.
     is_exposed: AtomicBool,
+    /// It stands for every stream of the context: to wait for it is to wait, on the host, for all.
+    pub is_stand_in: bool,
 }
 
 enum Hold {
@@ -52,7 +54,8 @@ impl RawStream {
 
     fn identify(device: &Arc<Device>, handle: StreamHandle, hold: Hold) -> Result<Self> {
         let is_exposed = AtomicBool::new(!matches!(hold, Hold::Owned));
-        let mut stream = Self { device: Arc::clone(device), handle, id: None, hold, is_exposed };
+        let device = Arc::clone(device);
+        let mut stream = Self { device, handle, id: None, hold, is_exposed, is_stand_in: false };
         if !stream.is_capturing()? {
             // SAFETY: the stream is live.
             stream.id =
@@ -65,6 +68,11 @@ impl RawStream {
     /// the driver uses it again.
     pub fn is(&self, other: &Self) -> bool {
         self.handle == other.handle && self.id.zip(other.id).is_none_or(|(a, b)| a == b)
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub fn keeper(&self) -> Option<&Keeper> {
+        if let Hold::Kept { _keeper: keeper } = &self.hold { Some(keeper) } else { None }
     }
 
     pub fn expose(&self) {
@@ -97,6 +105,9 @@ impl RawStream {
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        if self.is_stand_in {
+            return self.device.synchronize();
+        }
         self.refuse_in_capture("wait for a stream")?;
         // SAFETY: the stream is live.
         self.call(Call::SynchronizeStream, |b, stream| unsafe { b.synchronize_stream(stream) })
@@ -115,6 +126,9 @@ impl RawStream {
     }
 
     fn record(&self) -> Result<Event> {
+        if self.is_stand_in {
+            self.synchronize()?;
+        }
         let event = Event { handle: self.device.take_event()?, device: Arc::clone(&self.device) };
         // SAFETY: the stream and the event are live, and of one context.
         self.call(Call::Record, |backend, stream| unsafe { backend.record(event.handle, stream) })?;

@@ -195,6 +195,11 @@ impl<T: Pod> DeviceVec<T> {
         Self { block, len: 0, max_capacity, stream: stream.clone(), element: PhantomData }
     }
 
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn address_field(&self) -> &usize {
+        &self.block.address
+    }
+
     fn view(&self) -> View<'_> {
         View::of(&self.block)
     }

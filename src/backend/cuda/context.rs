@@ -84,6 +84,14 @@ impl Context {
         self.handle as CUcontext
     }
 
+    #[cfg(feature = "cudarc")]
+    pub fn keeper(&self) -> Option<&Keeper> {
+        match &self.lifetime {
+            Lifetime::Borrowed { _keeper: keeper } => keeper.as_ref(),
+            Lifetime::Retained => None,
+        }
+    }
+
     pub fn attribute(&self, attribute: c_uint) -> Outcome<c_int> {
         // SAFETY: `out` passes a pointer to an `int`.
         out(|value| unsafe { self.driver.cuDeviceGetAttribute(value, attribute, self.device) })

@@ -127,6 +127,11 @@ impl Backend for Cuda {
         self.granule
     }
 
+    #[cfg(feature = "cudarc")]
+    fn context(&self) -> Option<&Context> {
+        Some(&self.context)
+    }
+
     fn memory_info(&self) -> Outcome<MemoryInfo> {
         if self.kind == MemoryKind::Pinned {
             return Ok(host_memory_info());

@@ -1,0 +1,131 @@
+//! A pool on cudarc's context and streams, and its memory as an argument of cudarc's calls.
+//!
+//! cudarc sees the memory only through its traits. A `CudaSlice` would hand the address to the
+//! driver's free when dropped, so none is ever built.
+
+mod lend;
+mod queue;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+use cudarc::driver::sys::CUdeviceptr;
+use cudarc::driver::{
+    CudaContext, CudaStream, DevicePtr, DevicePtrMut, LaunchArgs, PushKernelArg, SyncOnDrop,
+};
+
+use self::queue::Queue;
+use crate::error::{Error, Result};
+use crate::sync::Unpoisoned;
+use crate::{DeviceBuffer, DeviceSlice, DeviceSliceMut, DeviceVec, Pool, PoolBuilder, Stream};
+
+impl PoolBuilder {
+    /// Uses cudarc's context in place of a [`device`](Self::device), and keeps it alive.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let context = cudarc::driver::CudaContext::new(0)?;
+    /// let cuda = context.new_stream()?;
+    /// let pool = vmpool::Pool::builder().cudarc_context(&context).build()?;
+    /// let stream = pool.adopt_cudarc_stream(&cuda)?;
+    ///
+    /// let mut values = vmpool::DeviceVec::from_slice(&stream, &[1, 2])?;
+    /// values.push(3)?;
+    /// assert_eq!(cuda.clone_dtoh(&values)?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
+    pub fn cudarc_context(self, context: &Arc<CudaContext>) -> Self {
+        // The default stream owns its context, and is what `cudarc_stream` needs later.
+        self.kept_context(context.cu_ctx().cast(), Box::new(context.default_stream()))
+    }
+}
+
+impl Pool {
+    /// Allocates on cudarc's stream, and keeps it alive. It must be of the pool's context, and not
+    /// the per-thread default stream. Adopting it again gives the same [`Stream`].
+    ///
+    /// While the result or any of its buffers lives, cudarc's calls on this stream are ordered on
+    /// the GPU with all other use of the pool's memory. On a stream that is not adopted they are
+    /// ordered too, but by making the host wait.
+    pub fn adopt_cudarc_stream(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
+        if !Queue::of(stream).shares_context_with(self.stream()) {
+            return Err(Error::invalid("this cudarc stream is not of the pool's context"));
+        }
+        // SAFETY: the stream lives as long as its `Arc`.
+        unsafe { self.adopt(stream.cu_stream().cast(), Some(Box::new(Arc::clone(stream)))) }
+    }
+}
+
+/// The cudarc stream that `stream` was adopted from, or else a default stream.
+///
+/// cudarc reads the context from it, or queues work there after asking for the address, which
+/// orders that work. A wrapper around the pool's own handle could be cloned and outlive it.
+fn cudarc_stream(stream: &Stream) -> Option<&Arc<CudaStream>> {
+    let raw = &stream.lane().raw;
+    let keepers = [raw.keeper(), raw.device.backend().context().and_then(|it| it.keeper())];
+    keepers.into_iter().flatten().find_map(|keeper| keeper.downcast_ref())
+}
+
+/// For a pool that was made without cudarc. Like the CUDA runtime, it never lets the context go.
+fn primary_default_stream(stream: &Stream) -> &'static Arc<CudaStream> {
+    static OPENED: Mutex<BTreeMap<u32, &Arc<CudaStream>>> = Mutex::new(BTreeMap::new());
+    let device = stream.lane().raw.device.backend().ordinal();
+    OPENED.lock().unpoisoned().entry(device).or_insert_with(|| {
+        // The trait leaves no way to fail, and a caller who has a cudarc stream has a GPU.
+        let context = CudaContext::new(device as usize).expect("cudarc needs a GPU");
+        Box::leak(Box::new(context.default_stream()))
+    })
+}
+
+macro_rules! readable {
+    ($($type:ty),*) => {$(
+        impl<T: Pod> cudarc::driver::DeviceSlice<T> for $type {
+            fn len(&self) -> usize {
+                self.len()
+            }
+
+            fn stream(&self) -> &Arc<CudaStream> {
+                let stream = self.stream();
+                cudarc_stream(stream).unwrap_or_else(|| primary_default_stream(stream))
+            }
+        }
+
+        impl<T: Pod> DevicePtr<T> for $type {
+            fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
+                lend::to_call(self.as_slice().view(), stream)
+            }
+        }
+
+        // SAFETY: it pushes one device address, which is borrowed for as long as the launch.
+        unsafe impl<'a, 'b: 'a, T: Pod> PushKernelArg<&'b $type> for LaunchArgs<'a> {
+            fn arg(&mut self, memory: &'b $type) -> &mut Self {
+                let is_lent = lend::to_launch(memory.as_slice().view(), self);
+                self.arg(if is_lent { memory.address_field() } else { &0 })
+            }
+        }
+    )*};
+}
+
+macro_rules! writable {
+    ($($type:ty),*) => {$(
+        impl<T: Pod> DevicePtrMut<T> for $type {
+            fn device_ptr_mut<'a>(
+                &'a mut self,
+                stream: &'a CudaStream,
+            ) -> (CUdeviceptr, SyncOnDrop<'a>) {
+                Self::device_ptr(self, stream)
+            }
+        }
+
+        // SAFETY: as for a shared borrow.
+        unsafe impl<'a, 'b: 'a, T: Pod> PushKernelArg<&'b mut $type> for LaunchArgs<'a> {
+            fn arg(&mut self, memory: &'b mut $type) -> &mut Self {
+                self.arg(&*memory)
+            }
+        }
+    )*};
+}
+
+readable!(DeviceBuffer<T>, DeviceVec<T>, DeviceSlice<'_, T>, DeviceSliceMut<'_, T>);
+writable!(DeviceBuffer<T>, DeviceVec<T>, DeviceSliceMut<'_, T>);

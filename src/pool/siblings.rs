@@ -1,0 +1,49 @@
+//! From one stream to the others of its pool, for a library that names a stream by its handle.
+
+use std::sync::Arc;
+
+use super::lane::{Role, Stream};
+use crate::backend::StreamHandle;
+use crate::error::Result;
+use crate::streams::RawStream;
+
+impl Stream {
+    /// The pool's stream for `handle`, if the pool can count on that handle staying valid: it has
+    /// a keeper, or is the default stream.
+    pub(crate) fn sibling(&self, handle: StreamHandle) -> Result<Option<Self>> {
+        let shared = &self.lane().shared;
+        if !handle.as_raw().is_null() {
+            let is_kept = |raw: &RawStream| raw.handle == handle && raw.keeper().is_some();
+            return Ok(Self::find(&*shared.enter()?, is_kept));
+        }
+        // SAFETY: the default stream lives as long as the context.
+        let adopt = || unsafe { RawStream::adopt(&shared.device, handle, None) };
+        let stream = self.find_or_open(|raw| raw.handle == handle, adopt)?;
+        stream.as_raw();
+        Ok(Some(stream))
+    }
+
+    /// A guest to record in place of a stream that may be gone before its work is done.
+    pub(crate) fn stand_in(&self) -> Result<Self> {
+        let create = || {
+            let mut raw = RawStream::create(&self.lane().shared.device)?;
+            raw.is_stand_in = true;
+            Ok(raw)
+        };
+        self.find_or_open(|raw| raw.is_stand_in, create)
+    }
+
+    fn find_or_open(
+        &self,
+        suits: impl Fn(&RawStream) -> bool,
+        make: impl FnOnce() -> Result<RawStream>,
+    ) -> Result<Self> {
+        let shared = &self.lane().shared;
+        let mut state = shared.enter()?;
+        if let Some(known) = Self::find(&state, suits) {
+            return Ok(known);
+        }
+        state.heap.collect_leavers()?;
+        Ok(Self::open(shared, &mut state, Arc::new(make()?), Role::Stream))
+    }
+}
