@@ -1,0 +1,360 @@
+//! The pool's memory in cudarc's hands, and a pool on raw driver handles.
+//!
+//! cudarc has no host backend, so these run only with `VMPOOL_BACKEND=cuda`.
+
+mod common;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use common::*;
+use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, DriverError,
+    LaunchArgs, LaunchConfig, PushKernelArg, sys,
+};
+use vmpool::testing::HostCard;
+use vmpool::{DeviceBuffer, DeviceVec, ErrorKind, Pool, Sleep, Stream};
+
+const WORDS: usize = MIB;
+
+/// A pool on cudarc's context, with one adopted stream.
+struct Setup {
+    context: Arc<CudaContext>,
+    cuda: Arc<CudaStream>,
+    exchange: CudaFunction,
+    pool: Pool,
+    stream: Stream,
+    rig: Rig,
+}
+
+impl Setup {
+    fn new() -> Option<Self> {
+        let rig = on_gpu().then(Rig::new)?;
+        let context = CudaContext::new(0).unwrap();
+        let cuda = context.new_stream().unwrap();
+        let module = context.load_module(include_str!("common/kernels.ptx").into()).unwrap();
+        let exchange = module.load_function("exchange").unwrap();
+        let pool = Pool::builder().cudarc_context(&context).build().unwrap();
+        let stream = pool.adopt_cudarc_stream(&cuda).unwrap();
+        let it = Self { context, cuda, exchange, pool, stream, rig };
+        // A kernel's first launch may wait for the card, which would hide a missing wait.
+        it.write(&it.cuda, &0_u64, &[0, 0]).unwrap();
+        Some(it)
+    }
+
+    /// Launches a kernel that writes `value` to the first `words` of `memory`.
+    fn write<'a, M>(
+        &'a self,
+        on: &'a CudaStream,
+        memory: M,
+        [words, value]: &'a [u64; 2],
+    ) -> Result<(), DriverError>
+    where
+        LaunchArgs<'a>: PushKernelArg<M> + PushKernelArg<&'a u64>,
+    {
+        let mut launch = on.launch_builder(&self.exchange);
+        launch.arg(memory).arg(words).arg(&0_u64).arg(value).arg(&0_u64);
+        // SAFETY: these are the kernel's parameters, and callers pass as many words as there are.
+        unsafe { launch.launch(LaunchConfig::for_num_elems(4096)) }.map(drop)
+    }
+
+    /// A stream of each kind other than the buffers' own: adopted, default and not adopted.
+    fn others(&self) -> [(Arc<CudaStream>, Option<Stream>); 3] {
+        let adopted = self.context.new_stream().unwrap();
+        let handle = self.pool.adopt_cudarc_stream(&adopted).unwrap();
+        let stranger = self.context.new_stream().unwrap();
+        [(adopted, Some(handle)), (self.context.default_stream(), None), (stranger, None)]
+    }
+}
+
+#[track_caller]
+fn assert_words(buffer: &DeviceBuffer<u32>, value: u32) {
+    let words = buffer.to_vec().unwrap();
+    assert_eq!(words.iter().find(|&&word| word != value), None, "expected only {value}");
+}
+
+#[test]
+fn buffers_vectors_and_views_go_into_copies() {
+    let Some(it) = Setup::new() else { return };
+    let mut buffer = it.stream.alloc::<u32>(6).unwrap();
+    it.cuda.memcpy_htod(&[1, 2, 3, 4, 5, 6], &mut buffer).unwrap();
+    let mut vec = DeviceVec::from_slice(&it.stream, &[9; 4]).unwrap();
+    it.cuda.memcpy_dtod(&buffer.slice(4..).unwrap(), &mut vec).unwrap();
+    it.cuda.memset_zeros(&mut vec.slice_mut(3..).unwrap()).unwrap();
+    assert_eq!(it.cuda.clone_dtoh(&vec).unwrap(), [5, 6, 9, 0]);
+
+    let theirs = it.cuda.clone_dtod(&vec).unwrap();
+    it.cuda.memcpy_dtod(&theirs, &mut buffer.slice_mut(1..5).unwrap()).unwrap();
+    assert_eq!(buffer.to_vec().unwrap(), [1, 5, 6, 9, 0, 6]);
+    assert!(Arc::ptr_eq(DeviceSlice::stream(&buffer), &it.cuda));
+    assert_eq!(it.cuda.clone_dtoh(&DeviceVec::<u32>::new(&it.stream)).unwrap(), []);
+}
+
+#[test]
+fn buffers_vectors_and_views_go_into_launches() {
+    let Some(it) = Setup::new() else { return };
+    let mut buffer = it.stream.alloc::<u32>(4).unwrap();
+    it.write(&it.cuda, &mut buffer, &[4, 1]).unwrap();
+    it.write(&it.cuda, &mut buffer.slice_mut(1..).unwrap(), &[2, 2]).unwrap();
+    it.write(&it.cuda, &buffer.slice(2..).unwrap(), &[1, 3]).unwrap();
+    assert_eq!(buffer.to_vec().unwrap(), [1, 2, 3, 1]);
+
+    let mut vec = DeviceVec::from_slice(&it.stream, &[0_u32; 2]).unwrap();
+    it.write(&it.cuda, &mut vec, &[2, 4]).unwrap();
+    vec.reserve(WORDS).unwrap();
+    it.write(&it.cuda, &mut vec.spare_capacity_mut(), &[WORDS as u64, 5]).unwrap();
+    vec.set_len(2 + WORDS).unwrap();
+    assert_eq!([1, 2, 1 + WORDS].map(|at| vec.get(at).unwrap()), [4, 5, 5]);
+}
+
+#[test]
+fn a_pool_made_without_cudarc_lends_too() {
+    let Some(it) = Setup::new() else { return };
+    for pool in [it.pool.clone(), Pool::new(0).unwrap()] {
+        let mut buffer = pool.stream().alloc::<u32>(3).unwrap();
+        it.write(&it.cuda, &mut buffer, &[3, 7]).unwrap();
+        let copy = it.cuda.clone_dtod(&buffer).unwrap();
+        assert_eq!(it.cuda.clone_dtoh(&copy).unwrap(), [7; 3]);
+    }
+}
+
+/// Queues a write of zeros to all of a buffer through cudarc.
+type Zeroing = fn(&Setup, &Arc<CudaStream>, &mut DeviceBuffer<u32>);
+
+const ZEROINGS: [Zeroing; 2] = [
+    |_, on, buffer| on.memset_zeros(buffer).unwrap(),
+    |it, on, buffer| it.write(on, buffer, &[WORDS as u64, 0]).unwrap(),
+];
+
+#[test]
+fn another_stream_waits_for_earlier_writes() {
+    let Some(it) = Setup::new() else { return };
+    for (kind, (other, _handle)) in it.others().iter().enumerate() {
+        for zero in ZEROINGS {
+            let mut buffer = it.stream.alloc(WORDS).unwrap();
+            let blocker = it.rig.block(&it.stream);
+            buffer.fill(1).unwrap();
+            zero(&it, other, &mut buffer);
+            assert_eq!(blocker.holds(), kind < 2, "the host waits only for a stranger: {kind}");
+            it.context.synchronize().unwrap();
+            assert_words(&buffer, 0);
+        }
+    }
+}
+
+#[test]
+fn later_writes_and_the_next_owner_wait_for_another_stream() {
+    let Some(it) = Setup::new() else { return };
+    for (other, handle) in &it.others() {
+        for (zero, is_freed) in ZEROINGS.into_iter().flat_map(|zero| [(zero, false), (zero, true)])
+        {
+            // With room for just one block, the next owner gets the same bytes.
+            let pool = Pool::builder().cudarc_context(&it.context).limit(4 * WORDS);
+            let pool = pool.build().unwrap();
+            let _adopted = handle.as_ref().map(|_| pool.adopt_cudarc_stream(other).unwrap());
+            let mut buffer = pool.stream().alloc(WORDS).unwrap();
+            // Through the setup's pool, so that this one does not learn of the stream.
+            let _blocker = it.rig.block(&it.pool.adopt_cudarc_stream(other).unwrap());
+            zero(&it, other, &mut buffer);
+            if is_freed {
+                drop(buffer);
+                buffer = pool.stream().alloc(WORDS).unwrap();
+            }
+            buffer.fill(2).unwrap();
+            it.context.synchronize().unwrap();
+            assert_words(&buffer, 2);
+        }
+    }
+}
+
+#[test]
+fn a_graph_captures_launches_on_an_adopted_stream() {
+    let Some(it) = Setup::new() else { return };
+    let mut buffer = it.stream.alloc(WORDS).unwrap();
+    it.write(&it.cuda, &mut buffer, &[WORDS as u64, 1]).unwrap();
+    let capture = || it.write(&it.cuda, &mut buffer, &[WORDS as u64, 2]).unwrap();
+    let graph = it.rig.capture(&it.stream, capture);
+    assert_words(&buffer, 1);
+    graph.launch(&it.stream);
+    assert_words(&buffer, 2);
+}
+
+#[test]
+fn a_panic_while_a_buffer_is_lent_frees_it_only_to_the_pool() {
+    let Some(it) = Setup::new() else { return };
+    let mut address = 0;
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let mut buffer = it.stream.alloc::<u32>(WORDS).unwrap();
+        address = buffer.device_ptr(&it.cuda).0;
+        // cudarc panics at the lengths, with the buffer in its hands.
+        it.cuda.memcpy_htod(&vec![0; WORDS + 1], &mut buffer)
+    }));
+    assert!(outcome.is_err());
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let mut buffer = it.stream.alloc::<u32>(WORDS).unwrap();
+        let _lent = buffer.device_ptr_mut(&it.cuda);
+        panic!("while the guard lives");
+    }));
+    assert!(outcome.is_err());
+
+    // A driver free of our address would have left an error here, or unmapped the block.
+    it.context.check_err().unwrap();
+    assert_eq!(it.pool.stats().live, 0);
+    let mut again = it.stream.alloc(WORDS).unwrap();
+    assert_eq!(again.address(), address);
+    it.write(&it.cuda, &mut again, &[WORDS as u64, 3]).unwrap();
+    assert_words(&again, 3);
+    check(&it.pool);
+}
+
+#[test]
+fn memory_that_cannot_be_lent_fails_the_call() {
+    let Some(it) = Setup::new() else { return };
+    let mut buffer = it.stream.alloc_from(&[1_u32; 4]).unwrap();
+    // SAFETY: only this thread uses the pool, and the launch below is refused.
+    unsafe { it.pool.sleep(Sleep::KeepContents) }.unwrap();
+    assert!(it.write(&it.cuda, &mut buffer, &[4, 2]).is_err());
+    assert_eq!(it.pool.take_error().unwrap().kind(), ErrorKind::Asleep);
+    assert!(it.cuda.memcpy_htod(&[2; 4], &mut buffer).is_err());
+    assert!(it.context.check_err().is_err());
+    it.pool.wake().unwrap();
+    assert_words(&buffer, 1);
+
+    let host = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
+    assert!(it.cuda.memcpy_htod(&[2; 4], &mut host.stream().alloc::<u32>(4).unwrap()).is_err());
+    assert_eq!(host.take_error().unwrap().kind(), ErrorKind::InvalidRequest);
+    assert!(it.context.check_err().is_err());
+    assert_eq!(host.adopt_cudarc_stream(&it.cuda).unwrap_err().kind(), ErrorKind::InvalidRequest);
+    assert!(it.pool.adopt_cudarc_stream(&it.context.per_thread_stream()).is_err());
+}
+
+#[test]
+fn a_buffer_keeps_cudarc_s_own_context_and_stream_alive() {
+    let Some(it) = Setup::new() else { return };
+    let context = CudaContext::new_non_primary(0, 0).unwrap();
+    let foreign = it.pool.adopt_cudarc_stream(&context.default_stream());
+    assert_eq!(foreign.unwrap_err().kind(), ErrorKind::InvalidRequest);
+    let pool = Pool::builder().cudarc_context(&context).build().unwrap();
+    let stream = pool.adopt_cudarc_stream(&context.new_stream().unwrap()).unwrap();
+    let mut buffer = stream.alloc(WORDS).unwrap();
+    let alive = Arc::downgrade(&context);
+    drop((stream, pool, context));
+    buffer.fill(4).unwrap();
+    assert_words(&buffer, 4);
+    drop(buffer);
+    assert_eq!(alive.strong_count(), 0);
+    gpu::enter();
+}
+
+#[test]
+fn a_cublas_operand_may_end_where_its_mapping_ends() {
+    let Some(it) = Setup::new() else { return };
+    let blas = CudaBlas::new(Arc::clone(&it.cuda)).unwrap();
+    // One granule each, followed by addresses with nothing under them.
+    let floats = it.pool.granule() / 4;
+    let [a, b, mut c] = [1.0, 2.0, 0.0].map(|value: f32| {
+        let mut vec = DeviceVec::with_max_capacity(&it.stream, 4 * floats).unwrap();
+        vec.resize(floats, value).unwrap();
+        assert_eq!(vec.capacity(), floats);
+        vec
+    });
+    for [m, n, k] in [[1, 1, 1], [3, 5, 7], [1, 127, 129], [255, 1, 33], [129, 67, 515], [512; 3]] {
+        for (transa, lda, transb, ldb) in
+            [(CUBLAS_OP_N, m, CUBLAS_OP_N, k), (CUBLAS_OP_T, k, CUBLAS_OP_T, n)]
+        {
+            let last = |count: i32| floats - count as usize..;
+            let (alpha, beta) = (1.0, 0.0);
+            let config = GemmConfig { transa, transb, m, n, k, alpha, lda, ldb, beta, ldc: m };
+            let (a, b) = (a.slice(last(m * k)).unwrap(), b.slice(last(k * n)).unwrap());
+            let mut c = c.slice_mut(last(m * n)).unwrap();
+            c.fill(0.0).unwrap();
+            // SAFETY: each matrix has as many elements as the configuration says.
+            unsafe { blas.gemm(config, &a, &b, &mut c) }.unwrap();
+            assert!(c.to_vec().unwrap().iter().all(|&sum| sum == 2.0 * k as f32), "{m} {n} {k}");
+        }
+    }
+}
+
+#[test]
+fn a_2d_copy_straddles_a_chunk_boundary() {
+    let Some(it) = Setup::new() else { return };
+    let (edge, width, pitch, rows) = (it.pool.granule(), 300, 512, 3);
+    let pool = Pool::builder().cudarc_context(&it.context).max_chunk(edge).build().unwrap();
+    let stream = pool.adopt_cudarc_stream(&it.cuda).unwrap();
+    let mut pitched = stream.alloc::<u8>(2 * edge).unwrap();
+    assert!(pitched.address().is_multiple_of(edge as u64));
+    let bytes: Vec<u8> = (0..width * rows).map(|n| (n % 251 + 1) as u8).collect();
+    let packed = stream.alloc_from(&bytes).unwrap();
+    let copy = |to, to_pitch, from, from_pitch| {
+        let on_card = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: on_card,
+            srcHost: std::ptr::null(),
+            srcDevice: from,
+            srcArray: std::ptr::null_mut(),
+            srcPitch: from_pitch,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: on_card,
+            dstHost: std::ptr::null_mut(),
+            dstDevice: to,
+            dstArray: std::ptr::null_mut(),
+            dstPitch: to_pitch,
+            WidthInBytes: width,
+            Height: rows,
+        };
+        // SAFETY: all rows lie in live buffers of this stream.
+        unsafe { sys::cuMemcpy2DAsync_v2(&copy, it.cuda.cu_stream()) }.result().unwrap();
+    };
+    let span = (rows - 1) * pitch + width;
+    // The first row starts before the boundary, or the last ends after it.
+    for start in [1, 128].into_iter().flat_map(|by| [edge - by, edge + by - span]) {
+        pitched.fill(0).unwrap();
+        copy(pitched.address() + start as u64, pitch, packed.address(), width);
+        let mut expected = vec![0; 2 * edge];
+        for (row, bytes) in bytes.chunks(width).enumerate() {
+            expected[start + row * pitch..][..width].copy_from_slice(bytes);
+        }
+        assert!(pitched.to_vec().unwrap() == expected, "writing from {start}");
+        let back = stream.alloc_zeros::<u8>(bytes.len()).unwrap();
+        copy(back.address(), width, pitched.address() + start as u64, pitch);
+        assert_eq!(back.to_vec().unwrap(), bytes, "reading from {start}");
+    }
+}
+
+#[test]
+fn a_pool_runs_on_a_raw_context_and_stream() {
+    let Some(_rig) = on_gpu().then(Rig::new) else { return };
+    let current = || -> vmpool_sys::CUcontext { cu!(cuCtxGetCurrent(context) => context) };
+    let primary = current();
+    let of_primary = cu!(cuStreamCreate(stream, 0) => stream);
+    let context = cu!(cuCtxCreate(context, 0, 0) => context);
+    let raw = cu!(cuStreamCreate(stream, vmpool_sys::CU_STREAM_NON_BLOCKING) => stream);
+    cu!(cuCtxPopCurrent(std::ptr::null_mut()));
+    {
+        // SAFETY: the context and both streams are destroyed after this block.
+        let (pool, stream) = unsafe {
+            let pool = Pool::builder().context(context).build().unwrap();
+            assert!(pool.adopt_stream(of_primary).is_err());
+            let stream = pool.adopt_stream(raw).unwrap();
+            (pool, stream)
+        };
+        assert_eq!(stream.as_raw(), raw);
+        let mut vec = DeviceVec::new(&stream);
+        vec.resize(8 * WORDS, 1_u32).unwrap();
+        assert_eq!(current(), primary, "the thread's context is left alone");
+        cu!(cuCtxPushCurrent(context));
+        cu!(cuMemsetD32Async(vec.address() + 4, 2, vec.len() - 1, raw));
+        cu!(cuCtxPopCurrent(std::ptr::null_mut()));
+        assert_eq!([0, 1, 8 * WORDS - 1].map(|at| vec.get(at).unwrap()), [1, 2, 2]);
+        check(&pool);
+    }
+    // The pool has destroyed neither.
+    cu!(cuStreamDestroy(raw));
+    cu!(cuCtxDestroy(context));
+    cu!(cuStreamDestroy(of_primary));
+}
