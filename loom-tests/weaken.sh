@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Checks that the models can fail. On a copy of the source, it relaxes each ordering in the lists
+# in turn, and then drops the count of changes from the head. Some model must catch each fault.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+lists=src/classes/lists.rs
+# A folder of its own, so that cargo never takes a faulty build for the real one.
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/weaken")
+export CARGO_TARGET_DIR RUST_BACKTRACE=0
+ulimit -c 0
+
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cd "$copy"
+cp -R "$root"/{Cargo.lock,Cargo.toml,loom-tests,src} .
+for entry in "$root"/*; do
+    [[ -e ${entry##*/} ]] || ln -s "$entry" .
+done
+
+die() {
+    echo "weaken.sh: $*" >&2
+    exit 1
+}
+
+# Prints the models that fail, and why. Each has its own process, since a failure can abort.
+failing_models() {
+    local binary model status
+    binary=$(cargo test --quiet --package vmpool-loom-tests --test models --no-run \
+        --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') ||
+        die "the models do not build"
+    for model in $("$binary" --list races:: | sed -n 's/: test$//p'); do
+        status=0
+        { timeout 120 "$binary" --exact "$model" --nocapture; } &>model.log || status=$?
+        case $status in
+            0) ;;
+            # A panic, or a second one during it.
+            101 | 134) echo "    ${model#races::}: $(sed -n '/panicked at/{n;p;q}' model.log)" ;;
+            *) die "$model gave no verdict: exit status $status" ;;
+        esac
+    done
+}
+
+missed=0
+
+# Takes a fault's name, and the sed script that makes it.
+try_fault() {
+    local failures
+    sed -E "$2" "$root/$lists" >"$lists"
+    if cmp -s "$root/$lists" "$lists"; then
+        die "$1: this changes nothing in $lists"
+    fi
+    failures=$(failing_models)
+    if [[ $failures ]]; then
+        printf '%s: caught by\n%s\n' "$1" "$failures"
+    else
+        echo "$1: MISSED"
+        missed=$((missed + 1))
+    fi
+}
+
+failures=$(failing_models)
+[[ -z $failures ]] || die "these models fail with no fault:"$'\n'"$failures"
+
+# Each ordering outside comments and imports, as LINE:NAME.
+strong='\b(Acquire|Release|AcqRel|SeqCst)\b'
+sites=$(sed -E 's|//.*||; /^use /s/.*//' "$lists" | grep -noE "$strong") ||
+    die "found no ordering in $lists"
+previous=
+for site in $sites; do
+    line=${site%:*}
+    [[ $line == "$previous" ]] && nth=$((nth + 1)) || nth=1
+    previous=$line
+    try_fault "${site#*:} on line $line relaxed" "${line}s/$strong/Relaxed/$nth"
+done
+try_fault "no count of changes" '/fn with_top/{n;s/.*wrapping_add.*/top.into()/}'
+
+((missed == 0)) || die "faults that no model caught: $missed"
+echo "The models caught every fault."
