@@ -1,6 +1,6 @@
 //! `DeviceVec` against its targets: `cargo bench --bench vector`.
 //!
-//! It needs a card to itself, with 14 GiB free. Times are medians of runs that take turns.
+//! It needs a card to itself, with 16 GiB free. Times are medians of runs that take turns.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/common/gpu.rs"]
@@ -157,18 +157,23 @@ fn growth(stream: &Stream) -> Result<()> {
 
 /// Held may exceed the length by 3%, or by a granule if that is more.
 fn slack(new_pool: impl Fn() -> Result<Pool>) -> Result<()> {
-    for (name, step) in [("64 MiB", STEP), ("100 kB", SMALL_STEP)] {
+    // In small steps a vector starts in ordinary blocks, which stay in the pool's caches.
+    for (name, step, lengths) in [
+        ("64 MiB steps", STEP, 0..=SIZE),
+        ("100 kB steps to 6 MiB", SMALL_STEP, 0..=6 * MIB),
+        ("100 kB steps from 6 MiB", SMALL_STEP, 6 * MIB..=SIZE),
+    ] {
         let pool = new_pool()?;
-        let (mut worst, mut worst_at) = (0.0, (step, step));
+        let (mut worst, mut worst_at) = (0.0, [0; 2]);
         grow(pool.stream(), step, |len| {
-            let held = pool.stats().held;
+            let Some(held) = lengths.contains(&len).then(|| pool.stats().held) else { return };
             let share = (held - len) as f64 / (0.03 * len as f64).max(pool.granule() as f64);
             if share >= worst {
-                (worst, worst_at) = (share, (held, len));
+                (worst, worst_at) = (share, [held, len]);
             }
         })?;
-        let [held, len] = [worst_at.0, worst_at.1].map(|bytes| bytes as f64 / MIB as f64);
-        let what = format!("{name} steps, worst slack over max(3%, granule)");
+        let [held, len] = worst_at.map(|bytes| bytes as f64 / MIB as f64);
+        let what = format!("{name}, slack over max(3%, granule)");
         row(&what, worst, Target::AtMost(1.0), format_args!("{held:.1} MiB held for {len:.1}"));
     }
     Ok(())
