@@ -142,7 +142,7 @@ impl Region {
     fn new_segment(&self, shape: Shape) -> Result<Block> {
         let segment = Block::new(&self.source, shape)?;
         if self.source != self.stream {
-            if !self.stream.follow(&self.source)? {
+            if !self.stream.lane().raw.follow(&self.source.lane().raw)? {
                 let message = "an arena cannot grow from a reservation across a capture's edge";
                 return Err(Error::new(ErrorKind::Capturing, message));
             }
@@ -158,8 +158,6 @@ impl Drop for Region {
             return;
         }
         let Segments { all, used } = self.segments.get_mut().unpoisoned();
-        for guest in self.guests.list() {
-            all[..*used].iter().for_each(|segment| segment.guests.add(&guest));
-        }
+        all[..*used].iter().for_each(|segment| segment.guests.add_all(&self.guests));
     }
 }

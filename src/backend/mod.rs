@@ -109,6 +109,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId>;
     /// Whether work given to `stream` now would join or break a capture.
     unsafe fn is_capturing(&self, stream: StreamHandle) -> Outcome<bool>;
+    /// Equal for the streams of one capture, and 0 outside any.
+    unsafe fn capture_id(&self, stream: StreamHandle) -> Outcome<u64>;
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome;
     /// Waits for every stream of the context. This one does break captures.
     fn synchronize(&self) -> Outcome;
@@ -166,6 +168,7 @@ calls! {
     DestroyStream => "cuStreamDestroy",
     StreamId => "cuStreamGetId",
     IsCapturing => "cuStreamIsCapturing",
+    CaptureId => "cuStreamGetCaptureInfo",
     SynchronizeStream => "cuStreamSynchronize",
     Synchronize => "cuCtxSynchronize",
     CreateEvent => "cuEventCreate",

@@ -46,7 +46,7 @@ impl<'a> View<'a> {
     /// Gets `stream` ready to work on the memory: after all that is known to have come before.
     pub fn lend(self, stream: &Stream) -> Result<()> {
         self.record_use(stream)?;
-        stream.follow(self.stream)?;
+        stream.lane().raw.follow(&self.stream.lane().raw)?;
         self.guests.precede(stream).map(drop)
     }
 

@@ -7,7 +7,6 @@ use cudarc::driver::sys::{CUdeviceptr, CUresult};
 use cudarc::driver::{CudaStream, DriverError, LaunchArgs, SyncOnDrop};
 
 use super::{Queue, cudarc_stream};
-use crate::Stream;
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -60,7 +59,7 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
         return Err(Error::invalid("cudarc cannot reach the memory of a host card"));
     }
     view.stream.synchronize()?;
-    view.guests.list().iter().try_for_each(Stream::synchronize)?;
+    view.guests.synchronize()?;
     Ok(Borrower::Stranger)
 }
 

@@ -51,6 +51,8 @@ pub(super) struct Site {
 #[derive(Clone, Copy)]
 pub(super) struct Cut {
     pub chunk_len: usize,
+    /// The last granule is a chunk of its own, as the next block will share it.
+    pub splits_tail: bool,
     pub purpose: Purpose,
     /// A vector's chunks are mapped at home only once it gives them up.
     pub map_at_home: bool,
@@ -59,7 +61,7 @@ pub(super) struct Cut {
 impl Heap {
     /// The most that the pool could ever hold.
     pub fn capacity(&self) -> usize {
-        self.settings.limit.min(self.card.total)
+        self.settings.limit.min(self.card.total).min(MAX_LEN / 2)
     }
 
     /// Fails if `len` more bytes could not fit even with everything but `live` given back.
@@ -83,11 +85,11 @@ impl Heap {
 
     /// Makes a block that is one whole new chunk.
     pub fn dedicate(&mut self, len: usize, effort: Effort) -> Result<Option<(Address, Ticket)>> {
-        if effort == Effort::Mapped {
+        if effort <= Effort::Held {
             return Ok(None);
         }
         let len = round_up(len, self.settings.granule);
-        let cut = Cut { chunk_len: len, purpose: Purpose::Dedicated, map_at_home: true };
+        let cut = Cut { chunk_len: len, purpose: Purpose::Dedicated, ..self.cut_for(0) };
         let range = self.create_anywhere(len, cut, Use::Block)?;
         Ok(Some((self.ranges.span(range).start, Ticket::Dedicated(range))))
     }
@@ -139,7 +141,7 @@ impl Heap {
         let wanted = round_down(block_len / CHUNKS_IN_A_BLOCK, self.settings.granule);
         let chunk_len = round_up(wanted.max(USUAL_CHUNK), self.settings.granule);
         let chunk_len = chunk_len.min(self.settings.max_chunk);
-        Cut { chunk_len, purpose: Purpose::General, map_at_home: true }
+        Cut { chunk_len, splits_tail: false, purpose: Purpose::General, map_at_home: true }
     }
 
     /// The vacant addresses where the block lacks the least, given the free memory before them.
@@ -183,9 +185,19 @@ impl Heap {
         let before = self.ranges.neighbours(gap)[0].filter(|_| start < vacant.start);
         let owner = before.map_or(owner, |range| self.ranges.tag(range).owner);
         let span = Span { start: start.max(vacant.start), len: site.lack };
-        let new = self.create(gap, span, self.cut_for(request.len), request.usage)?;
-        let merged = self.ranges.free(new, Tag { owner, epoch: 0 });
         let block = Span { start, len: request.len };
+        // It costs a chunk, which only a limit or a large block repays.
+        let is_worth_it = self.settings.limit < self.card.total
+            || self.is_near_limit
+            || request.len >= 2 * USUAL_CHUNK;
+        let splits_tail = block.end() < span.end() && is_worth_it;
+        let new = self.create(
+            gap,
+            span,
+            Cut { splits_tail, ..self.cut_for(request.len) },
+            request.usage,
+        )?;
+        let merged = self.ranges.free(new, Tag { owner, epoch: 0 });
         Ok((start, Ticket::Range(self.ranges.take(merged, block, request.usage))))
     }
 
@@ -200,9 +212,11 @@ impl Heap {
     }
 
     fn create(&mut self, gap: RangeId, span: Span, cut: Cut, usage: Use) -> Result<RangeId> {
-        let homes = (span.start..span.end()).step_by(cut.chunk_len);
-        let homes = homes.map(|start| Span { start, len: cut.chunk_len }.intersect(span));
-        self.create_chunks(span, homes, cut)?;
+        let tail = if cut.splits_tail { self.settings.granule } else { 0 };
+        let body = Span { len: span.len - tail, ..span };
+        let homes = (body.start..body.end()).step_by(cut.chunk_len);
+        let homes = homes.map(|start| Span { start, len: cut.chunk_len }.intersect(body));
+        self.create_chunks(span, homes.chain([Span::between(body.end(), span.end())]), cut)?;
         Ok(self.ranges.take(gap, span, usage))
     }
 
@@ -222,7 +236,7 @@ impl Heap {
             }
             Ok(chunk)
         };
-        let chunks = homes.map(create).collect::<Result<Vec<_>>>()?;
+        let chunks = homes.filter(|home| home.len > 0).map(create).collect::<Result<Vec<_>>>()?;
         if cut.map_at_home {
             memory::open(&self.device, span, &self.peers)?;
         }

@@ -70,6 +70,11 @@ impl Growable {
         parts.checked_sub(1).map_or(0, |last| self.parts[last].end)
     }
 
+    /// How many of the used and spare parts it takes to have `len` bytes.
+    fn parts_for(&self, len: usize) -> usize {
+        self.parts[..self.claims.len()].partition_point(|part| part.end - part.home.len < len)
+    }
+
     fn spare(&self) -> usize {
         self.len(self.claims.len()) - self.len(self.used)
     }
@@ -115,8 +120,15 @@ impl Heap {
     /// [`leave_former`](Self::leave_former).
     pub fn extend(&mut self, id: GrowableId, growth: Growth, effort: Effort) -> Result<Option<()>> {
         let growable = &self.growables[id.index()];
+        // Near the limit, spare chunks that run past the new end are too much to lock up.
+        let reach = growable.len(growable.parts_for(growth.len));
+        let overshoots = reach > round_up(growth.len, self.settings.granule);
+        if self.is_near_limit && overshoots && growable.is_quiet(false)? {
+            self.unclaim(id)?;
+        }
+        let growable = &self.growables[id.index()];
         if growable.len(growable.claims.len()) < growth.len {
-            if effort == Effort::Mapped {
+            if effort <= Effort::Held {
                 return Ok(None);
             }
             if growable.addresses.span.len < growth.len {
@@ -195,8 +207,7 @@ impl Heap {
 
     fn set_used(&mut self, id: GrowableId, len: usize) {
         let growable = &mut self.growables[id.index()];
-        let claimed = &growable.parts[..growable.claims.len()];
-        growable.used = claimed.partition_point(|part| part.end - part.home.len < len);
+        growable.used = growable.parts_for(len);
     }
 
     fn find_orphan(&self, owner: Owner, growth: Growth) -> Result<Option<GrowableId>> {

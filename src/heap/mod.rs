@@ -74,6 +74,8 @@ pub(crate) struct Request {
 pub(crate) enum Effort {
     /// Use only what is mapped already, or else give `None`.
     Mapped,
+    /// Map as needed, but give `None` sooner than create memory.
+    Held,
     /// Map and create as needed, after a search of bounded length.
     Normal,
     /// Search every free range.
@@ -176,13 +178,16 @@ impl Heap {
             return Ok(Some(found));
         }
         if effort == Effort::Mapped {
-            return Ok(None);
+            return Ok(self.revisit(owner, request));
         }
         let site = self.site(owner, request);
+        let stitch =
+            stitch.filter(|it| it.missing() < site.lack && !self.can_spare(site.lack, request));
         match stitch {
-            Some(stitch) if stitch.missing() < site.lack && !self.can_spare(site.lack, request) => {
+            Some(stitch) if stitch.missing() == 0 || effort > Effort::Held => {
                 self.stitch(owner, &stitch, request).map(Some)
             }
+            _ if effort == Effort::Held => Ok(None),
             _ => self.grow(owner, site, request).map(Some),
         }
     }

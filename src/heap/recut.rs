@@ -2,13 +2,13 @@
 //!
 //! A block that ends inside a chunk *blurs* it: freeing either side alone frees nothing that can
 //! be stitched. That is harmless while the limit leaves room to make up for every blurred chunk.
-//! Past that, a free chunk is released and created again in two parts, cut where the block ends.
+//! Past that, a free chunk is released and created again in parts, cut where the block ends. If
+//! that is inside a granule, the granule that the two sides share becomes a chunk of its own.
 
-use super::grow::Cut;
 use super::{Heap, Ticket};
 use crate::backend::Address;
 use crate::error::Result;
-use crate::placement::{RangeId, Span, Tag, Use, round_up};
+use crate::placement::{RangeId, Span, Tag, Use, round_down, round_up};
 
 impl Heap {
     /// Takes `span` out of the free `range` for a block.
@@ -22,16 +22,16 @@ impl Heap {
         let is_private = self.settings.can_remap() && self.is_private(self.ranges.tag(range).owner);
         let mut blurred =
             (self.is_near_limit || is_private).then(|| self.blurred_by(span)).flatten();
-        if let Some((home, cut)) = blurred
+        if let Some(home) = blurred
             && (is_private || self.blurred + home.len > self.room())
             && self.ranges.span(range).covers(home)
             && self.has_passed(self.ranges.tag(range))?
         {
-            range = self.recut(range, home, cut)?;
+            range = self.recut(range, home, span.end())?;
             blurred = None;
         }
         let taken = self.ranges.take(range, span, usage);
-        if let Some(chunk) = blurred.and_then(|(home, _)| self.chunks.around_mut(home.start)) {
+        if let Some(chunk) = blurred.and_then(|home| self.chunks.around_mut(home.start)) {
             self.blurred += if chunk.edges == 0 { chunk.home.len } else { 0 };
             chunk.edges += 1;
             *self.ranges.flag(taken) = true;
@@ -50,11 +50,10 @@ impl Heap {
         }
     }
 
-    /// The chunk that a block would blur, and the granule boundary after the block.
-    fn blurred_by(&self, block: Span) -> Option<(Span, Address)> {
-        let cut = round_up(block.end(), self.settings.granule);
+    /// The chunk that a block would blur.
+    fn blurred_by(&self, block: Span) -> Option<Span> {
         let home = self.chunks.around(block.end() - 1)?.home;
-        (cut < home.end()).then_some((home, cut))
+        (block.end() < home.end() && home.len > self.settings.granule).then_some(home)
     }
 
     /// Replaces the chunk at `home`, which lies in the free `range`. Returns that range's new id.
@@ -62,12 +61,11 @@ impl Heap {
         let tag = self.ranges.tag(range);
         let taken = self.ranges.take(range, home, Use::Block);
         self.chunks.release(home);
-        let parts = [Span::between(home.start, at), Span::between(at, home.end())];
-        let cut = Cut { chunk_len: home.len, ..self.cut_for(0) };
-        let outcome = self
-            .device
-            .check_owed()
-            .and_then(|()| self.create_chunks(home, parts.into_iter(), cut));
+        let granule = self.settings.granule;
+        let edges = [home.start, round_down(at, granule), round_up(at, granule), home.end()];
+        let parts = edges.windows(2).map(|pair| Span::between(pair[0], pair[1]));
+        let cut = self.cut_for(0);
+        let outcome = self.device.check_owed().and_then(|()| self.create_chunks(home, parts, cut));
         let range = self.ranges.free(taken, if outcome.is_ok() { tag } else { Tag::VACANT });
         outcome.map(|()| range)
     }

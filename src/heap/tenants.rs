@@ -61,9 +61,8 @@ impl Heap {
             self.tenants.iter().flatten().filter(|it| it.owner != asking && !it.is_private);
         let mut due = Vec::new();
         for tenant in others {
-            let newest = self.ranges.newest(tenant.owner);
-            if newest.is_some() || tenant.has_left {
-                tenant.timeline.fence(newest.unwrap_or(0))?;
+            if let Some(epoch) = self.due(tenant) {
+                tenant.timeline.fence(epoch)?;
                 due.push((tenant.owner, Arc::clone(&tenant.timeline)));
             }
         }
@@ -100,12 +99,8 @@ impl Heap {
     pub fn wait_for_tenants(&mut self) -> Result<()> {
         for owner in self.public_tenants() {
             let Some(tenant) = self.tenant(owner) else { continue };
-            let timeline = &tenant.timeline;
-            timeline.wait(match tenant.has_left {
-                true => timeline.now(),
-                false => self.ranges.newest(owner).unwrap_or(0),
-            })?;
-            self.publish(owner, timeline.passed());
+            tenant.timeline.wait(self.due(tenant).unwrap_or(0))?;
+            self.publish(owner, tenant.timeline.passed());
         }
         Ok(())
     }
@@ -169,6 +164,11 @@ impl Heap {
 
     fn tenant(&self, owner: Owner) -> Option<&Tenant> {
         self.tenants.get(owner.index())?.as_ref()
+    }
+
+    /// The epoch that must pass before all that the tenant has freed, or the tenant itself, can go.
+    fn due(&self, tenant: &Tenant) -> Option<Epoch> {
+        if tenant.has_left { Some(tenant.timeline.now()) } else { self.ranges.newest(tenant.owner) }
     }
 
     /// Gives anyone what `owner` freed up to the epoch that has `passed`.

@@ -17,6 +17,9 @@ use crate::streams::Mark;
 const MAPPINGS_PER_CHUNK: usize = 4;
 const MIN_MAPPINGS: usize = 8192;
 
+/// How many of the longest free ranges `revisit` looks for a window's pieces in.
+const REVISIT_RANGES: usize = 512;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WindowId(u32);
 
@@ -26,11 +29,13 @@ struct Key(usize, Vec<Serial>);
 
 struct Window {
     addresses: AddressRange,
-    /// Stretches at home whose chunks are mapped here.
+    /// The homes of the chunks that are mapped here.
     homes: Vec<Span>,
+    /// The block that it was made for: its length, and its pieces at home.
+    len: usize,
+    spans: Vec<Span>,
     /// `None` for the old addresses of a vector, which are never used again.
     key: Option<Key>,
-    mappings: usize,
     /// The ranges at home of the block that is here now.
     pieces: Vec<RangeId>,
     /// When the last block here was freed. `None` while there is one.
@@ -48,7 +53,7 @@ pub(super) struct Windows {
 
 impl Windows {
     fn insert(&mut self, window: Window) -> WindowId {
-        self.mappings += window.mappings;
+        self.mappings += window.homes.len();
         let key = window.key.clone();
         let id = WindowId(self.all.insert(window) as u32);
         self.by_key.extend(key.map(|key| (key, id)));
@@ -57,9 +62,17 @@ impl Windows {
 
     /// Takes over addresses where `homes` are mapped, to unmap them some time after `closed`.
     pub fn retire(&mut self, addresses: AddressRange, homes: Vec<Span>, closed: Mark) {
-        let (mappings, closed) = (homes.len(), Some(closed));
-        let pieces = Vec::new();
-        self.insert(Window { addresses, homes, key: None, mappings, pieces, closed, last_use: 0 });
+        let (len, spans, key, pieces, last_use) = Default::default();
+        self.insert(Window {
+            addresses,
+            homes,
+            len,
+            spans,
+            key,
+            pieces,
+            closed: Some(closed),
+            last_use,
+        });
     }
 }
 
@@ -108,6 +121,32 @@ impl Heap {
         Some(self.occupy(window, &pieces, request))
     }
 
+    /// Puts the block in a window that was made for its size, if all of that window is free.
+    ///
+    /// Equal holes swap roles from one step to the next, so a stitch planned afresh can differ
+    /// from last time's, though that would still do.
+    pub(super) fn revisit(&mut self, owner: Owner, request: Request) -> Option<(Address, Ticket)> {
+        let mut same_size = (self.windows.all.iter())
+            .filter(|(_, window)| window.len == request.len && window.closed.is_some())
+            .peekable();
+        same_size.peek()?;
+        let mut free: Vec<_> = self.usable(owner).take(REVISIT_RANGES).collect();
+        free.sort_unstable_by_key(|(_, span)| span.start);
+        let piece = |&span: &Span| {
+            let (range, around) =
+                *free[..free.partition_point(|(_, it)| it.start <= span.start)].last()?;
+            around.covers(span).then_some(Piece { range, span })
+        };
+        let (id, pieces) = same_size.find_map(|(id, window)| {
+            let pieces: Vec<_> = window.spans.iter().map(piece).collect::<Option<_>>()?;
+            let is_intact = window.key.as_ref() == Some(&self.key(&pieces, request));
+            let is_aligned =
+                pieces[0].span.start.is_multiple_of(request.align.min(self.settings.granule));
+            (is_intact && is_aligned).then_some((WindowId(id as u32), pieces))
+        })?;
+        Some(self.occupy(id, &pieces, request))
+    }
+
     /// Carries out a stitch in a new window, with new memory for what is missing.
     pub(super) fn stitch(
         &mut self,
@@ -150,7 +189,7 @@ impl Heap {
         for (_, id, mark) in closed {
             if (keep == 0 || self.windows.mappings > keep) && mark.reach(wait)? {
                 let window = self.windows.all.remove(id);
-                self.windows.mappings -= window.mappings;
+                self.windows.mappings -= window.homes.len();
                 window.key.and_then(|key| self.windows.by_key.remove(&key));
                 self.chunks.unmap(&window.homes, window.addresses.span);
             }
@@ -186,13 +225,23 @@ impl Heap {
     fn open_window(&mut self, pieces: &[Piece], request: Request) -> Result<WindowId> {
         self.bound_windows()?;
         let key = self.key(pieces, request);
-        let homes: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
-        let len =
-            homes.iter().flat_map(|&home| self.chunks.under(home)).map(|it| it.home.len).sum();
-        let addresses = AddressRange::reserve(&self.device, len, key.0)?;
+        let spans: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
+        let chunks = spans.iter().flat_map(|&span| self.chunks.under(span));
+        let homes: Vec<_> = chunks.map(|chunk| chunk.home).collect();
+        let addresses =
+            AddressRange::reserve(&self.device, homes.iter().map(|it| it.len).sum(), key.0)?;
         self.show(&homes, addresses.span)?;
-        let (mappings, key, pieces) = (key.1.len(), Some(key), Vec::new());
-        let window = Window { addresses, homes, key, mappings, pieces, closed: None, last_use: 0 };
+        let (pieces, closed, last_use) = Default::default();
+        let window = Window {
+            addresses,
+            homes,
+            len: request.len,
+            spans,
+            key: Some(key),
+            pieces,
+            closed,
+            last_use,
+        };
         Ok(self.windows.insert(window))
     }
 
@@ -207,6 +256,10 @@ impl Heap {
         let window = &mut self.windows.all[id.0 as usize];
         debug_assert!(window.pieces.is_empty());
         (window.closed, window.last_use) = (None, self.windows.clock);
+        // From the highest address down: a take leaves the range's id with what lies before it,
+        // and two pieces may by now lie in one range.
+        let mut pieces = pieces.to_vec();
+        pieces.sort_unstable_by_key(|piece| std::cmp::Reverse(piece.span.start));
         window.pieces.extend(pieces.iter().map(|piece| match self.ranges.usage(piece.range) {
             Some(_) => piece.range,
             None => self.ranges.take(piece.range, piece.span, request.usage),

@@ -209,12 +209,30 @@ impl Ranges {
     pub fn best_fit(&self, owner: Owner, len: usize) -> Option<RangeId> {
         let bins = &self.holdings[owner.index()].bins;
         let bin = bin_of(len);
-        let mut near = self.list(bins.head(bin)).take(SEARCH_DEPTH);
-        let found = near.find(|&id| self.node(id).span.len >= len);
-        found.or_else(|| Some(bins.head(bins.above(bin)?))).map(RangeId)
+        self.best_in(bins.head(bin), len).or_else(|| self.best_in(bins.head(bins.above(bin)?), len))
     }
 
-    /// Takes `span` out of the free range `id`. What lies on either side stays free.
+    /// The shortest of the first few ranges of a bin that has `len` bytes. The lowest address
+    /// breaks a tie, so that a step that repeats is placed the same way each time.
+    #[inline]
+    fn best_in(&self, mut id: u32, len: usize) -> Option<RangeId> {
+        let (mut best, mut best_rank) = (NIL, u128::MAX);
+        for _ in 0..SEARCH_DEPTH {
+            if id == NIL {
+                break;
+            }
+            let Node { span, next, .. } = *self.node(id);
+            let rank = (span.len as u128) << 64 | span.start as u128;
+            if span.len >= len && rank < best_rank {
+                (best, best_rank) = (id, rank);
+            }
+            id = next;
+        }
+        (best != NIL).then_some(RangeId(best))
+    }
+
+    /// Takes `span` out of the free range `id`. What lies on either side stays free, and what lies
+    /// before keeps the id.
     #[inline]
     pub fn take(&mut self, id: RangeId, span: Span, usage: Use) -> RangeId {
         let mut id = id.0;

@@ -124,7 +124,7 @@ impl Block {
         let lane = self.home.lane();
         lane.born.check()?;
         let id = self.growable_id().ok_or_else(|| Error::invalid("this block cannot grow"))?;
-        let is_scoped = lane.scoped_graph().is_some();
+        let is_scoped = lane.is_scoped();
         if !is_scoped {
             lane.check_capture()?;
         }

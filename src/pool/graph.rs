@@ -86,10 +86,12 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        if self.shared.born.is_current() {
-            for lane in self.lanes.get_mut().unpoisoned() {
-                lane.lane().timeline.set_frozen(false);
-            }
+        if !self.shared.born.is_current() {
+            // A forked child must not be the one to drop the pool.
+            return std::mem::forget(Arc::clone(&self.shared));
+        }
+        for lane in self.lanes.get_mut().unpoisoned() {
+            lane.lane().timeline.set_frozen(false);
         }
     }
 }
@@ -116,18 +118,16 @@ impl Lane {
 
     /// The graph that takes over this lane's blocks when they are dropped.
     pub(super) fn scoped_graph(&self) -> Option<Arc<Graph>> {
-        self.in_scope(|scope| Arc::clone(&scope.graph))
+        let is_foreign = |scope: &Scope| scope.lane.lane().owner != self.owner;
+        self.in_scope(|scope| is_foreign(scope).then(|| Arc::clone(&scope.graph)))?
     }
 
     pub(crate) fn is_scoped(&self) -> bool {
-        self.in_scope(|_| ()).is_some()
+        self.born.is_current() && self.in_scope(|_| ()).is_some()
     }
 
     fn in_scope<T>(&self, read: impl FnOnce(&Scope) -> T) -> Option<T> {
-        let lane = match &self.role {
-            Role::Reservation { parent } => parent.lane(),
-            _ => self,
-        };
+        let lane = self.parent().map_or(self, Stream::lane);
         if !lane.detours().contains(Detours::SCOPED) {
             return None;
         }

@@ -6,12 +6,25 @@ use once_cell::race::OnceBox;
 
 use super::Stream;
 use crate::error::{Error, ErrorKind, Result};
-use crate::streams::Mark;
+use crate::streams::{Mark, Timeline};
 use crate::sync::Unpoisoned;
+
+#[derive(Clone)]
+struct Guest {
+    timeline: Arc<Timeline>,
+    /// Keeps the stream going. A borrowed one may end first, and leaves a last fence when it does.
+    _stream: Option<Stream>,
+}
+
+impl Guest {
+    fn wait(&self) -> Result<()> {
+        if self.timeline.mark().reach(true)? { Ok(()) } else { Err(in_capture()) }
+    }
+}
 
 /// One word, and no allocation, for a block that never has a guest.
 #[derive(Default)]
-pub(crate) struct Guests(OnceBox<Mutex<Vec<Stream>>>);
+pub(crate) struct Guests(OnceBox<Mutex<Vec<Guest>>>);
 
 impl Guests {
     #[inline]
@@ -20,28 +33,31 @@ impl Guests {
     }
 
     pub fn add(&self, stream: &Stream) {
-        let mut guests = self.0.get_or_init(Box::default).lock().unpoisoned();
-        if !guests.iter().any(|guest| Arc::ptr_eq(&guest.lane().raw, &stream.lane().raw)) {
-            guests.push(stream.primary().clone());
-        }
+        let (stream, lane) = (stream.primary(), stream.primary().lane());
+        let _stream = (!lane.raw.is_borrowed()).then(|| stream.clone());
+        self.admit(Guest { timeline: Arc::clone(&lane.timeline), _stream });
     }
 
-    pub fn list(&self) -> Vec<Stream> {
-        self.0.get().map_or_else(Vec::new, |guests| guests.lock().unpoisoned().clone())
+    pub fn add_all(&self, others: &Self) {
+        others.list().into_iter().for_each(|guest| self.admit(guest));
     }
 
     /// Makes `stream` wait for what every guest has queued so far. Says whether that could be
     /// done for all: no wait crosses the edge of a capture.
     pub fn precede(&self, stream: &Stream) -> Result<bool> {
-        self.list().iter().try_fold(true, |all, guest| Ok(stream.follow(guest)? && all))
+        let raw = &stream.lane().raw;
+        self.list().iter().try_fold(true, |all, guest| Ok(guest.timeline.lead(raw)? && all))
     }
 
     /// As [`precede`](Self::precede), for when memory is about to go and no guest may be missed.
     pub fn join(&self, stream: &Stream) -> Result<()> {
-        if self.precede(stream)? {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Capturing, "a stream that has used this memory is in a capture"))
+        if self.precede(stream)? { Ok(()) } else { Err(in_capture()) }
+    }
+
+    /// Blocks until every guest's work is done.
+    #[cfg(feature = "cudarc")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.list().iter().try_for_each(Guest::wait)
     }
 
     /// Blocks until every guest's work is done, and then forgets them.
@@ -49,7 +65,7 @@ impl Guests {
         let Some(guests) = self.0.get() else { return Ok(()) };
         // Held throughout, so that a second thread cannot find the list empty too early.
         let mut guests = guests.lock().unpoisoned();
-        guests.iter().try_for_each(Stream::synchronize)?;
+        guests.iter().try_for_each(Guest::wait)?;
         guests.clear();
         Ok(())
     }
@@ -57,14 +73,21 @@ impl Guests {
     /// Forgets the guests, and gives the point that each has reached. Their fences are recorded
     /// at once, since a later one would wait for later work too.
     pub fn leave(&mut self) -> Vec<Mark> {
-        let mark = |guest: &Stream| {
-            let lane = guest.lane();
-            let mark = lane.timeline.mark();
-            if let Err(error) = lane.timeline.fence(mark.epoch) {
-                lane.shared.device.report(error);
-            }
-            mark
-        };
-        std::mem::take(self).list().iter().map(mark).collect()
+        std::mem::take(self).list().iter().map(|guest| guest.timeline.fenced_mark()).collect()
     }
+
+    fn admit(&self, guest: Guest) {
+        let mut guests = self.0.get_or_init(Box::default).lock().unpoisoned();
+        if !guests.iter().any(|known| Arc::ptr_eq(&known.timeline, &guest.timeline)) {
+            guests.push(guest);
+        }
+    }
+
+    fn list(&self) -> Vec<Guest> {
+        self.0.get().map_or_else(Vec::new, |guests| guests.lock().unpoisoned().clone())
+    }
+}
+
+fn in_capture() -> Error {
+    Error::new(ErrorKind::Capturing, "a stream that has used this memory is in a capture")
 }

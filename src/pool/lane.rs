@@ -31,8 +31,8 @@ bitflags::bitflags! {
         const OBSERVED = 1 << 1;
         /// A capture scope is open.
         const SCOPED = 1 << 2;
-        /// Every block is charged to a reservation.
-        const CHARGED = 1 << 3;
+        /// The lane is a graph's or a reservation's, so its parent's scope applies.
+        const CHILD = 1 << 3;
     }
 }
 
@@ -100,7 +100,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        self.timeline.detach();
+        self.timeline.detach(self.parent().map(|parent| parent.lane().timeline.mark()));
         self.shared.lock().close_account(self.owner);
     }
 }
@@ -168,7 +168,7 @@ impl Stream {
         let is_private = matches!(role, Role::Graph { .. } | Role::Reservation { .. });
         let mut detours = Detours::empty();
         detours.set(Detours::OBSERVED, shared.observers.any());
-        detours.set(Detours::CHARGED, matches!(role, Role::Reservation { .. }));
+        detours.set(Detours::CHILD, is_private);
         let lane = Lane {
             lists: Arc::new(Lists::new(SHARDS.into())),
             detours: AtomicU8::new(detours.bits()),

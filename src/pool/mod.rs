@@ -117,9 +117,10 @@ impl Pool {
     /// Adopting a stream again gives the same [`Stream`], with the same caches.
     ///
     /// # Safety
-    /// `stream` must stay valid until the result, its clones and everything made with them are
-    /// dropped, since the pool may record a fence on it at any time until then. Its work need not
-    /// be done by then.
+    /// `stream` must stay valid until the result, its clones, the memory allocated on it and any
+    /// [`GraphMemory`] that had a scope on it are all dropped, since the pool may record a fence on
+    /// it at any time until then. At that point it must not be in a capture, but its work need not
+    /// be done.
     pub unsafe fn adopt_stream(&self, stream: *mut c_void) -> Result<Stream> {
         // SAFETY: the caller's promise.
         unsafe { self.adopt(stream, None) }
@@ -143,7 +144,9 @@ impl Pool {
         let raw = Arc::new(unsafe { RawStream::adopt(&shared.device, handle, keeper) }?);
         let mut state = shared.lock();
         state.heap.collect_leavers()?;
-        let known = Stream::find(&state, |known| known.is(&raw));
+        // A borrowed stream may end sooner than a keeper promises.
+        let lasts = |known: &RawStream| raw.is_borrowed() || !known.is_borrowed();
+        let known = Stream::find(&state, |known| known.is(&raw) && lasts(known));
         let stream = known
             .unwrap_or_else(|| Stream::open(shared, &mut state, Arc::clone(&raw), Role::Stream));
         stream.as_raw();

@@ -7,6 +7,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Effort;
 use crate::placement::Owner;
 
+/// Slabs that are under this fraction of the pool are not worth draining while it can grow.
+const SLAB_SHARE: usize = 128;
+
 /// What a miss is for.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
@@ -22,6 +25,8 @@ pub(super) struct Need {
 enum Remedy {
     /// Take what has become free, without any waiting.
     Gather,
+    /// Drain the caches that are worth it, and then let the heap grow.
+    Grow,
     DrainAll,
     /// Make streams wait on the GPU for the guests of blocks that they have freed.
     JoinGuests,
@@ -73,19 +78,22 @@ impl State {
             Err(error) if !error.is_out_of_memory() => return Err(error),
             _ => Error::out_of_memory(ErrorKind::CardFull, 0),
         };
-        let slabs: usize = self.accounts().map(|account| account.cache.slab_bytes()).sum();
-        let surely_live = self.heap.in_use() - slabs - self.deferred_bytes();
+        let surely_live = self.heap.in_use() - self.slab_bytes() - self.deferred_bytes();
         self.heap.check_hope(surely_live, need.len)?;
 
         let others = self.heap.public_tenants().into_iter().filter(|&other| other != lane.owner);
-        let remedies = [Remedy::Gather, Remedy::DrainAll, Remedy::JoinGuests].into_iter();
+        let remedies =
+            [Remedy::Gather, Remedy::Grow, Remedy::DrainAll, Remedy::JoinGuests].into_iter();
         let remedies = remedies.chain(others.map(Remedy::Borrow));
         for remedy in remedies.chain([Remedy::Wait, Remedy::Trim, Remedy::Compact]) {
             if !self.apply(remedy, lane, need, failure.kind())? {
                 continue;
             }
-            let effort =
-                if matches!(remedy, Remedy::Gather) { Effort::Normal } else { Effort::Exhaustive };
+            let effort = match remedy {
+                Remedy::Gather => Effort::Held,
+                Remedy::Grow => Effort::Normal,
+                _ => Effort::Exhaustive,
+            };
             match attempt(self, effort) {
                 Ok(Some(found)) => return Ok(found),
                 Err(error) if !error.is_out_of_memory() => return Err(error),
@@ -100,9 +108,15 @@ impl State {
         match remedy {
             Remedy::Gather => {
                 self.finish_passed(false)?;
-                self.drain(need.drain);
                 self.heap.reclaim_spares(need.len, false)?;
                 self.heap.collect(lane.owner)?;
+            }
+            Remedy::Grow => {
+                // A drain moves slabs, and so changes which windows a repeating step needs.
+                if self.slab_bytes() > (self.heap.device().held() + need.len) / SLAB_SHARE {
+                    self.drain(need.drain);
+                    self.heap.collect(lane.owner)?;
+                }
             }
             Remedy::DrainAll => {
                 if lack == ErrorKind::CardFull {
@@ -133,6 +147,10 @@ impl State {
             }
         }
         Ok(true)
+    }
+
+    fn slab_bytes(&self) -> usize {
+        self.accounts().map(|account| account.cache.slab_bytes()).sum()
     }
 
     /// Blocks until all that has been freed is safe for anyone, captures and graphs aside.

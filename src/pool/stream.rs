@@ -63,9 +63,14 @@ impl Stream {
         self.lane().born.check()?;
         other.lane().born.check()?;
         let (ours, theirs) = (&self.lane().raw, &other.lane().raw);
-        if ours.is_capturing()? && !theirs.is_capturing()? {
-            let message = "a capturing stream cannot wait for one outside the capture";
-            return Err(Error::new(ErrorKind::Capturing, message));
+        match (ours.capture()?, theirs.capture()?) {
+            (Some(capture), theirs) if theirs != Some(capture) => {
+                let message = "a capturing stream cannot wait for one outside its capture";
+                return Err(Error::new(ErrorKind::Capturing, message));
+            }
+            // The wait draws this stream into the capture, so it must be watched from now on.
+            (None, Some(_)) => _ = self.as_raw(),
+            _ => {}
         }
         ours.wait_for(theirs)
     }
@@ -85,16 +90,6 @@ impl Stream {
     /// The stream that this one queues on: itself, unless it is a reservation's.
     pub(crate) fn primary(&self) -> &Self {
         self.lane().parent().unwrap_or(self)
-    }
-
-    /// Waits for `other`, unless just one of the two is in a capture: that wait would ruin the
-    /// capture, or draw this stream into it. Says whether it waited.
-    pub(crate) fn follow(&self, other: &Self) -> Result<bool> {
-        let (ours, theirs) = (&self.lane().raw, &other.lane().raw);
-        if !std::sync::Arc::ptr_eq(ours, theirs) && ours.is_capturing()? != theirs.is_capturing()? {
-            return Ok(false);
-        }
-        ours.wait_for(theirs).map(|()| true)
     }
 
     /// Fails unless work on `user` may touch memory of this stream's pool now.

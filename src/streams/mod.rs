@@ -125,6 +125,27 @@ impl RawStream {
         self.wait_event(&other.record()?)
     }
 
+    /// Waits for `other`, unless that would cross the edge of a capture: it would ruin one, or
+    /// draw this stream into one. Says whether it waited.
+    pub fn follow(&self, other: &Self) -> Result<bool> {
+        if !std::ptr::eq(self, other) && self.capture()? != other.capture()? {
+            return Ok(false);
+        }
+        self.wait_for(other).map(|()| true)
+    }
+
+    /// The capture that the stream is in.
+    pub fn capture(&self) -> Result<Option<u64>> {
+        // SAFETY: the stream is live.
+        let id = || self.call(Call::CaptureId, |b, stream| unsafe { b.capture_id(stream) });
+        self.is_capturing()?.then(id).transpose()
+    }
+
+    /// Whether the handle is valid only for as long as the caller has promised.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.hold, Hold::Borrowed) && !self.handle.as_raw().is_null()
+    }
+
     fn record(&self) -> Result<Event> {
         if self.is_stand_in {
             self.synchronize()?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::{Event, Hold, RawStream};
+use super::{Event, RawStream};
 use crate::error::Result;
 use crate::memory::Device;
 use crate::placement::Epoch;
@@ -25,6 +25,7 @@ pub(crate) struct Timeline {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     /// `None` once detached, and for the CPU.
     stream: Option<Arc<RawStream>>,
@@ -32,6 +33,10 @@ struct State {
     fences: VecDeque<Fence>,
     /// While a graph may replay the work, no fence says that it is over.
     is_frozen: bool,
+    /// The pool queues nothing more here, so the open epoch is the last.
+    is_detached: bool,
+    /// Once detached, the point in another timeline of the same stream that answers for this one.
+    heir: Option<Mark>,
 }
 
 struct Fence {
@@ -44,7 +49,7 @@ impl Timeline {
     /// With no stream it is the CPU's, whose work is over by the time of a free.
     pub fn new(device: &Arc<Device>, stream: Option<Arc<RawStream>>) -> Self {
         let open = AtomicU64::new(stream.is_some().into());
-        let state = Mutex::new(State { stream, fences: VecDeque::new(), is_frozen: false });
+        let state = Mutex::new(State { stream, ..State::default() });
         Self { device: Arc::clone(device), open, passed: AtomicU64::new(0), state }
     }
 
@@ -61,6 +66,15 @@ impl Timeline {
 
     pub fn mark(self: &Arc<Self>) -> Mark {
         Mark { timeline: Arc::clone(self), epoch: self.now() }
+    }
+
+    /// A mark with its fence recorded now. If that fails it is reported, and tried again later.
+    pub fn fenced_mark(self: &Arc<Self>) -> Mark {
+        let mark = self.mark();
+        if let Err(error) = self.fence(mark.epoch) {
+            self.device.report(error);
+        }
+        mark
     }
 
     pub fn set_frozen(&self, is_frozen: bool) {
@@ -102,14 +116,16 @@ impl Timeline {
     /// Blocks until `epoch` has passed. False if a capture or a graph makes that impossible.
     pub fn wait(&self, epoch: Epoch) -> Result<bool> {
         let state = &mut *self.lock();
+        if let Some(heir) = self.heir_for(state, epoch) {
+            return Ok(heir.reach(true)? && epoch <= self.poll_in(state, Duration::ZERO)?);
+        }
         if !self.fence_in(state, epoch)? {
             if state.stream.is_some() {
                 return Ok(false);
             }
             // The stream went without a last fence, so only the whole context can answer.
             self.device.synchronize()?;
-            self.passed.store(self.now(), SeqCst);
-            state.fences.clear();
+            self.pass_all(state);
         }
         while let Some(fence) = state.fences.front().filter(|_| self.passed() < epoch) {
             fence.event.synchronize()?;
@@ -122,6 +138,9 @@ impl Timeline {
     /// Makes later work on `other` wait for `epoch`. False if no fence can be recorded now.
     pub fn hold_back(&self, other: &RawStream, epoch: Epoch) -> Result<bool> {
         let state = &mut *self.lock();
+        if let Some(heir) = self.heir_for(state, epoch) {
+            return heir.timeline.hold_back(other, heir.epoch);
+        }
         if !self.fence_in(state, epoch)? {
             return Ok(false);
         }
@@ -132,23 +151,41 @@ impl Timeline {
         Ok(true)
     }
 
-    /// Records a last fence and lets go of the stream, on which the pool queues nothing more.
-    pub fn detach(&self) {
-        let state = &mut *self.lock();
-        let last = self.now();
-        let is_fenced = self.fence_in(state, last).unwrap_or_else(|error| {
-            self.device.report(error);
-            false
-        });
-        if is_fenced {
-            self.open.store(last, SeqCst);
-            state.stream = None;
-        } else if let Some(stream) = state.stream.take_if(|it| matches!(it.hold, Hold::Borrowed))
-            && stream.synchronize().is_ok()
-        {
-            self.passed.store(self.now(), SeqCst);
-            state.fences.clear();
+    /// Makes `other` wait for all work so far. False if the edge of a capture lies between them.
+    pub fn lead(&self, other: &RawStream) -> Result<bool> {
+        if let Some(stream) = &self.lock().stream {
+            return other.follow(stream);
         }
+        let end = self.now();
+        Ok(end <= self.poll()?
+            || !other.is_capturing()? && (self.hold_back(other, end)? || self.wait(end)?))
+    }
+
+    /// Lets go of the stream, on which the pool queues nothing more. What is left is up to `heir`,
+    /// or else to a last fence.
+    pub fn detach(&self, heir: Option<Mark>) {
+        let state = &mut *self.lock();
+        state.is_detached = true;
+        if heir.is_some() {
+            (state.stream, state.heir) = (None, heir);
+            return;
+        }
+        if let Err(error) = self.fence_in(state, self.now()) {
+            self.device.report(error);
+        }
+        // Without that fence the stream is kept for another try, unless it is not ours to keep.
+        if state.stream.take_if(|it| it.is_borrowed()).is_some_and(|it| it.synchronize().is_ok()) {
+            self.pass_all(state);
+        }
+    }
+
+    fn heir_for(&self, state: &State, epoch: Epoch) -> Option<Mark> {
+        state.heir.clone().filter(|_| self.passed() < epoch)
+    }
+
+    fn pass_all(&self, state: &mut State) {
+        self.passed.store(self.now(), SeqCst);
+        (state.heir, state.fences) = Default::default();
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -159,6 +196,9 @@ impl Timeline {
         if epoch <= state.fences.back().map_or(self.passed(), |fence| fence.epoch) {
             return Ok(true);
         }
+        if let Some(heir) = &state.heir {
+            return heir.timeline.fence(heir.epoch);
+        }
         let Some(stream) = state.stream.as_ref().filter(|_| !state.is_frozen) else {
             return Ok(false);
         };
@@ -166,17 +206,25 @@ impl Timeline {
             return Ok(false);
         }
         // The epoch closes first: a free that still saw it open queued its work before the event.
-        let epoch = self.open.fetch_add(1, SeqCst);
+        let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
         let event = stream.record()?;
         // If a capture began in between, the event is part of it, and a query would ruin it.
         if stream.is_capturing()? {
             return Ok(false);
         }
         state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });
+        if state.is_detached {
+            state.stream = None;
+        }
         Ok(true)
     }
 
     fn poll_in(&self, state: &mut State, patience: Duration) -> Result<Epoch> {
+        if let Some(Mark { timeline, epoch }) = &state.heir
+            && *epoch <= timeline.poll_in(&mut timeline.lock(), patience)?
+        {
+            self.pass_all(state);
+        }
         while let Some(fence) = state.fences.front() {
             if fence.event.has_passed()? {
                 self.passed.store(fence.epoch, SeqCst);

@@ -28,6 +28,9 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     /// Puts `value` at `index`, and moves the elements from there on up by one.
+    ///
+    /// Like [`remove`](Self::remove), it moves them through a scratch block. If the pool has no room
+    /// for all at once they go in pieces, and then a driver fault can leave them partly moved.
     #[track_caller]
     pub fn insert(&mut self, index: usize, value: T) -> Result<()> {
         let moving = self.slice(index..)?.len();

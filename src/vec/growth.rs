@@ -22,9 +22,11 @@ pub(super) enum Prepared {
     Extended(Span),
 }
 
-/// Whether vectors on `stream` can grow by mapping. A reservation's chunks are cut for blocks.
+/// Whether a vector on `stream` can start to grow by mapping. Not from a reservation or a graph's
+/// memory, which keep blocks only.
 fn can_map(stream: &Stream) -> bool {
-    stream.lane().shared.settings.can_remap() && !stream.lane().is_reservation()
+    let lane = stream.lane();
+    lane.shared.settings.can_remap() && !lane.is_reservation() && !lane.is_scoped()
 }
 
 impl<T: Pod> DeviceVec<T> {

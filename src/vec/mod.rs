@@ -86,7 +86,7 @@ impl<T: Pod> DeviceVec<T> {
     /// An empty vector that can grow to `max` elements, and whose address never changes.
     ///
     /// It takes addresses for all of them now, and memory only as it grows. In a fixed or managed
-    /// pool, or from a reservation, it takes all the memory now.
+    /// pool, from a reservation or in a capture scope, it takes all the memory now.
     #[track_caller]
     pub fn with_max_capacity(stream: &Stream, max: usize) -> Result<Self> {
         Ok(Self::around(Self::anchored_block(stream, max)?, stream, Some(max)))

@@ -159,6 +159,9 @@ functions! {
     cuEventSynchronize(event: CUevent);
 
     cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
+    cuStreamGetCaptureInfo "_v2" (
+        stream: CUstream, status: *mut c_uint, id: *mut u64, graph: *mut CUgraph,
+        dependencies: *mut *const *mut c_void, dependency_count: *mut usize);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
     cuStreamBeginCapture "_v2" (stream: CUstream, mode: c_uint);
     cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);

@@ -92,6 +92,12 @@ fn a_pool_never_falls_back_to_the_host() {
 }
 
 #[test]
+fn a_boundless_card_still_refuses_absurd_sizes() {
+    let pool = Pool::builder().host(HostCard::new(usize::MAX)).build().unwrap();
+    assert!(pool.stream().alloc::<u8>(1 << 50).unwrap_err().is_out_of_memory());
+}
+
+#[test]
 fn three_pools_share_a_small_address_space() {
     let card = HostCard::new(80 * GIB).with_address_space(16 * GIB);
     let pools = [(); 3].map(|()| Pool::builder().host(card.clone()).build().unwrap());

@@ -165,10 +165,24 @@ fn compacting() {
 
 #[test]
 fn sleeping_and_waking() {
-    // SAFETY: one thread uses the pool, and runs nothing while it sleeps.
-    sweep(GIB, |world| {
-        unsafe { world.pool.sleep(Sleep::KeepContents) }.and_then(|_| world.pool.wake())
-    });
+    let rig = Rig::new();
+    for n in 0.. {
+        let probe = Probe::new();
+        let pool = rig.builder().probe(probe.clone()).build().unwrap();
+        let blocks = [KIB, 2 * MIB].map(|size| Stamped::new(pool.stream(), size, size).unwrap());
+        probe.fail_nth(n);
+        // SAFETY: one thread uses the pool, and runs nothing while it sleeps.
+        let outcome = unsafe { pool.sleep(Sleep::KeepContents) }.and_then(|_| pool.wake());
+        probe.heal();
+        assert!(outcome.is_ok() || outcome.is_err_and(|error| error.driver_call().is_some()));
+        pool.wake().unwrap();
+        blocks.iter().for_each(Stamped::verify);
+        drop((blocks, pool));
+        assert_eq!(probe.open_handles(), 0, "call {n}");
+        if probe.failures() == 0 {
+            break;
+        }
+    }
 }
 
 #[test]

@@ -137,3 +137,48 @@ fn a_stream_can_be_adopted_in_the_middle_of_its_capture() {
     assert_all(&output.take().unwrap(), 3);
     drop(pool);
 }
+
+#[test]
+fn a_graph_keeps_vectors_made_in_its_scope_and_other_graphs_blocks_dropped_there() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let (stream, first, second) = (pool.stream(), pool.graph_memory(), pool.graph_memory());
+    let mut output = first.scope(stream).and_then(|_scope| stream.alloc::<u8>(4 * MIB)).ok();
+    let mut vec = DeviceVec::new(stream);
+    let graph = rig.capture(stream, || {
+        let _scope = second.scope(stream).unwrap();
+        output.take().unwrap().fill(0xAA).unwrap();
+        vec.resize(4 * MIB, 0xAA_u8).unwrap();
+    });
+    drop((vec, first));
+    let mut later = DeviceVec::new(stream);
+    later.resize(8 * MIB, 0xBB_u8).unwrap();
+    pool.trim().unwrap();
+    graph.launch(stream);
+    assert_all(&later, 0xBB);
+}
+
+#[test]
+fn two_captures_can_read_one_buffer_and_outlive_a_reservation() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let weights = pool.stream().alloc_from(&[4_u8; 8]).unwrap();
+    pool.stream().synchronize().unwrap();
+    // SAFETY: the default stream is always valid.
+    let adopted = unsafe { pool.adopt_stream(std::ptr::null_mut()) }.unwrap();
+    let streams = [(); 2].map(|()| pool.create_stream().unwrap());
+    let [mut a, mut b] = streams.each_ref().map(|stream| stream.alloc::<u8>(8).unwrap());
+    let reservations = [&streams[0], &adopted].map(|stream| stream.reserve(4 * MIB).unwrap());
+    let outer = rig.capture(&streams[0], || {
+        a.copy_from(&weights).unwrap();
+        drop(reservations);
+        pool.trim().unwrap();
+        if !on_gpu() {
+            // The rig instantiates a graph at once, which a GPU forbids during another capture.
+            rig.capture(&streams[1], || b.copy_from(&weights).unwrap());
+        }
+    });
+    outer.launch(&streams[0]);
+    assert_all(&a, 4);
+    assert!(pool.trim().is_ok() && pool.stats().held == 2 * MIB);
+}

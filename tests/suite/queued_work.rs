@@ -235,3 +235,19 @@ fn idle_streams_share_their_freed_memory_without_pressure() {
     // On a GPU a fence may take a moment to pass even on an idle stream.
     assert!(pool.stats().peak_held <= if on_gpu() { 2 * GIB } else { GIB });
 }
+
+#[test]
+fn a_guest_stream_may_be_destroyed_before_the_buffer_that_it_used() {
+    let rig = Rig::new();
+    let (pool, maker) = (rig.pool(), rig.pool());
+    let mut buffer = pool.stream().alloc_zeros::<u8>(KIB).unwrap();
+    let owner = maker.create_stream().unwrap();
+    // SAFETY: it is dropped before its owner, and nothing is allocated on it.
+    let guest = unsafe { pool.adopt_stream(owner.as_raw()) }.unwrap();
+    let _blocker = rig.block(&guest);
+    buffer.on(&guest).unwrap().fill(0xAA).unwrap();
+    drop((guest, owner));
+    assert_all(&buffer, 0xAA);
+    drop(buffer);
+    assert!(pool.take_error().is_none());
+}

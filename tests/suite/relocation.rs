@@ -130,3 +130,16 @@ fn waking_is_all_or_nothing() {
     buffer.set(GIB - 1, 4).unwrap();
     assert_eq!(buffer.get(GIB - 1).unwrap(), 4);
 }
+
+#[test]
+fn a_window_whose_edge_chunk_was_compacted_is_still_given_back() {
+    let rig = Rig::new();
+    let pool = rig.builder().max_chunk(16 * MIB).premap(64 * MIB).build().unwrap();
+    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+    let [a, _b, c, _d, _e] = [16, 16, 12, 4, 16].map(alloc);
+    drop((a, c));
+    let stitched = alloc(20);
+    assert_eq!(compact(&pool).unwrap(), 8 * MIB);
+    drop(stitched);
+    assert_eq!(pool.trim().unwrap(), 20 * MIB);
+}

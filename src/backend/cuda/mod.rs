@@ -3,6 +3,7 @@
 mod context;
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::null_mut;
 
 use vmpool_sys::{self as sys, CUevent, CUresult, CUstream};
 
@@ -216,6 +217,16 @@ impl Backend for Cuda {
             Ok(status) => Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE),
             Err(CUresult::STREAM_CAPTURE_IMPLICIT) => Ok(true),
             Err(code) => Err(code),
+        }
+    }
+
+    unsafe fn capture_id(&self, stream: StreamHandle) -> Outcome<u64> {
+        let (stream, mut status) = (stream.as_raw(), 0);
+        let (graph, nodes, count) = (null_mut(), null_mut(), null_mut());
+        match call!(self.cuStreamGetCaptureInfo(stream, &mut status, id, graph, nodes, count) => id)
+        {
+            Err(CUresult::STREAM_CAPTURE_IMPLICIT) => Ok(0),
+            outcome => outcome,
         }
     }
 

@@ -170,6 +170,10 @@ impl Backend for Host {
         self.on(stream, |work, id, _| work.is_capturing(id))
     }
 
+    unsafe fn capture_id(&self, stream: StreamHandle) -> Outcome<u64> {
+        self.on(stream, |work, id, _| Ok(if work.is_capturing(id)? { id.0 } else { 0 }))
+    }
+
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome {
         self.on(stream, Work::synchronize_stream)
     }
