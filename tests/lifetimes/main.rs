@@ -1,0 +1,7 @@
+//! Arenas and reservations, on whichever backend `VMPOOL_BACKEND` names.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod arenas;
+mod reservations;
