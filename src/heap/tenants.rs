@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Effort, Heap};
 use crate::error::Result;
-use crate::placement::{Epoch, Owner, Tag};
+use crate::placement::{Epoch, Owner, Span, Tag, Use};
 use crate::streams::{Mark, RawStream, Timeline};
 
 /// The stream behind an [`Owner`].
@@ -93,6 +93,20 @@ impl Heap {
         }
         self.hand_over(giver, newest, self.now(taker));
         Ok(true)
+    }
+
+    /// Gives `heir`, which queues on the same stream, all that `owner` has free beyond `keep`
+    /// bytes. The longest ranges stay.
+    pub fn shed(&mut self, owner: Owner, mut keep: usize, heir: Owner) {
+        for range in self.ranges.largest(owner).collect::<Vec<_>>() {
+            let span = self.ranges.span(range);
+            let surplus = Span::between(span.start + keep, span.end());
+            keep = keep.saturating_sub(span.len);
+            if surplus.len > 0 {
+                let taken = self.ranges.take(range, surplus, Use::Block);
+                self.ranges.free(taken, self.now(heir));
+            }
+        }
     }
 
     /// Blocks until every public tenant's free ranges are safe, and gives them to anyone.

@@ -157,6 +157,7 @@ impl State {
     pub(super) fn wait_for_frees(&mut self) -> Result<()> {
         self.finish_passed(true)?;
         self.drain(Drain::All);
+        self.shed_surpluses();
         self.heap.reclaim_spares(usize::MAX, true)?;
         self.heap.wait_for_tenants()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::block::Shape;
 use super::lane::{Role, Stream};
+use super::state::State;
 use crate::error::Result;
 use crate::placement::{UNIT, round_up};
 
@@ -37,6 +38,20 @@ impl Stream {
             state.account(lane.owner).allowance = size;
         }
         Ok(Reservation { stream, size })
+    }
+}
+
+impl State {
+    /// Takes back what reservations have drawn from the rest of the pool and freed since.
+    pub(super) fn shed_surpluses(&mut self) {
+        for pointer in self.lanes().collect::<Vec<_>>() {
+            // SAFETY: `self` is borrowed from the lock, and the lane is in its account.
+            let lane = unsafe { pointer.get() };
+            if let Role::Reservation { parent } = &lane.role {
+                let allowance = self.account(lane.owner).allowance;
+                self.heap.shed(lane.owner, allowance, parent.lane().owner);
+            }
+        }
     }
 }
 
