@@ -89,6 +89,19 @@ fn a_checkerboard_inside_one_needs_nothing_from_outside() {
     }
 }
 
+/// A chunk cannot be cut again under queued work, so this takes chunks of one granule.
+#[test]
+fn a_checkerboard_made_while_its_stream_is_busy_needs_nothing_from_outside() {
+    let rig = Rig::new();
+    let pool = rig.builder().limit(160 * MIB).max_chunk(2 * MIB).build().unwrap();
+    let reservation = pool.stream().reserve(160 * MIB).unwrap();
+    let (stream, _blocker) = (reservation.stream(), rig.block(pool.stream()));
+    let all = (0..40).map(|seed| Stamped::new(stream, 4 * MIB, seed).unwrap());
+    let kept: Vec<_> = all.collect::<Vec<_>>().into_iter().step_by(2).collect();
+    let large = Stamped::new(stream, 80 * MIB, 7).unwrap();
+    kept.iter().chain([&large]).for_each(Stamped::verify);
+}
+
 #[test]
 fn fragments_under_a_granule_make_a_block_draw_on_the_rest_of_the_pool() {
     let rig = Rig::new();
