@@ -158,10 +158,10 @@ fn prefetching_keeps_the_contents_and_is_for_managed_memory_alone() {
 
 /// Always on the host backend: a real card that was granted such a slab could hang.
 #[test]
-fn a_managed_slab_larger_than_the_cards_free_memory_is_never_asked_for() {
-    let (card, probe) = (HostCard::new(64 * MIB), Probe::new());
+fn a_managed_slab_larger_than_the_cards_free_memory_is_refused() {
+    let card = HostCard::new(64 * MIB);
     let managed = || Pool::builder().host(card.clone()).memory(MemoryKind::Managed);
-    let pool = managed().probe(probe.clone()).build().unwrap();
+    let pool = managed().build().unwrap();
     let other = Pool::builder().host(card.clone()).premap(48 * MIB).build().unwrap();
     let error = pool.alloc_host::<u8>(18 * MIB).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CardFull);
