@@ -188,6 +188,20 @@ fn an_arena_is_charged_for_every_stream_and_can_spend_it_all() {
 }
 
 #[test]
+fn another_stream_gets_an_arenas_segment_after_the_work_that_freed_it() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let (reservation, other) = (pool.stream().reserve(MIB).unwrap(), pool.create_stream().unwrap());
+    let _blocker = rig.block(pool.stream());
+    reservation.stream().alloc::<u8>(MIB).unwrap().fill(0xAA).unwrap();
+    let arena = Arena::new(reservation.stream());
+    let mut slice = arena.alloc_on::<u8>(&other, MIB).unwrap();
+    slice.fill(0xBB).unwrap();
+    pool.stream().synchronize().unwrap();
+    assert_all(&slice, 0xBB);
+}
+
+#[test]
 fn what_is_unused_returns_to_the_pool_and_blocks_outlive_it() {
     let rig = Rig::new();
     let pool = rig.limited(64 * MIB);
