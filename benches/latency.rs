@@ -63,6 +63,21 @@ fn arena(pool: &Pool) {
     measure("Arena::alloc_on", &|arena| {
         sizes.iter().for_each(|&len| _ = black_box(arena.alloc_on::<u8>(&other, len).unwrap()));
     });
+
+    // Only the first thread to allocate gets by without an atomic exchange.
+    arena.reset().unwrap();
+    let mut rounds: Vec<_> = (0..201).map(|_| as_second_thread(&mut arena, &sizes)).collect();
+    rounds.sort_unstable();
+    let ns = rounds[rounds.len() / 2] as f64 / sizes.len() as f64;
+    println!("{:<18}{ns:5.1} ns", "a second thread");
+}
+
+fn as_second_thread(arena: &mut Arena, sizes: &[usize]) -> u64 {
+    std::thread::scope(|scope| _ = scope.spawn(|| arena.alloc::<u8>(1).map(drop).unwrap()));
+    let all = || sizes.iter().for_each(|&len| _ = black_box(arena.alloc::<u8>(len).unwrap()));
+    let ns = timed(all).1;
+    arena.reset().unwrap();
+    ns
 }
 
 /// Times every call from the pool's first on, with 256 blocks live and a random one freed each time.

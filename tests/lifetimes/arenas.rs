@@ -94,6 +94,25 @@ fn threads_never_get_the_same_bytes() {
 }
 
 #[test]
+fn two_threads_that_take_turns_neither_overlap_nor_waste_much() {
+    let rig = Rig::new();
+    let arena = Arena::with_capacity(rig.pool().stream(), 64 * MIB).unwrap();
+    let (mut slices, mut random) = (Vec::new(), fastrand::Rng::with_seed(5));
+    let mut turn = || {
+        let most = 1 << random.u32(12..17);
+        slices.extend((0..10).map(|_| arena.alloc_aligned(random.usize(1..most), 1).unwrap()));
+    };
+    for _ in 0..200 {
+        turn();
+        thread::scope(|scope| _ = scope.spawn(&mut turn));
+    }
+    assert_disjoint(&slices);
+    let addresses = || slices.iter().map(DeviceSliceMut::address);
+    let spread = (addresses().max().unwrap() - addresses().min().unwrap()) as usize;
+    assert!(spread <= slices.iter().map(DeviceSliceMut::len).sum::<usize>() / 8 * 9);
+}
+
+#[test]
 fn the_same_work_again_gets_the_same_addresses_and_makes_no_driver_call() {
     let (rig, probe) = (Rig::new(), Probe::new());
     let pool = rig.builder().probe(probe.clone()).build().unwrap();
