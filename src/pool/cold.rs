@@ -9,7 +9,7 @@ use super::state::{Origin, State};
 use crate::backend::Address;
 use crate::classes::{Drain, SLAB_BLOCKS};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Effort, GrowableId, Growth, Request, Ticket};
+use crate::heap::{Effort, GrowableId, Growth, Heap, Request, Ticket};
 use crate::placement::{Span, UNIT, Use, round_up};
 
 impl State {
@@ -148,29 +148,38 @@ impl Block {
     /// Makes `span`, which [`extend`](Self::extend) gave, the block's address and size.
     #[track_caller]
     pub fn settle(&mut self, span: Span) {
+        let has_moved = span.start != self.address;
+        self.resize(|heap, id| {
+            if has_moved {
+                heap.leave_former(id);
+            }
+            span
+        });
+    }
+
+    /// Gives up the whole chunks beyond `bytes`. No guest may still be using them.
+    #[track_caller]
+    pub fn shrink(&mut self, bytes: usize) {
+        let start = self.address;
+        self.resize(|heap, id| {
+            heap.shrink(id, Some(bytes));
+            Span { start, len: heap.growable_span(id).len }
+        });
+    }
+
+    /// Changes the heap and the account in one step, so that statistics see both or neither.
+    #[track_caller]
+    fn resize(&mut self, change: impl FnOnce(&mut Heap, GrowableId) -> Span) {
         let Some(id) = self.growable_id() else { return };
         let lane = self.home.lane();
         lane.shared.observers.forget(self);
         let mut state = lane.shared.lock();
-        if span.start != self.address {
-            state.heap.leave_former(id);
-        }
+        let span = change(&mut state.heap, id);
         let account = state.account(lane.owner);
         account.live = account.live - self.bytes + span.len;
         drop(state);
         (self.address, self.bytes) = (span.start, span.len);
         lane.shared.observers.allocated(self, Location::caller());
-    }
-
-    /// Gives up the whole chunks beyond `bytes`. No guest may still be using them.
-    pub fn shrink(&mut self, bytes: usize) {
-        let Some(id) = self.growable_id() else { return };
-        let len = {
-            let heap = &mut self.home.lane().shared.lock().heap;
-            heap.shrink(id, Some(bytes));
-            heap.growable_span(id).len
-        };
-        self.settle(Span { start: self.address, len });
     }
 
     fn growable_id(&self) -> Option<GrowableId> {

@@ -80,9 +80,9 @@ fn sweep(limit: usize, operation: impl Fn(&mut World) -> Result<()>) {
 }
 
 #[test]
-fn growing_stitching_and_recutting() {
-    for (limit, mib) in [(GIB, 70), (GIB, 14), (70 * MIB, 20), (64 * MIB, 2)] {
-        sweep(limit, |world| world.other.alloc::<u8>(mib * MIB + 8 * MIB).map(drop));
+fn growing_and_stitching() {
+    for (limit, mib) in [(GIB, 78), (GIB, 26), (70 * MIB, 28)] {
+        sweep(limit, |world| world.other.alloc::<u8>(mib * MIB).map(drop));
     }
     sweep(64 * MIB, |world| world.pool.create_stream()?.alloc::<u8>(KIB).map(drop));
     sweep(GIB, |world| world.other.alloc_dedicated::<u8>(9 * MIB).map(drop));
@@ -229,5 +229,27 @@ fn a_failed_stitch_gives_back_the_memory_that_it_created() {
         }
         assert_eq!(pool.stats().held, 66 * MIB, "call {n}");
         check(&pool);
+    }
+}
+
+#[test]
+fn recutting() {
+    let rig = Rig::new();
+    for n in 0.. {
+        let probe = Probe::new();
+        let pool =
+            rig.builder().probe(probe.clone()).limit(32 * MIB).premap(32 * MIB).build().unwrap();
+        probe.fail_nth(n);
+        let outcome = pool.stream().alloc::<u8>(5 * MIB).map(drop);
+        probe.heal();
+        assert_eq!(outcome.is_err(), probe.failures() > 0, "call {n}");
+        Stamped::new(pool.stream(), 32 * MIB, 1).unwrap().verify();
+        check(&pool);
+        drop(pool);
+        assert_eq!(probe.open_handles(), 0, "call {n}");
+        if outcome.is_ok() {
+            assert!(n > 6, "one chunk became three");
+            break;
+        }
     }
 }
