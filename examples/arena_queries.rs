@@ -3,7 +3,7 @@
 //! `cargo run --example arena_queries`. Fills stand in for the operators' kernels, which would take
 //! each slice's `address()`.
 
-mod card;
+mod common;
 
 use std::thread;
 
@@ -12,7 +12,7 @@ use vmpool::{Arena, ErrorKind, Stream};
 const MIB: usize = 1 << 20;
 
 fn main() -> vmpool::Result<()> {
-    let pool = card::pools()().limit(256 * MIB).build()?;
+    let pool = common::any_card()().limit(256 * MIB).build()?;
     let admitted = pool.stream().reserve(160 * MIB)?;
     let refusal = pool.stream().reserve(160 * MIB).expect_err("only one such query fits");
     println!("a second query has to wait: {refusal}");

@@ -2,7 +2,7 @@
 //!
 //! `cargo run --example host_frames`.
 
-mod card;
+mod common;
 
 use vmpool::MemoryKind;
 
@@ -11,7 +11,7 @@ const SAMPLES: usize = 48_000;
 const PAGE: usize = 4096;
 
 fn main() -> vmpool::Result<()> {
-    let pools = card::pools();
+    let pools = common::any_card();
     let device = pools().fixed(16 * MIB).build()?;
     let pinned = pools().memory(MemoryKind::Pinned).fixed(4 * MIB).build()?;
     let stream = device.stream();

@@ -2,12 +2,12 @@
 //!
 //! `cargo run --example report`.
 
-mod card;
+mod common;
 
 const MIB: usize = 1 << 20;
 
 fn main() -> vmpool::Result<()> {
-    let pools = card::pools();
+    let pools = common::any_card();
     let pool = pools().build()?;
     let _weights = pool.stream().alloc::<u8>(300 * MIB + 1)?;
     drop(pool.stream().alloc::<u8>(512 * MIB)?);
