@@ -1,0 +1,172 @@
+// vmpool: a GPU memory pool on CUDA's virtual memory calls.
+//
+// Any thread may call any function. A stream is a cudaStream_t or CUstream, and NULL is the
+// legacy default stream. A call that fails says why in vmpool_last_error().
+//
+// Generated from capi/src by `UPDATE_HEADER=1 cargo test -p vmpool-capi`.
+
+#ifndef VMPOOL_H
+#define VMPOOL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The outcome of a call. Later versions may add values.
+typedef enum {
+  // Success.
+  VMPOOL_OK = 0,
+  // An argument or a setting makes no sense.
+  VMPOOL_INVALID_ARGUMENT = 1,
+  // The limit, the card or the address space is exhausted. The pool is still usable.
+  VMPOOL_OUT_OF_MEMORY = 2,
+  // The pointer is not the start of a live block.
+  VMPOOL_UNKNOWN_POINTER = 3,
+  // There is no usable driver or card.
+  VMPOOL_NO_DRIVER = 4,
+  // A graph capture stands in the way.
+  VMPOOL_CAPTURING = 5,
+  // This process was forked from one that had opened a pool.
+  VMPOOL_FORKED = 6,
+  // Anything else, such as a failed driver call or a trace that cannot be written.
+  VMPOOL_FAILED = 7,
+} vmpool_status;
+
+// Part of a pool that stays mapped and reserved, even when freed, so that graphs can replay on it.
+typedef struct vmpool_graph_memory vmpool_graph_memory;
+
+// A pool of one device's memory.
+typedef struct vmpool_pool vmpool_pool;
+
+// A pool's settings. Zero is the default for every field but `struct_size`.
+typedef struct {
+  // `sizeof(vmpool_options)`, by which later versions know which fields the caller has.
+  size_t struct_size;
+  // The CUDA device's number.
+  uint32_t device;
+  // Leave the device alone until it is first needed. Bad settings are reported only then.
+  bool lazy;
+  // The most memory that the pool may hold.
+  size_t limit_bytes;
+  // Memory to leave free on the card.
+  size_t headroom_bytes;
+  // The largest piece of physical memory to ask the driver for.
+  size_t max_chunk_bytes;
+  // Use no GPU, but host memory that acts as a card of this size.
+  size_t host_card_bytes;
+  // A file in which to record every allocation and free.
+  const char *trace_path;
+} vmpool_options;
+
+// What a pool holds and has handed out.
+typedef struct {
+  // `sizeof(vmpool_stats)`, set by the caller.
+  size_t struct_size;
+  // Asked for and not yet freed.
+  size_t live_bytes;
+  // The most that `live_bytes` has been.
+  size_t peak_live_bytes;
+  // Taken from the driver, cached memory included.
+  size_t held_bytes;
+  // The most that `held_bytes` has been.
+  size_t peak_held_bytes;
+  // Allocations not yet freed.
+  size_t live_blocks;
+  // The pool's limit, or zero if it has none.
+  size_t limit_bytes;
+} vmpool_stats;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Allocates `size` bytes, aligned to 256, for work queued on `stream` from now on, and stores
+// their address in `*block`. A size of zero, or a failure, stores NULL.
+//
+// # Safety
+// `stream` must stay valid until the block is freed.
+vmpool_status vmpool_alloc(const vmpool_pool *pool, size_t size, void *stream, void **block);
+
+// Frees a block of any pool, after the work queued so far on the stream it was allocated on.
+// NULL is ignored, and so is every block in a forked child.
+vmpool_status vmpool_free(void *block);
+
+// Notes that `stream` uses the block too: once freed, it is not reused before the work that was
+// queued on `stream` by then. Ordering the two streams' work is still up to the caller.
+// A NULL block is ignored.
+//
+// # Safety
+// `stream` must stay valid until the block is freed.
+vmpool_status vmpool_record_use(void *block, void *stream);
+
+// Stores in `*size` the size that the block was allocated with.
+vmpool_status vmpool_block_size(void *block, size_t *size);
+
+// Makes an empty graph memory and stores it in `*memory`. Streams and graphs may share one.
+vmpool_status vmpool_graph_memory_create(const vmpool_pool *pool, vmpool_graph_memory **memory);
+
+// Returns the memory to its pool. No graph that uses it may be running, or run again. Live blocks
+// stay valid until they are freed. NULL is ignored.
+void vmpool_graph_memory_destroy(vmpool_graph_memory *memory);
+
+// As `vmpool_alloc`, but from graph memory, so `stream` may be capturing.
+//
+// # Safety
+// `stream` must stay valid until the block is freed and `memory` is destroyed.
+vmpool_status vmpool_graph_alloc(const vmpool_graph_memory *memory,
+                                 size_t size,
+                                 void *stream,
+                                 void **block);
+
+// Makes a pool and stores it in `*pool`.
+//
+// # Safety
+// `options->trace_path` must be NULL or a C string.
+vmpool_status vmpool_create(const vmpool_options *options, vmpool_pool **pool);
+
+// Releases the handle and its retained streams. Live blocks stay valid until they are freed.
+// NULL is ignored.
+void vmpool_destroy(vmpool_pool *pool);
+
+// Lets the pool keep `stream` and its cached blocks between allocations, which makes them faster.
+// Retaining it again changes nothing. The NULL stream needs no such call.
+//
+// # Safety
+// `stream` must stay valid until `vmpool_release_stream` or `vmpool_destroy`.
+vmpool_status vmpool_retain_stream(const vmpool_pool *pool, void *stream);
+
+// Undoes `vmpool_retain_stream`, if it was called. The stream may be destroyed once the blocks
+// that were allocated or used on it are freed too.
+vmpool_status vmpool_release_stream(const vmpool_pool *pool, void *stream);
+
+// Gives cached memory back to the driver. It waits for the work queued before its frees.
+vmpool_status vmpool_trim(const vmpool_pool *pool);
+
+// Writes out what is buffered of the pool's trace, for a pool that will never be destroyed.
+vmpool_status vmpool_flush_trace(const vmpool_pool *pool);
+
+// Lets kernels on `device` use all of the pool's memory, now and later.
+vmpool_status vmpool_allow_peer(const vmpool_pool *pool, uint32_t device);
+
+// Fills in `*stats`, whose `struct_size` must be set.
+//
+// # Safety
+// `stats` must be NULL or point to `struct_size` writable bytes.
+vmpool_status vmpool_get_stats(const vmpool_pool *pool, vmpool_stats *stats);
+
+// Starts both peaks again from the present figures.
+vmpool_status vmpool_reset_peaks(const vmpool_pool *pool);
+
+// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
+// people to read, and valid until this thread's next report.
+vmpool_status vmpool_report(const vmpool_pool *pool, const char **text);
+
+// Why this thread's last failed call failed, or "" if none has. The text is valid until the
+// thread's next failure.
+const char *vmpool_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* VMPOOL_H */

@@ -1,0 +1,76 @@
+//! A pool's settings, as C gives them and as the pool's builder takes them.
+
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use vmpool::Pool;
+use vmpool::testing::HostCard;
+
+use crate::status::{Result, check_struct_size};
+
+/// A pool's settings. Zero is the default for every field but `struct_size`.
+#[repr(C)]
+pub struct vmpool_options {
+    /// `sizeof(vmpool_options)`, by which later versions know which fields the caller has.
+    pub struct_size: usize,
+    /// The CUDA device's number.
+    pub device: u32,
+    /// Leave the device alone until it is first needed. Bad settings are reported only then.
+    pub lazy: bool,
+    /// The most memory that the pool may hold.
+    pub limit_bytes: usize,
+    /// Memory to leave free on the card.
+    pub headroom_bytes: usize,
+    /// The largest piece of physical memory to ask the driver for.
+    pub max_chunk_bytes: usize,
+    /// Use no GPU, but host memory that acts as a card of this size.
+    pub host_card_bytes: usize,
+    /// A file in which to record every allocation and free.
+    pub trace_path: *const c_char,
+}
+
+/// The options, kept for when the pool opens its device.
+pub(crate) struct Settings {
+    device: u32,
+    pub(crate) limit: usize,
+    headroom: usize,
+    max_chunk: usize,
+    host_card: usize,
+    trace: Option<PathBuf>,
+}
+
+impl Settings {
+    /// # Safety
+    /// `options.trace_path` must be null or a C string.
+    pub(crate) unsafe fn new(options: &vmpool_options) -> Result<Self> {
+        check_struct_size::<vmpool_options>(options.struct_size)?;
+        // SAFETY: the caller promises a C string.
+        let path = || unsafe { CStr::from_ptr(options.trace_path) }.to_bytes();
+        Ok(Self {
+            device: options.device,
+            limit: options.limit_bytes,
+            headroom: options.headroom_bytes,
+            max_chunk: options.max_chunk_bytes,
+            host_card: options.host_card_bytes,
+            trace: (!options.trace_path.is_null()).then(|| OsStr::from_bytes(path()).into()),
+        })
+    }
+
+    pub(crate) fn build(&self) -> vmpool::Result<Pool> {
+        let mut builder = Pool::builder().device(self.device).headroom(self.headroom);
+        if self.limit != 0 {
+            builder = builder.limit(self.limit);
+        }
+        if self.max_chunk != 0 {
+            builder = builder.max_chunk(self.max_chunk);
+        }
+        if self.host_card != 0 {
+            builder = builder.host(HostCard::new(self.host_card));
+        }
+        if let Some(path) = &self.trace {
+            builder = builder.record_trace(path);
+        }
+        builder.build()
+    }
+}

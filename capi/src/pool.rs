@@ -1,0 +1,160 @@
+//! The pool's handle: opening the device, and finding the stream behind a raw handle.
+
+use std::ffi::c_void;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use once_cell::sync::OnceCell;
+use rustc_hash::FxBuildHasher;
+use vmpool::{Pool, Stream};
+
+use crate::fork;
+use crate::options::{Settings, vmpool_options};
+use crate::stats::Usage;
+use crate::status::{Result, required, run, vmpool_status};
+
+/// A pool of one device's memory.
+pub struct vmpool_pool(pub(crate) Arc<Shared>);
+
+/// What a handle and its blocks have in common.
+pub(crate) struct Shared {
+    pub(crate) settings: Settings,
+    pool: OnceCell<Pool>,
+    /// By raw handle, which cannot come to mean another stream while it is retained.
+    retained: DashMap<usize, Stream, FxBuildHasher>,
+    pub(crate) usage: Usage,
+}
+
+impl Shared {
+    pub(crate) fn open(&self) -> Result<&Pool> {
+        self.pool.get_or_try_init(|| {
+            fork::watch();
+            Ok(self.settings.build()?)
+        })
+    }
+
+    pub(crate) fn opened(&self) -> Option<&Pool> {
+        self.pool.get()
+    }
+
+    /// # Safety
+    /// `raw` must be null, or a stream that outlives the result and the buffers that use it.
+    pub(crate) unsafe fn stream(&self, raw: *mut c_void) -> Result<Stream> {
+        let pool = self.open()?;
+        if let Some(stream) = self.retained.get(&raw.addr()) {
+            return Ok(stream.clone());
+        }
+        // SAFETY: passed on to the caller.
+        let stream = unsafe { pool.adopt_stream(raw) }?;
+        if raw.is_null() {
+            self.retained.insert(0, stream.clone());
+        }
+        Ok(stream)
+    }
+}
+
+/// Makes a pool and stores it in `*pool`.
+///
+/// # Safety
+/// `options->trace_path` must be NULL or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_create(
+    options: Option<&vmpool_options>,
+    pool: Option<&mut MaybeUninit<*mut vmpool_pool>>,
+) -> vmpool_status {
+    let pool = pool.map(|slot| slot.write(std::ptr::null_mut()));
+    run(|| {
+        let pool = required("pool", pool)?;
+        let options = required("options", options)?;
+        let shared = Shared {
+            // SAFETY: passed on to the caller.
+            settings: unsafe { Settings::new(options) }?,
+            pool: OnceCell::new(),
+            retained: DashMap::default(),
+            usage: Usage::default(),
+        };
+        if !options.lazy {
+            shared.open()?;
+        }
+        *pool = Box::into_raw(Box::new(vmpool_pool(Arc::new(shared))));
+        Ok(())
+    })
+}
+
+/// Releases the handle and its retained streams. Live blocks stay valid until they are freed.
+/// NULL is ignored.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_destroy(pool: Option<Box<vmpool_pool>>) {
+    destroy(pool, |pool| pool.0.retained.clear());
+}
+
+/// Drops a handle after `finish`. A forked child leaks it instead.
+pub(crate) fn destroy<T>(handle: Option<Box<T>>, finish: impl FnOnce(&T)) {
+    let handle = handle.map(ManuallyDrop::new);
+    run(|| {
+        handle.map(ManuallyDrop::into_inner).inspect(|handle| finish(handle));
+        Ok(())
+    });
+}
+
+/// Lets the pool keep `stream` and its cached blocks between allocations, which makes them faster.
+/// Retaining it again changes nothing. The NULL stream needs no such call.
+///
+/// # Safety
+/// `stream` must stay valid until `vmpool_release_stream` or `vmpool_destroy`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_retain_stream(
+    pool: Option<&vmpool_pool>,
+    stream: *mut c_void,
+) -> vmpool_status {
+    run(|| {
+        let shared = &required("pool", pool)?.0;
+        // SAFETY: passed on to the caller.
+        let adopted = unsafe { shared.stream(stream) }?;
+        shared.retained.entry(stream.addr()).or_insert(adopted);
+        Ok(())
+    })
+}
+
+/// Undoes `vmpool_retain_stream`, if it was called. The stream may be destroyed once the blocks
+/// that were allocated or used on it are freed too.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_release_stream(
+    pool: Option<&vmpool_pool>,
+    stream: *mut c_void,
+) -> vmpool_status {
+    run(|| {
+        required("pool", pool)?.0.retained.remove(&stream.addr());
+        Ok(())
+    })
+}
+
+/// Gives cached memory back to the driver. It waits for the work queued before its frees.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_trim(pool: Option<&vmpool_pool>) -> vmpool_status {
+    if_open(pool, Pool::trim)
+}
+
+/// Writes out what is buffered of the pool's trace, for a pool that will never be destroyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_flush_trace(pool: Option<&vmpool_pool>) -> vmpool_status {
+    if_open(pool, Pool::flush_trace)
+}
+
+/// Lets kernels on `device` use all of the pool's memory, now and later.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_allow_peer(pool: Option<&vmpool_pool>, device: u32) -> vmpool_status {
+    run(|| Ok(required("pool", pool)?.0.open()?.allow_peer(device)?))
+}
+
+/// Runs an `action` that means nothing to a pool whose device is still untouched.
+fn if_open<T>(
+    pool: Option<&vmpool_pool>,
+    action: impl FnOnce(&Pool) -> vmpool::Result<T>,
+) -> vmpool_status {
+    run(|| {
+        required("pool", pool)?.0.opened().map(action).transpose()?;
+        Ok(())
+    })
+}

@@ -1,0 +1,119 @@
+//! Statistics and the memory report.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use vmpool::Pool;
+
+use crate::pool::vmpool_pool;
+use crate::status::{c_text, check_struct_size, required, run, vmpool_status};
+
+/// What a pool holds and has handed out.
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct vmpool_stats {
+    /// `sizeof(vmpool_stats)`, set by the caller.
+    pub struct_size: usize,
+    /// Asked for and not yet freed.
+    pub live_bytes: usize,
+    /// The most that `live_bytes` has been.
+    pub peak_live_bytes: usize,
+    /// Taken from the driver, cached memory included.
+    pub held_bytes: usize,
+    /// The most that `held_bytes` has been.
+    pub peak_held_bytes: usize,
+    /// Allocations not yet freed.
+    pub live_blocks: usize,
+    /// The pool's limit, or zero if it has none.
+    pub limit_bytes: usize,
+}
+
+/// Counts live blocks as they come and go, since an exact peak cannot be worked out afterwards.
+#[derive(Default)]
+pub(crate) struct Usage {
+    blocks: AtomicUsize,
+    bytes: AtomicUsize,
+    peak_bytes: AtomicUsize,
+}
+
+impl Usage {
+    pub(crate) fn add(&self, size: usize) {
+        self.blocks.fetch_add(1, Relaxed);
+        let bytes = self.bytes.fetch_add(size, Relaxed) + size;
+        if bytes > self.peak_bytes.load(Relaxed) {
+            self.peak_bytes.fetch_max(bytes, Relaxed);
+        }
+    }
+
+    pub(crate) fn remove(&self, size: usize) {
+        self.blocks.fetch_sub(1, Relaxed);
+        self.bytes.fetch_sub(size, Relaxed);
+    }
+}
+
+/// Fills in `*stats`, whose `struct_size` must be set.
+///
+/// # Safety
+/// `stats` must be NULL or point to `struct_size` writable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_get_stats(
+    pool: Option<&vmpool_pool>,
+    stats: *mut vmpool_stats,
+) -> vmpool_status {
+    run(|| {
+        let shared = &required("pool", pool)?.0;
+        let stats = required("stats", NonNull::new(stats))?;
+        // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
+        let struct_size = unsafe { stats.cast::<usize>().read() };
+        check_struct_size::<vmpool_stats>(struct_size)?;
+        let held = shared.opened().map(Pool::stats);
+        let live_bytes = shared.usage.bytes.load(Relaxed);
+        let filled = vmpool_stats {
+            struct_size,
+            live_bytes,
+            peak_live_bytes: shared.usage.peak_bytes.load(Relaxed).max(live_bytes),
+            held_bytes: held.as_ref().map_or(0, |stats| stats.held),
+            peak_held_bytes: held.as_ref().map_or(0, |stats| stats.peak_held),
+            live_blocks: shared.usage.blocks.load(Relaxed),
+            limit_bytes: shared.settings.limit,
+        };
+        // SAFETY: the caller's structure is as large as ours.
+        unsafe { stats.write(filled) };
+        Ok(())
+    })
+}
+
+/// Starts both peaks again from the present figures.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_reset_peaks(pool: Option<&vmpool_pool>) -> vmpool_status {
+    run(|| {
+        let shared = &required("pool", pool)?.0;
+        shared.usage.peak_bytes.store(shared.usage.bytes.load(Relaxed), Relaxed);
+        shared.opened().map(Pool::reset_peak);
+        Ok(())
+    })
+}
+
+/// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
+/// people to read, and valid until this thread's next report.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_report(
+    pool: Option<&vmpool_pool>,
+    text: Option<&mut MaybeUninit<*const c_char>>,
+) -> vmpool_status {
+    thread_local! {
+        static LAST_REPORT: RefCell<CString> = RefCell::default();
+    }
+    let text = text.map(|slot| slot.write(c"".as_ptr()));
+    run(|| {
+        let text = required("text", text)?;
+        let report = required("pool", pool)?.0.open()?.report()?;
+        LAST_REPORT.set(c_text(report.to_string()));
+        *text = LAST_REPORT.with_borrow(|report| report.as_ptr());
+        Ok(())
+    })
+}

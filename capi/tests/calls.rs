@@ -1,0 +1,179 @@
+//! The exported functions, called as C would call them, on the host backend.
+
+use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use vmpool_c::vmpool_status::*;
+use vmpool_c::*;
+
+const MIB: usize = 1 << 20;
+
+fn options() -> vmpool_options {
+    vmpool_options {
+        struct_size: size_of::<vmpool_options>(),
+        device: 0,
+        lazy: false,
+        limit_bytes: 64 * MIB,
+        headroom_bytes: 0,
+        max_chunk_bytes: 0,
+        host_card_bytes: 1024 * MIB,
+        trace_path: null(),
+    }
+}
+
+/// Calls a function that stores a pointer, and checks that a failure stores null.
+fn stored<T>(
+    call: impl FnOnce(Option<&mut MaybeUninit<*mut T>>) -> vmpool_status,
+) -> Result<*mut T, vmpool_status> {
+    let mut slot = MaybeUninit::new(std::ptr::without_provenance_mut(1));
+    let status = call(Some(&mut slot));
+    // SAFETY: the slot started out initialised.
+    let pointer = unsafe { slot.assume_init() };
+    assert!(status == VMPOOL_OK || pointer.is_null());
+    if status == VMPOOL_OK { Ok(pointer) } else { Err(status) }
+}
+
+fn create(options: vmpool_options) -> Result<Box<vmpool_pool>, vmpool_status> {
+    // SAFETY: the tests' trace paths are C strings, and a handle is a box.
+    unsafe { stored(|pool| vmpool_create(Some(&options), pool)).map(|pool| Box::from_raw(pool)) }
+}
+
+fn alloc(pool: &vmpool_pool, size: usize) -> Result<*mut c_void, vmpool_status> {
+    // SAFETY: the null stream is always valid.
+    stored(|block| unsafe { vmpool_alloc(Some(pool), size, null_mut(), block) })
+}
+
+fn stats(pool: &vmpool_pool) -> vmpool_stats {
+    let mut stats = vmpool_stats { struct_size: size_of::<vmpool_stats>(), ..Default::default() };
+    // SAFETY: `stats` is as large as it says.
+    assert_eq!(unsafe { vmpool_get_stats(Some(pool), &mut stats) }, VMPOOL_OK);
+    stats
+}
+
+fn last_error() -> String {
+    // SAFETY: the text lasts until this thread's next failure.
+    unsafe { CStr::from_ptr(vmpool_last_error()) }.to_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_pointer_that_starts_no_block_is_refused_and_changes_nothing() {
+    let pool = create(options()).unwrap();
+    let (live, freed) = (alloc(&pool, 1000).unwrap(), alloc(&pool, 1000).unwrap());
+    assert_eq!(vmpool_free(freed), VMPOOL_OK);
+    for wrong in [freed, live.wrapping_byte_add(256), std::ptr::without_provenance_mut(64)] {
+        assert_eq!(vmpool_free(wrong), VMPOOL_UNKNOWN_POINTER);
+        assert!(last_error().contains(&format!("{wrong:p}")));
+        // SAFETY: the null stream is always valid.
+        assert_eq!(unsafe { vmpool_record_use(wrong, null_mut()) }, VMPOOL_UNKNOWN_POINTER);
+    }
+    assert_eq!((stats(&pool).live_bytes, stats(&pool).live_blocks), (1000, 1));
+    assert_eq!(thread::spawn(last_error).join().unwrap(), "", "errors are for each thread");
+}
+
+#[test]
+fn null_and_zero_are_harmless() {
+    let pool = create(options()).unwrap();
+    assert_eq!(alloc(&pool, 0), Ok(null_mut()));
+    assert_eq!(vmpool_free(null_mut()), VMPOOL_OK);
+    assert_eq!(vmpool_trim(None), VMPOOL_INVALID_ARGUMENT);
+    assert_eq!(last_error(), "pool is NULL");
+    // SAFETY: the null stream is always valid, and null is allowed for the others.
+    unsafe {
+        assert_eq!(vmpool_alloc(Some(&pool), 1, null_mut(), None), VMPOOL_INVALID_ARGUMENT);
+        assert_eq!(vmpool_get_stats(Some(&pool), null_mut()), VMPOOL_INVALID_ARGUMENT);
+        assert_eq!(stored(|pool| vmpool_create(None, pool)), Err(VMPOOL_INVALID_ARGUMENT));
+    }
+    vmpool_destroy(None);
+    assert_eq!(stats(&pool).live_blocks, 0);
+}
+
+#[test]
+fn a_structure_of_unknown_size_is_refused() {
+    let unsized_options = vmpool_options { struct_size: 0, ..options() };
+    assert_eq!(create(unsized_options).err(), Some(VMPOOL_INVALID_ARGUMENT));
+    let (pool, mut stats) = (create(options()).unwrap(), vmpool_stats::default());
+    // SAFETY: `stats` is no smaller than it says.
+    assert_eq!(unsafe { vmpool_get_stats(Some(&pool), &mut stats) }, VMPOOL_INVALID_ARGUMENT);
+}
+
+#[test]
+fn a_lazy_pool_opens_nothing_before_it_must() {
+    let bad = || vmpool_options { trace_path: c"/dev/null/trace".as_ptr(), ..options() };
+    assert_eq!(create(bad()).err(), Some(VMPOOL_FAILED));
+    let pool = create(vmpool_options { lazy: true, ..bad() }).unwrap();
+    assert_eq!((vmpool_trim(Some(&pool)), stats(&pool).held_bytes), (VMPOOL_OK, 0));
+    assert_eq!(alloc(&pool, 1), Err(VMPOOL_FAILED));
+    assert!(last_error().contains("/dev/null/trace"));
+}
+
+#[test]
+fn blocks_outlive_their_pools_handle() {
+    let pool = create(options()).unwrap();
+    let block = alloc(&pool, 3 * MIB).unwrap();
+    vmpool_destroy(Some(pool));
+    // SAFETY: the host backend's memory is the host's, and the block is live.
+    unsafe { block.write_bytes(7, 3 * MIB) };
+    assert_eq!(vmpool_free(block), VMPOOL_OK);
+}
+
+#[test]
+fn graph_memory_is_reused_by_its_owner_alone() {
+    let pool = create(options()).unwrap();
+    let memory = stored(|memory| vmpool_graph_memory_create(Some(&pool), memory)).unwrap();
+    // SAFETY: a handle is a box.
+    let memory = unsafe { Box::from_raw(memory) };
+    for _ in 0..3 {
+        // SAFETY: the null stream is always valid.
+        let block =
+            stored(|b| unsafe { vmpool_graph_alloc(Some(&memory), 40 * MIB, null_mut(), b) });
+        assert_eq!(vmpool_free(block.unwrap()), VMPOOL_OK);
+    }
+    assert_eq!(alloc(&pool, 40 * MIB), Err(VMPOOL_OUT_OF_MEMORY));
+    vmpool_graph_memory_destroy(Some(memory));
+    assert_eq!(alloc(&pool, 40 * MIB).map(|block| vmpool_free(block)), Ok(VMPOOL_OK));
+}
+
+#[test]
+fn a_child_forked_among_busy_threads_does_not_hang() {
+    let (pool, done) = (create(options()).unwrap(), AtomicBool::new(false));
+    let inherited = alloc(&pool, 1000).unwrap();
+    let child = || {
+        let refused = alloc(&pool, 1) == Err(VMPOOL_FORKED);
+        i32::from(!(refused && vmpool_free(inherited) == VMPOOL_OK))
+    };
+    let failure = thread::scope(|scope| {
+        for size in [300, 3 * MIB] {
+            let (pool, done) = (&pool, &done);
+            scope.spawn(move || {
+                while !done.load(Relaxed) {
+                    assert_eq!(vmpool_free(alloc(pool, size).unwrap()), VMPOOL_OK);
+                }
+            });
+        }
+        let failure = (0..50).map(|_| forked(child)).find(|&status| status != 0);
+        done.store(true, Relaxed);
+        failure
+    });
+    assert_eq!((failure, stats(&pool).live_bytes), (None, 1000));
+}
+
+/// The wait status of a child that runs `body`, and is killed if it hangs.
+fn forked(body: impl FnOnce() -> i32) -> i32 {
+    let mut status = -1;
+    // SAFETY: the child needs only malloc, which survives a fork, and never returns.
+    unsafe {
+        match libc::fork() {
+            0 => {
+                libc::alarm(10);
+                libc::_exit(catch_unwind(AssertUnwindSafe(body)).unwrap_or(2))
+            }
+            child => libc::waitpid(child, &mut status, 0),
+        };
+    }
+    status
+}
