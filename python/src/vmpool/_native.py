@@ -1,0 +1,135 @@
+"""The C library (vmpool.h), as Python types and exceptions."""
+
+import ctypes
+import dataclasses
+import sys
+from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+
+from ._settings import Settings
+
+LIBRARY = Path(__file__).with_name("libvmpool_c.so")
+_OUT_OF_MEMORY = 2
+
+_lib = ctypes.CDLL(str(LIBRARY))
+_lib.vmpool_last_error.restype = c_char_p
+_lib.vmpool_alloc.argtypes = [c_void_p, c_size_t, c_void_p, c_void_p]
+_lib.vmpool_free.argtypes = [c_void_p]
+
+
+class Error(RuntimeError):
+    """vmpool could not do what was asked. The message says why."""
+
+    __module__ = "vmpool"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stats:
+    """One pool's use of its device, by all frameworks together."""
+
+    __module__ = "vmpool"
+
+    live_bytes: int
+    """Asked for and not yet freed."""
+    peak_live_bytes: int
+    """The most that `live_bytes` has been."""
+    held_bytes: int
+    """Taken from the driver, cached memory included."""
+    peak_held_bytes: int
+    """The most that `held_bytes` has been."""
+    live_blocks: int
+    """Allocations not yet freed."""
+    limit_bytes: int | None
+    """The most that the pool may hold, if a limit was set."""
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_uint32),
+        ("lazy", c_bool),
+        ("limit_bytes", c_size_t),
+        ("headroom_bytes", c_size_t),
+        ("max_chunk_bytes", c_size_t),
+        ("host_card_bytes", c_size_t),
+        ("trace_path", c_char_p),
+    )
+
+
+class _Stats(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((field.name, c_size_t) for field in dataclasses.fields(Stats)),
+    )
+
+
+def _check(status: int) -> None:
+    if status:
+        kind = MemoryError if status == _OUT_OF_MEMORY else Error
+        raise kind(_lib.vmpool_last_error().decode())
+
+
+class Pool:
+    """A pool that touches its device at its first allocation.
+
+    It is never destroyed, since frameworks free memory until the very end of the process.
+    """
+
+    def __init__(self, device: int, settings: Settings) -> None:
+        options = _Options(
+            struct_size=ctypes.sizeof(_Options),
+            device=device,
+            lazy=True,
+            limit_bytes=settings.limit,
+            headroom_bytes=settings.headroom,
+            max_chunk_bytes=settings.max_chunk,
+            host_card_bytes=settings.host_card,
+            trace_path=settings.trace_path(device),
+        )
+        self.handle = c_void_p()
+        _check(_lib.vmpool_create(byref(options), byref(self.handle)))
+
+    def alloc(self, size: int, stream: int, owner: object) -> "Block":
+        """Allocates on `stream`, and keeps its `owner` alive until the block is freed."""
+        if size > sys.maxsize:
+            raise MemoryError(f"cannot allocate {size} bytes")
+        address = c_void_p()
+        _check(_lib.vmpool_alloc(self.handle, size, stream, byref(address)))
+        return Block(address.value or 0, owner)
+
+    def stats(self) -> Stats:
+        raw = _Stats(struct_size=ctypes.sizeof(_Stats))
+        _check(_lib.vmpool_get_stats(self.handle, byref(raw)))
+        values = {field.name: getattr(raw, field.name) for field in dataclasses.fields(Stats)}
+        values["limit_bytes"] = raw.limit_bytes or None
+        return Stats(**values)
+
+    def report(self) -> str:
+        text = c_char_p()
+        _check(_lib.vmpool_report(self.handle, byref(text)))
+        return (text.value or b"").decode()
+
+    def reset_peaks(self) -> None:
+        _check(_lib.vmpool_reset_peaks(self.handle))
+
+    def trim(self) -> None:
+        _check(_lib.vmpool_trim(self.handle))
+
+    def flush_trace(self) -> None:
+        _check(_lib.vmpool_flush_trace(self.handle))
+
+
+class Block:
+    """Device memory that is freed with this object."""
+
+    __slots__ = ("_stream_owner", "address")
+
+    # Kept on the class, because a module's globals may be gone before its last block is.
+    _free = _lib.vmpool_free
+
+    def __init__(self, address: int, stream_owner: object) -> None:
+        self.address = address
+        self._stream_owner = stream_owner
+
+    def __del__(self) -> None:
+        self._free(self.address)

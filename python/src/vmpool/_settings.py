@@ -1,0 +1,60 @@
+"""The settings that `install` takes: checked once, then shared by every device's pool."""
+
+import dataclasses
+import operator
+import os
+import re
+from fractions import Fraction
+from pathlib import Path
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Sizes are in bytes, and zero leaves the library's default."""
+
+    limit: int = 0
+    headroom: int = 0
+    max_chunk: int = 0
+    host_card: int = 0
+    trace: str | None = None
+
+    def trace_path(self, device: int) -> bytes | None:
+        """Where this process records the trace of `device`."""
+        if self.trace is None:
+            return None
+        path = self.trace.replace("{device}", str(device))
+        return os.fsencode(path.replace("{rank}", os.environ.get("RANK", "0")))
+
+    def check_trace(self, devices: int) -> None:
+        """Refuses now what would otherwise fail, or overwrite a trace, at the first allocation."""
+        if self.trace is None:
+            return
+        if devices > 1 and "{device}" not in self.trace:
+            raise ValueError(f"trace must contain {{device}}, since there are {devices} devices")
+        if os.environ.get("WORLD_SIZE", "1") != "1" and "{rank}" not in self.trace:
+            raise ValueError("trace must contain {rank}, since there are several ranks")
+        for device in range(devices):
+            path = Path(os.fsdecode(self.trace_path(device) or b""))
+            if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+                raise ValueError(f"trace must name a file in a writable folder, not {path}")
+
+
+def parse_size(name: str, size: int | str | None, *, least: int = 1) -> int:
+    """Reads the argument `name`: bytes, a form such as "8GiB", or None for the default."""
+    if size is None:
+        return 0
+    if isinstance(size, str):
+        match = _SIZE.fullmatch(size.strip())
+        if match is None or ("." in match[1] and not match[2]):
+            raise ValueError(f'{name} must be a size such as "8GiB" or "1.5G", not {size!r}')
+        base = 1000 if (match[3] or "").upper() == "B" else 1024
+        value = int(Fraction(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
+    elif isinstance(size, bool) or not hasattr(size, "__index__"):
+        raise TypeError(f'{name} must be whole bytes or a size such as "8GiB", not {size!r}')
+    else:
+        value = operator.index(size)
+    if not least <= value < 2**63:
+        raise ValueError(f"{name} must be at least {least} and under 2**63 bytes, not {size!r}")
+    return value

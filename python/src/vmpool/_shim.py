@@ -1,0 +1,77 @@
+"""Compiles the C++ shim against the installed PyTorch, once, and caches the result."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from ._native import LIBRARY, Error
+
+_SOURCES = Path(__file__).with_name("shim")
+
+
+def build(torch: Path, version: str, *, cxx11_abi: bool) -> Path:
+    """Returns the shim for the PyTorch package in the folder `torch`."""
+    # A cached shim is found with no compiler or headers at hand, so neither is in its name.
+    digest = hashlib.sha256(os.fsencode(f"{torch} {version} {LIBRARY}"))
+    for source in sorted(_SOURCES.iterdir()):
+        digest.update(source.read_bytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vmpool"
+    shim = cache / f"torch-{digest.hexdigest()[:16]}.so"
+    if shim.exists():
+        return shim
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        # Ranks start together: one compiles while the others wait.
+        with shim.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not shim.exists():
+                partial = shim.with_suffix(f".{os.getpid()}.partial")
+                _compile(torch, partial, cxx11_abi)
+                partial.replace(shim)
+    except OSError as error:
+        raise Error(
+            f"cannot keep the PyTorch shim in {cache}: {error}. "
+            "Set XDG_CACHE_HOME to a writable folder."
+        ) from error
+    return shim
+
+
+def _compile(torch: Path, output: Path, cxx11_abi: bool) -> None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    command = [
+        *compiler,
+        *("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
+        *("-isystem", str(torch / "include"), "-isystem", str(_cuda_headers(torch.parent))),
+        *(str(_SOURCES / "allocator.cpp"), "-o", str(output)),
+        # The CUDA runtime is left out: the shim finds PyTorch's own through libc10_cuda.
+        *(str(LIBRARY), str(torch / "lib/libc10_cuda.so"), str(torch / "lib/libc10.so")),
+    ]
+    print("vmpool: compiling the PyTorch shim (first use only)", file=sys.stderr)
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Error(
+            f"the PyTorch shim needs a C++17 compiler, and {compiler[0]} did not start: "
+            f"{error.strerror}. Install g++, or name a compiler in CXX."
+        ) from error
+    if result.returncode:
+        raise Error(f"cannot compile the PyTorch shim:\n{shlex.join(command)}\n{result.stderr}")
+
+
+def _cuda_headers(packages: Path) -> Path:
+    """Finds a full set of runtime headers. Triton, which PyTorch depends on, carries one."""
+    folders = [Path(home, "include") for home in [os.environ.get("CUDA_HOME")] if home]
+    folders += [packages / "triton/backends/nvidia/include", Path("/usr/local/cuda/include")]
+    folders += [Path("/usr/include")]
+    for folder in folders:
+        if all((folder / name).exists() for name in ("cuda_runtime.h", "crt/host_defines.h")):
+            return folder
+    raise Error(
+        "the PyTorch shim needs CUDA's headers, and they are in none of "
+        f"{', '.join(map(str, folders))}. Install triton, or name a CUDA toolkit in CUDA_HOME."
+    )

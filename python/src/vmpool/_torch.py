@@ -1,0 +1,51 @@
+"""Puts the pools under PyTorch, through the C++ shim."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from . import _shim
+from ._native import Error, Pool
+
+# The shim implements a C++ interface that changes from one minor release to the next.
+_RELEASE = "2.11"
+
+
+def prepare() -> int:
+    devices: int = torch.cuda.device_count() if torch.version.cuda else 0
+    if not devices:
+        raise Error(f"vmpool needs an NVIDIA GPU, and PyTorch {torch.__version__} finds none")
+    if not torch.__version__.startswith(f"{_RELEASE}."):
+        raise Error(f"vmpool supports PyTorch {_RELEASE}, not {torch.__version__}")
+    if torch.cuda.is_initialized() or _load_shim().vmpool_torch_is_late():
+        raise Error(
+            "it is too late to install vmpool: PyTorch has already set up its own allocator. "
+            "Call vmpool.install before the first CUDA tensor, torch.cuda.set_device or "
+            "torch.cuda.current_device."
+        )
+    return devices
+
+
+def attach(pools: Sequence[Pool]) -> None:
+    handles = (ctypes.c_void_p * len(pools))(*(pool.handle for pool in pools))
+    _load_shim().vmpool_torch_attach(handles, ctypes.c_size_t(len(pools)))
+
+
+def current_device() -> int:
+    return int(torch.cuda.current_device())
+
+
+@functools.cache
+def _load_shim() -> ctypes.CDLL:
+    path = _shim.build(
+        Path(torch.__file__).parent,
+        f"{torch.__version__} {torch.version.git_version}",
+        cxx11_abi=torch.compiled_with_cxx11_abi(),
+    )
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Error(f"cannot load the PyTorch shim: {error}") from error

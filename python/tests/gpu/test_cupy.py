@@ -1,0 +1,75 @@
+"""CuPy on vmpool, alone and beside PyTorch."""
+
+import weakref
+
+import cupy
+import pytest
+import torch
+
+import vmpool
+
+pytestmark = pytest.mark.usefixtures("pool")
+
+
+def test_each_framework_reuses_what_the_other_freed(pool):
+    size = pool * 3 // 4
+    for _ in range(2):
+        assert cupy.full(size, 5, cupy.uint8)[-1] == 5
+        assert torch.full((size,), 6, dtype=torch.uint8, device="cuda")[-1] == 6
+    assert cupy.get_default_memory_pool().total_bytes() == 0
+
+
+def test_the_program_goes_on_after_running_out_of_memory(pool):
+    with pytest.raises(MemoryError) as raised:
+        cupy.empty(pool + 1, cupy.uint8)
+    assert isinstance(raised.value, cupy.cuda.memory.OutOfMemoryError)
+    assert cupy.arange(4).get().tolist() == [0, 1, 2, 3]
+
+
+def test_arrays_in_cycles_are_collected_before_memory_runs_out(pool):
+    cycle = [cupy.empty(pool * 3 // 4, cupy.uint8)]
+    cycle.append(cycle)
+    del cycle
+    assert cupy.empty(pool // 2, cupy.uint8).size == pool // 2
+
+
+def test_empty_arrays_hold_nothing():
+    before = vmpool.stats().live_blocks
+    array = cupy.empty((0, 3))
+    assert (array.data.ptr, vmpool.stats().live_blocks) == (0, before)
+
+
+def test_a_stream_lives_exactly_as_long_as_its_arrays():
+    for value in range(50):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            array = cupy.full(1000 * 8 ** (value % 6), value, cupy.uint8)
+        alive = weakref.ref(stream)
+        del stream
+        alive().synchronize()
+        assert array[-1] == value
+        del array
+        assert alive() is None
+    vmpool.trim()
+
+
+def test_pytorch_lets_go_of_an_external_stream_with_its_last_tensor(pool):
+    for value in range(4):
+        stream = cupy.cuda.Stream(non_blocking=True)
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+            assert torch.full((pool // 8,), value, dtype=torch.int32, device="cuda")[-1] == value
+        del stream
+    torch.cuda.empty_cache()
+    assert vmpool.stats().held_bytes < pool // 4
+
+
+def test_allocation_in_a_cupy_capture_is_refused():
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(vmpool.Error, match="captur"):
+            cupy.empty(1024)
+        stream.end_capture()
+
+
+def test_the_per_thread_default_stream_is_refused():
+    with cupy.cuda.Stream.ptds, pytest.raises(vmpool.Error, match="per-thread"):
+        cupy.empty(1024)

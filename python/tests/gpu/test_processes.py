@@ -1,0 +1,55 @@
+"""What takes a process of its own: installing, exiting, and torchrun."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def python(*arguments):
+    result = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, timeout=180
+    )
+    return result.returncode, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("framework", "use"), [("torch", "ones(1, device='cuda')"), ("cupy", "empty(1)")]
+)
+def test_installing_too_late_is_an_error(framework, use):
+    code, output = python(
+        "-c", f"import {framework}, vmpool; {framework}.{use}; vmpool.install('{framework}')"
+    )
+    assert code == 1
+    assert "vmpool.Error: it is too late" in output
+
+
+def test_exit_is_clean_and_the_trace_complete(tmp_path):
+    script = f"""
+import vmpool
+vmpool.install("torch", "cupy", trace="{tmp_path}/{{device}}.trace")
+import cupy, torch
+tensor = torch.ones(1234567, dtype=torch.uint8, device="cuda")
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    result = tensor + 1
+graph.replay()
+with cupy.cuda.Stream():
+    array = cupy.empty(7654321, cupy.uint8)
+torch.cuda._sleep(10**8)
+"""
+    code, output = python("-c", script)
+    assert code == 0, output
+    assert all("compiling" in line for line in output.splitlines()), output
+    lines = [line.split() for line in (tmp_path / "0.trace").read_text().splitlines()]
+    assert {"1234567", "7654321"} <= {line[2] for line in lines if line[:1] == ["a"]}
+
+
+@pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])
+def test_each_rank_trains_on_its_own_pool(backend, ranks):
+    script = Path(__file__).with_name("ddp_job.py")
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    code, output = python(*torchrun, f"--nproc-per-node={ranks}", script, backend)
+    assert code == 0, output
+    assert output.count("matches one process") == ranks

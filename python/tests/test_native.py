@@ -1,0 +1,84 @@
+"""The bindings against the real library, on the host backend."""
+
+import os
+import re
+import weakref
+
+import pytest
+
+from vmpool import _native
+from vmpool._settings import Settings
+
+MIB = 2**20
+
+
+def host_pool(**settings):
+    return _native.Pool(0, Settings(host_card=1024 * MIB, **settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "mirror"), [("vmpool_options", _native._Options), ("vmpool_stats", _native._Stats)]
+)
+def test_structures_have_the_fields_of_the_header(name, mirror):
+    header = _native.LIBRARY.with_name("shim").joinpath("vmpool.h").read_text()
+    body = re.search(rf"struct {{([^{{]*)}} {name};", header)[1]
+    fields = re.findall(r"^ +[\w ]+[ *](\w+);$", body, re.MULTILINE)
+    assert fields == [field for field, _ in mirror._fields_]
+
+
+def test_statistics_follow_blocks():
+    pool = host_pool(limit=256 * MIB)
+    assert pool.stats().held_bytes == 0
+    small, large = pool.alloc(1001, 0, None), pool.alloc(100 * MIB, 0, None)
+    assert small.address % 256 == large.address % 256 == 0
+    del large
+    pool.trim()
+    stats = pool.stats()
+    assert (stats.live_bytes, stats.live_blocks, stats.limit_bytes) == (1001, 1, 256 * MIB)
+    assert stats.peak_live_bytes == 100 * MIB + 1001
+    assert stats.held_bytes < 100 * MIB < stats.peak_held_bytes
+    pool.reset_peaks()
+    assert (pool.stats().peak_live_bytes, pool.stats().peak_held_bytes) == (1001, stats.held_bytes)
+    assert "live" in pool.report()
+
+
+@pytest.mark.parametrize("size", [65 * MIB, 2**62, 2**64 - 1, 2**64 + 1])
+def test_too_much_is_a_memory_error_and_the_pool_goes_on(size):
+    pool = host_pool(limit=64 * MIB)
+    with pytest.raises(MemoryError):
+        pool.alloc(size, 0, None)
+    assert pool.alloc(64 * MIB, 0, None).address
+
+
+def test_a_block_keeps_its_stream_alive():
+    class Stream:
+        pass
+
+    stream = Stream()
+    alive, block = weakref.ref(stream), host_pool().alloc(1, 0, stream)
+    del stream
+    assert alive() is not None
+    del block
+    assert alive() is None
+
+
+def test_a_forked_child_may_free_but_not_allocate():
+    pool = host_pool()
+    block = pool.alloc(MIB, 0, None)
+    if (child := os.fork()) == 0:
+        try:
+            del block
+            pool.alloc(MIB, 0, None)
+        except _native.Error as error:
+            os._exit(0 if "fork" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert pool.stats().live_bytes == MIB
+
+
+def test_a_trace_is_complete_once_flushed(tmp_path):
+    pool = host_pool(trace=str(tmp_path / "{device}.trace"))
+    pool.alloc(12345, 0, None)
+    pool.flush_trace()
+    assert re.search(r"^a (\d+) 12345 \d+\nf \1$", (tmp_path / "0.trace").read_text(), re.MULTILINE)
