@@ -215,3 +215,19 @@ fn a_fixed_pool_neither_remaps_nor_shrinks() {
     assert_eq!(pool.stats().peak_held, 32 * MIB);
     check(&pool);
 }
+
+#[test]
+fn copies_fills_and_poison_cross_pinned_chunks() {
+    let rig = Rig::new();
+    let pool = rig.builder().memory(MemoryKind::Pinned).max_chunk(2 * MIB).debug(true);
+    let (pool, len) = (pool.build().unwrap(), 5 * MIB / 4);
+    let values: Vec<_> = (0..len as u32).collect();
+    let (from, mut to) =
+        (pool.stream().alloc_from(&values).unwrap(), pool.alloc_host(len).unwrap());
+    to.on(pool.stream()).unwrap().copy_from(&from).unwrap();
+    assert!(to.as_slice().unwrap() == values);
+    to.on(pool.stream()).unwrap().slice_mut(1..).unwrap().fill(0x0102_0304).unwrap();
+    assert!(to.as_slice().unwrap()[1..].iter().all(|&word| word == 0x0102_0304));
+    drop((from, to));
+    assert!(pool.take_error().is_none());
+}

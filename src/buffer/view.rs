@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::backend::{Address, Call, Pattern};
 use crate::bytes::KIB;
 use crate::error::Result;
+use crate::placement::Span;
 use crate::pool::{Block, Guests, Stream};
 
 /// A fill with a value that the driver cannot repeat starts by uploading about this much.
@@ -54,6 +55,7 @@ impl<'a> View<'a> {
     pub fn on(self, stream: &'a Stream) -> Result<Self> {
         self.record_use(stream)?;
         stream.wait_for(self.stream)?;
+        self.guests.precede(stream)?;
         Ok(Self { stream, ..self })
     }
 
@@ -106,11 +108,10 @@ impl<'a> View<'a> {
         }
         if let Some(pattern) = pattern_of(value, self.address) {
             self.lend(self.stream)?;
-            let raw = &self.stream.lane().raw;
+            let span = Span { start: self.address, len };
+            let step = self.home.lane().shared.settings.fill_step();
             // SAFETY: as in `upload`.
-            return raw.call(Call::Fill, |b, stream| unsafe {
-                b.fill(self.address, len, pattern, stream)
-            });
+            return unsafe { self.stream.lane().raw.fill(span, pattern, step) };
         }
         let seed = value.repeat(SEED.min(len).div_ceil(value.len()));
         self.upload(&seed)?;

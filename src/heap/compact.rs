@@ -84,7 +84,6 @@ impl Heap {
         stream: &RawStream,
         scratch: Span,
     ) -> Result<Vec<Contents>> {
-        self.device.retry_owed()?;
         self.ensure_room(parts.iter().map(|part| part.len).sum())?;
         let mut chunks = Vec::new();
         let copied = parts.iter().try_for_each(|&part| {
@@ -98,7 +97,7 @@ impl Heap {
                 b.copy(to.start, part.start, to.len, stream)
             })
         });
-        copied.and(stream.synchronize().or_else(|_| stream.synchronize()))?;
+        copied.and(stream.finish())?;
         chunks.iter_mut().for_each(Chunk::unmap_all);
         Ok(chunks.into_iter().map(Contents::OnCard).collect())
     }

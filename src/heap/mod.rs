@@ -50,6 +50,11 @@ impl Settings {
         self.kind != MemoryKind::Managed && !self.is_fixed
     }
 
+    /// The driver refuses a fill that runs from one pinned chunk into the next.
+    pub fn fill_step(&self) -> usize {
+        if self.kind == MemoryKind::Pinned { self.granule } else { MAX_LEN }
+    }
+
     /// Fails unless chunks can be taken away and brought back, as sleep and compaction do.
     pub fn check_can_move(&self) -> Result<()> {
         if self.kind == MemoryKind::Device && !self.is_fixed {

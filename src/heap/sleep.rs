@@ -86,7 +86,7 @@ impl Heap {
         let outcome =
             dormant.iter_mut().try_for_each(|it| self.revive(it, stream.as_ref(), &mut created));
         // Even after a failure, uploads must be over before their chunks go.
-        let finished = stream.map_or(Ok(()), |it| it.synchronize().or_else(|_| it.synchronize()));
+        let finished = stream.map_or(Ok(()), |stream| stream.finish());
         if let Err(error) = outcome.and(finished) {
             for dormant in &mut dormant {
                 if let Contents::OnCard(chunk) = &mut dormant.contents {

@@ -20,6 +20,8 @@ pub(crate) enum Undo {
     FreeManaged(Address, usize),
     DestroyStream(StreamHandle),
     DestroyEvent(EventHandle),
+    /// Gives nothing back, but keeps what follows mapped until the stream's work is done.
+    Outwait(StreamHandle),
 }
 
 /// Clean-ups that wait because the first of them failed. They keep their order, so that no chunk
@@ -155,6 +157,7 @@ impl Device {
             Undo::FreeManaged(..) => Call::FreeManaged,
             Undo::DestroyStream(_) => Call::DestroyStream,
             Undo::DestroyEvent(_) => Call::DestroyEvent,
+            Undo::Outwait(_) => Call::SynchronizeStream,
         };
         // SAFETY: only `undo` fills the queue, and its caller gave up what each entry names.
         self.call(call, |backend| unsafe {
@@ -165,6 +168,7 @@ impl Device {
                 Undo::FreeManaged(start, _) => backend.free_managed(start),
                 Undo::DestroyStream(stream) => backend.destroy_stream(stream),
                 Undo::DestroyEvent(event) => backend.destroy_event(event),
+                Undo::Outwait(stream) => backend.synchronize_stream(stream),
             }
         })?;
         if let Undo::Release(_, len) | Undo::FreeManaged(_, len) = undo {
@@ -179,9 +183,12 @@ impl Drop for Device {
         let mut owed = std::mem::take(self.owed.get_mut().unpoisoned());
         let events = self.spare_events.get_mut().unpoisoned();
         owed.queue.extend(events.drain(..).map(Undo::DestroyEvent));
-        // The last chance: each gets two tries, and one that fails both does not stop the rest.
+        // The last chance: each gets two tries, and only a wait that fails both stops the rest.
         for undo in owed.queue {
-            let _ = self.perform(undo).or_else(|_| self.perform(undo));
+            let outcome = self.perform(undo).or_else(|_| self.perform(undo));
+            if outcome.is_err() && matches!(undo, Undo::Outwait(_)) {
+                return;
+            }
         }
     }
 }

@@ -11,9 +11,10 @@ use std::sync::{Arc, Mutex};
 
 use super::block::Block;
 use super::lane::Stream;
-use crate::backend::{Address, Call, Pattern};
+use crate::backend::{Address, Pattern};
 use crate::bytes::Bytes;
 use crate::error::{Error, ErrorKind, Result};
+use crate::placement::Span;
 use crate::sync::Unpoisoned;
 
 const TRACE_HEADER: &str = "# vmpool trace 1";
@@ -146,10 +147,9 @@ fn poison(block: &Block, stream: &Stream) -> Result<()> {
     if lane.shared.is_asleep() || lane.raw.is_capturing()? || !block.guests.precede(stream)? {
         return Ok(());
     }
-    let (address, len) = (block.address, block.bytes);
+    let span = Span { start: block.address, len: block.bytes };
     // SAFETY: the block is still allocated, and its free is ordered after this fill.
-    lane.raw
-        .call(Call::Fill, |b, raw| unsafe { b.fill(address, len, Pattern::U8(POISON), raw) })?;
+    unsafe { lane.raw.fill(span, Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
     // The CPU's next block comes in no stream's order.
     if lane.is_cpu() { lane.raw.synchronize().or_else(|_| lane.raw.synchronize()) } else { Ok(()) }
 }

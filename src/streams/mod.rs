@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use self::timeline::{Mark, Timeline};
 use crate::backend::cuda::Keeper;
-use crate::backend::{Backend, Call, EventHandle, Outcome, StreamHandle, StreamId};
+use crate::backend::{Backend, Call, EventHandle, Outcome, Pattern, StreamHandle, StreamId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Device, Undo};
+use crate::placement::{Span, round_up};
 
 /// A driver stream that stays valid for as long as this value exists, with one exception: a
 /// [`Hold::Borrowed`] one is valid only until its lane's timeline is detached.
@@ -111,6 +112,28 @@ impl RawStream {
         self.refuse_in_capture("wait for a stream")?;
         // SAFETY: the stream is live.
         self.call(Call::SynchronizeStream, |b, stream| unsafe { b.synchronize_stream(stream) })
+    }
+
+    /// Waits for a stream of the heap's own. If that fails, nothing is unmapped until it succeeds.
+    pub fn finish(&self) -> Result<()> {
+        debug_assert!(matches!(self.hold, Hold::Owned));
+        // SAFETY: it gives nothing up, and the stream's destruction will queue behind it.
+        self.synchronize().inspect_err(|_| unsafe { self.device.undo(Undo::Outwait(self.handle)) })
+    }
+
+    /// Queues a fill, in pieces that cross no multiple of `step`.
+    ///
+    /// # Safety
+    /// `span` is in a block, whose free comes after this work.
+    pub unsafe fn fill(&self, span: Span, pattern: Pattern, step: usize) -> Result<()> {
+        let mut at = span.start;
+        while at < span.end() {
+            let len = round_up(at + 1, step).min(span.end()) - at;
+            // SAFETY: the caller's promise.
+            self.call(Call::Fill, |b, stream| unsafe { b.fill(at, len, pattern, stream) })?;
+            at += len;
+        }
+        Ok(())
     }
 
     /// Makes later work here wait, on the GPU, for what `other` has queued so far.

@@ -251,3 +251,16 @@ fn a_guest_stream_may_be_destroyed_before_the_buffer_that_it_used() {
     drop(buffer);
     assert!(pool.take_error().is_none());
 }
+
+#[test]
+fn a_view_on_a_stream_comes_after_earlier_guests() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let [first, second] = [(); 2].map(|()| pool.create_stream().unwrap());
+    let mut buffer = pool.stream().alloc::<u8>(MIB).unwrap();
+    let blocker = rig.block(&first);
+    buffer.on(&first).unwrap().fill(1).unwrap();
+    buffer.on(&second).unwrap();
+    second.synchronize().unwrap();
+    assert!(!blocker.holds());
+}

@@ -196,7 +196,8 @@ impl Backend for Host {
     }
 
     unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool> {
-        let work = &self.lock().work;
+        let Machine { space, work, .. } = &mut *self.lock();
+        work.run(space);
         Ok(work.point(event)?.is_none_or(|point| work.has_reached(point)))
     }
 
@@ -234,6 +235,7 @@ impl Backend for Host {
     }
 
     unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome {
+        self.lock().space.check_fill(to, len)?;
         self.submit(stream, Task::Fill { to, len, with })
     }
 

@@ -180,6 +180,12 @@ impl Space {
         if reached == len { Ok(start as *mut u8) } else { Err(CUresult::ILLEGAL_ADDRESS) }
     }
 
+    /// The driver refuses a fill that runs from one chunk of host memory into the next.
+    pub fn check_fill(&self, start: Address, len: usize) -> Outcome {
+        let on_host = |(_, it): &(_, &Mapping)| self.chunks[&it.chunk].bank == Bank::Host;
+        require(self.overlapping(start, len).filter(on_host).nth(1).is_none())
+    }
+
     fn file(&mut self) -> Outcome<&File> {
         if self.file.is_none() {
             // SAFETY: the name is a C string.

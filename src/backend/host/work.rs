@@ -1,7 +1,8 @@
-//! Streams, events and captures: work runs at once, unless a gate holds it back.
+//! Streams, events and captures.
 //!
-//! Work behind a gate runs only when the gate is opened or the host waits for it. That is the
-//! worst that a GPU may do, so memory that is reused or unmapped too early is always caught.
+//! A task runs when the next is queued or the host asks after any, and one behind a gate only when
+//! the gate is opened or the host waits for it. That is the worst that a GPU may do, so memory that
+//! is reused or unmapped too early is caught.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
@@ -91,6 +92,7 @@ impl Work {
     }
 
     pub fn submit(&mut self, stream: StreamId, task: Task, space: &Space) -> Outcome {
+        self.run(space);
         self.check()?;
         let queue = self.queue(stream)?;
         match &mut queue.capture {
@@ -101,7 +103,6 @@ impl Work {
             }
             Some(Ok(captured)) => captured.push(task),
         }
-        self.run(space);
         Ok(())
     }
 
@@ -161,11 +162,12 @@ impl Work {
 
     /// Runs work until `point` is reached, opening only the gates that stand in its way.
     pub fn force(&mut self, point: Point, space: &Space) {
+        self.run(space);
         while !self.has_reached(point) {
             match self.queues[&point.stream.0].waiting.front() {
                 Some(&Task::Gate(gate)) => self.open_gate(gate, space),
                 Some(&Task::Wait(earlier)) => self.force(earlier, space),
-                _ => self.run(space),
+                _ => unreachable!("nothing else holds a task back"),
             }
         }
     }
@@ -206,7 +208,7 @@ impl Work {
     }
 
     /// Runs every task that nothing holds back.
-    fn run(&mut self, space: &Space) {
+    pub fn run(&mut self, space: &Space) {
         while let Some(id) = self.runnable() {
             let Some(queue) = self.queues.get_mut(&id) else { return };
             let outcome = queue.waiting.pop_front().map(|task| task.run(space, queue.device));
