@@ -91,9 +91,9 @@ vmpool_status vmpool_alloc(const vmpool_pool *pool, size_t size, void *stream, v
 // NULL is ignored, and so is every block in a forked child.
 vmpool_status vmpool_free(void *block);
 
-// Notes that `stream` uses the block too: once freed, it is not reused before the work that was
-// queued on `stream` by then. Ordering the two streams' work is still up to the caller.
-// A NULL block is ignored.
+// Notes that `stream`, of the same device, uses the block too: once freed, it is not reused before
+// the work that was queued on `stream` by then. Ordering the two streams' work is still up to the
+// caller. A NULL block is ignored.
 //
 // # Safety
 // `stream` must stay valid until the block is freed.

@@ -16,6 +16,8 @@ use crate::status::{Failure, Result, required, run};
 
 struct Block {
     buffer: DeviceBuffer<u8>,
+    /// Dropped after the buffer: a stream's last fence comes when its last handle goes.
+    users: Vec<Stream>,
     pool: Arc<Shared>,
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn allocate(pool: &Arc<Shared>, stream: &Stream, size: usize) -> Resu
     let buffer = stream.alloc::<u8>(size)?;
     let address = buffer.address() as usize;
     pool.usage.add(size);
-    BLOCKS.insert(address, Block { buffer, pool: Arc::clone(pool) });
+    BLOCKS.insert(address, Block { buffer, users: Vec::new(), pool: Arc::clone(pool) });
     Ok(ptr::with_exposed_provenance_mut(address))
 }
 
@@ -72,9 +74,9 @@ pub extern "C" fn vmpool_free(block: *mut c_void) -> vmpool_status {
     })
 }
 
-/// Notes that `stream` uses the block too: once freed, it is not reused before the work that was
-/// queued on `stream` by then. Ordering the two streams' work is still up to the caller.
-/// A NULL block is ignored.
+/// Notes that `stream`, of the same device, uses the block too: once freed, it is not reused before
+/// the work that was queued on `stream` by then. Ordering the two streams' work is still up to the
+/// caller. A NULL block is ignored.
 ///
 /// # Safety
 /// `stream` must stay valid until the block is freed.
@@ -87,10 +89,14 @@ pub unsafe extern "C" fn vmpool_record_use(
         return VMPOOL_OK;
     }
     run(|| {
-        let live = BLOCKS.get(&block.addr()).ok_or_else(|| unknown(block))?;
+        let mut live = BLOCKS.get_mut(&block.addr()).ok_or_else(|| unknown(block))?;
         // SAFETY: passed on to the caller.
         let stream = unsafe { live.pool.stream(stream) }?;
-        Ok(live.buffer.record_use(&stream)?)
+        live.buffer.record_use(&stream)?;
+        if !live.users.contains(&stream) {
+            live.users.push(stream);
+        }
+        Ok(())
     })
 }
 

@@ -1,5 +1,6 @@
 """The bindings against the real library, on the host backend."""
 
+import gc
 import os
 import re
 import weakref
@@ -60,6 +61,21 @@ def test_a_block_keeps_its_stream_alive():
     assert alive() is not None
     del block
     assert alive() is None
+
+
+def test_in_a_cycle_a_block_goes_before_its_stream():
+    pool, live_at_end = host_pool(), []
+
+    class Stream:
+        def __del__(self):
+            live_at_end.append(pool.stats().live_blocks)
+
+    cycle = [Stream()]
+    cycle += [pool.alloc(1, 0, cycle[0]), cycle]
+    del cycle
+    gc.collect()
+    gc.collect()
+    assert live_at_end == [0]
 
 
 def test_a_forked_child_may_free_but_not_allocate():

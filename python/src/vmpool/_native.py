@@ -5,6 +5,7 @@ import dataclasses
 import sys
 from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint32, c_void_p
 from pathlib import Path
+from typing import ClassVar
 
 from ._settings import Settings
 
@@ -122,14 +123,17 @@ class Pool:
 class Block:
     """Device memory that is freed with this object."""
 
-    __slots__ = ("_stream_owner", "address")
+    __slots__ = ("address",)
 
     # Kept on the class, because a module's globals may be gone before its last block is.
     _free = _lib.vmpool_free
+    # Not on the block: in a reference cycle the collector could destroy the stream first.
+    _stream_owners: ClassVar[dict[int, object]] = {}
 
     def __init__(self, address: int, stream_owner: object) -> None:
         self.address = address
-        self._stream_owner = stream_owner
+        self._stream_owners[id(self)] = stream_owner
 
     def __del__(self) -> None:
         self._free(self.address)
+        del self._stream_owners[id(self)]

@@ -2,6 +2,7 @@
 
 import threading
 
+import cupy
 import pytest
 import torch
 
@@ -51,17 +52,16 @@ def test_the_program_goes_on_after_running_out_of_memory(pool):
     assert kept.min().item() == kept.max().item() == 7
 
 
-def read_late(size, record):
+def read_late(size, record, side):
     """What a slow stream reads from a tensor that was freed meanwhile, and its memory wanted."""
-    side = torch.cuda.Stream()
     seen, source = filled(size), filled(size, 1)
     seen.copy_(source)  # Loading a kernel would synchronise the streams.
     torch.cuda.synchronize()
+    if record:
+        source.record_stream(side)
     with torch.cuda.stream(side):
         torch.cuda._sleep(10**9)
         seen.copy_(source)
-    if record:
-        source.record_stream(side)
     del source
     others = [filled(size, 2) for _ in range(8)]
     torch.cuda.synchronize()
@@ -70,9 +70,12 @@ def read_late(size, record):
 
 
 @pytest.mark.parametrize("size", [4096, 64 * MIB])
-def test_record_stream_delays_reuse(size):
-    assert read_late(size, record=False) == 2, "the race must be lost without record_stream"
-    assert read_late(size, record=True) == 1
+@pytest.mark.parametrize("external", [False, True])
+def test_record_stream_delays_reuse(size, external):
+    owner = cupy.cuda.Stream(non_blocking=True)
+    side = torch.cuda.ExternalStream(owner.ptr) if external else torch.cuda.Stream()
+    assert read_late(size, False, side) == 2, "the race must be lost without record_stream"
+    assert read_late(size, True, side) == 1
 
 
 def test_cudnn_benchmark_picks_an_algorithm_within_the_limit():

@@ -47,7 +47,9 @@ class Allocator final : public Unsupported {
   void recordStream(const c10::DataPtr& data, CUDAStream stream) override {
     // A tensor may also be a view of memory that another library owns.
     if (data.get() == nullptr || data.get_deleter() != release) return;
-    if (stream.device() == data.device()) retain(stream);
+    TORCH_CHECK_NOT_IMPLEMENTED(stream.device() == data.device(),
+                                "vmpool does not support record_stream with another device's stream");
+    retain(stream);
     check(vmpool_record_use(data.get_context(), stream.stream()));
   }
 
