@@ -358,3 +358,18 @@ fn a_pool_runs_on_a_raw_context_and_stream() {
     cu!(cuCtxDestroy(context));
     cu!(cuStreamDestroy(of_primary));
 }
+
+#[test]
+fn a_copy_to_or_from_a_pinned_buffer_is_over_when_cudarc_returns() {
+    let Some(it) = Setup::new() else { return };
+    let pinned = Pool::builder().memory(vmpool::MemoryKind::Pinned).build().unwrap();
+    let mut host = pinned.alloc_host::<u32>(WORDS).unwrap();
+    let mut device = it.stream.alloc::<u32>(WORDS).unwrap();
+    host.as_mut_slice().unwrap().fill(1);
+    let _blocker = it.rig.block(&it.stream);
+    it.cuda.memcpy_htod(&host, &mut device).unwrap();
+    host.as_mut_slice().unwrap().fill(2);
+    let _blocker = it.rig.block(&it.stream);
+    it.cuda.memcpy_dtoh(&device, &mut host).unwrap();
+    assert!(host.as_slice().unwrap().iter().all(|&word| word == 1));
+}

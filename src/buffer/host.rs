@@ -52,6 +52,9 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// The elements, once every stream that has had them has finished its work.
+    ///
+    /// The slice is for the CPU. A library that queues a copy of it, as cudarc does, may return
+    /// before the copy is done: give that library the buffer itself.
     pub fn as_slice(&self) -> Result<&[T]> {
         // SAFETY: see `ready`. While `self` is borrowed, nothing writes and no stream gets a view.
         Ok(unsafe { self.ready()?.as_ref() })

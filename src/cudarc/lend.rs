@@ -27,6 +27,14 @@ pub(super) fn to_call<'a>(view: View<'_>, stream: &'a CudaStream) -> (CUdevicept
     }
 }
 
+/// For the host's side of a copy, which is then waited for. After a failure the slice is empty.
+pub(super) fn to_copy<S: Default>(slice: Result<S>, stream: &CudaStream) -> (S, SyncOnDrop<'_>) {
+    (
+        slice.inspect_err(|_| fail_next_call(stream)).unwrap_or_default(),
+        SyncOnDrop::sync_stream(stream),
+    )
+}
+
 /// For a kernel. Says whether it may have the address.
 pub(super) fn to_launch(view: View<'_>, launch: &LaunchArgs<'_>) -> bool {
     let queue = Queue::of_launch(launch);
@@ -66,12 +74,13 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
 /// Fails cudarc's next call in the context, and leaves the reason for `Pool::take_error`.
 #[cold]
 fn report(view: View<'_>, stream: Option<&CudaStream>, error: Error) {
-    if let Some(stream) = stream {
-        let code = CUresult::CUDA_ERROR_INVALID_VALUE;
-        stream.context().record_err::<()>(Err(DriverError(code)));
-    }
+    stream.into_iter().for_each(fail_next_call);
     // In a forked child the lock on the pool's error may never come free.
     if error.kind() != ErrorKind::Forked {
         view.home.lane().shared.device.report(error);
     }
+}
+
+fn fail_next_call(stream: &CudaStream) {
+    stream.context().record_err::<()>(Err(DriverError(CUresult::CUDA_ERROR_INVALID_VALUE)));
 }

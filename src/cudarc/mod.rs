@@ -12,13 +12,16 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{
-    CudaContext, CudaStream, DevicePtr, DevicePtrMut, LaunchArgs, PushKernelArg, SyncOnDrop,
+    CudaContext, CudaStream, DevicePtr, DevicePtrMut, HostSlice, LaunchArgs, PushKernelArg,
+    SyncOnDrop,
 };
 
 use self::queue::Queue;
 use crate::error::{Error, Result};
 use crate::sync::Unpoisoned;
-use crate::{DeviceBuffer, DeviceSlice, DeviceSliceMut, DeviceVec, Pool, PoolBuilder, Stream};
+use crate::{
+    DeviceBuffer, DeviceSlice, DeviceSliceMut, DeviceVec, HostBuffer, Pool, PoolBuilder, Stream,
+};
 
 impl PoolBuilder {
     /// Uses cudarc's context in place of a [`device`](Self::device), and keeps it alive.
@@ -76,6 +79,24 @@ fn primary_default_stream(stream: &Stream) -> &'static Arc<CudaStream> {
         let context = CudaContext::new(device as usize).expect("cudarc needs a GPU");
         Box::leak(Box::new(context.default_stream()))
     })
+}
+
+/// cudarc takes a plain slice for pageable memory, and does not wait for a copy of it.
+impl<T: Pod> HostSlice<T> for HostBuffer<T> {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    unsafe fn stream_synced_slice<'a>(&'a self, on: &'a CudaStream) -> (&'a [T], SyncOnDrop<'a>) {
+        lend::to_copy(self.as_slice(), on)
+    }
+
+    unsafe fn stream_synced_mut_slice<'a>(
+        &'a mut self,
+        on: &'a CudaStream,
+    ) -> (&'a mut [T], SyncOnDrop<'a>) {
+        lend::to_copy(self.as_mut_slice(), on)
+    }
 }
 
 macro_rules! readable {

@@ -21,6 +21,9 @@ const CHUNKS_IN_A_BLOCK: usize = 32;
 /// other pools find some too.
 const REGION_SHARE: usize = 8;
 
+/// What page tables, kernels and libraries may take from the card behind the pool's back.
+const CARD_MARGIN: usize = 512 * MIB;
+
 /// What the card had to give when it was last asked.
 pub(super) struct Card {
     total: usize,
@@ -98,6 +101,12 @@ impl Heap {
         self.settings.limit.min(self.card.ceiling).saturating_sub(self.device.held())
     }
 
+    /// The room that can be counted on later, when others may have taken some of the card.
+    pub(super) fn sure_room(&self) -> usize {
+        let ceiling = self.card.ceiling.saturating_sub(CARD_MARGIN);
+        self.settings.limit.min(ceiling).saturating_sub(self.device.held())
+    }
+
     /// Call after any change to what is held.
     pub(super) fn reckon(&mut self) {
         self.is_near_limit = self.settings.can_remap() && self.device.held() > self.room();
@@ -110,6 +119,8 @@ impl Heap {
     }
 
     pub(super) fn ensure_room(&mut self, len: usize) -> Result<()> {
+        // A release that is still owed counts as held, and an unmap could be in the way.
+        self.device.retry_owed()?;
         let after = self.device.held().saturating_add(len);
         if after > self.settings.limit {
             return Err(self.shortage(true));
@@ -227,8 +238,6 @@ impl Heap {
         homes: impl Iterator<Item = Span>,
         cut: Cut,
     ) -> Result<()> {
-        // An unmap that is still owed could be in the way.
-        self.device.retry_owed()?;
         let create = |home: Span| {
             let mut chunk = Chunk::create(&self.device, home, cut.purpose)?;
             if cut.map_at_home {

@@ -23,7 +23,7 @@ impl Heap {
         let mut blurred =
             (self.is_near_limit || is_private).then(|| self.blurred_by(span)).flatten();
         if let Some(home) = blurred
-            && (is_private || self.blurred + home.len > self.room())
+            && (is_private || self.blurred + home.len > self.sure_room())
             && self.ranges.span(range).covers(home)
             && self.has_passed(self.ranges.tag(range))?
         {

@@ -113,8 +113,10 @@ impl Heap {
     pub fn wait_for_tenants(&mut self) -> Result<()> {
         for owner in self.public_tenants() {
             let Some(tenant) = self.tenant(owner) else { continue };
-            tenant.timeline.wait(self.due(tenant).unwrap_or(0))?;
-            self.publish(owner, tenant.timeline.passed());
+            // One that left with nothing is not worth a wait, which might take the whole context.
+            let due = self.ranges.newest(owner).and(self.due(tenant));
+            tenant.timeline.wait(due.unwrap_or(0))?;
+            self.publish(owner, tenant.timeline.poll()?);
         }
         Ok(())
     }

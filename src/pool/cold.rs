@@ -41,6 +41,10 @@ impl State {
             let message = "a managed or fixed pool cannot give a block a chunk of its own";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        if shape.is_dedicated && lane.is_reservation() {
+            let message = "a reservation cannot give a block a chunk of its own";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         if shape.bytes > self.heap.capacity() {
             self.heap
                 .check_hope(0, shape.bytes)

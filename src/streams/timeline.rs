@@ -39,9 +39,10 @@ struct State {
     heir: Option<Mark>,
 }
 
+#[derive(Clone)]
 struct Fence {
     epoch: Epoch,
-    event: Event,
+    event: Arc<Event>,
     recorded: Instant,
 }
 
@@ -114,23 +115,28 @@ impl Timeline {
     }
 
     /// Blocks until `epoch` has passed. False if a capture or a graph makes that impossible.
+    ///
+    /// No lock is held meanwhile, since the pool polls timelines under its own.
     pub fn wait(&self, epoch: Epoch) -> Result<bool> {
-        let state = &mut *self.lock();
-        if let Some(heir) = self.heir_for(state, epoch) {
-            return Ok(heir.reach(true)? && epoch <= self.poll_in(state, Duration::ZERO)?);
+        let mut state = self.lock();
+        if let Some(heir) = self.heir_for(&state, epoch) {
+            drop(state);
+            return Ok(heir.reach(true)? && epoch <= self.poll()?);
         }
-        if !self.fence_in(state, epoch)? {
+        if !self.fence_in(&mut state, epoch)? {
             if state.stream.is_some() {
                 return Ok(false);
             }
+            drop(state);
             // The stream went without a last fence, so only the whole context can answer.
             self.device.synchronize()?;
-            self.pass_all(state);
-        }
-        while let Some(fence) = state.fences.front().filter(|_| self.passed() < epoch) {
+            self.pass_all(&mut self.lock());
+        } else if let Some(fence) = self.covering(&state, epoch).cloned() {
+            drop(state);
             fence.event.synchronize()?;
-            self.passed.store(fence.epoch, SeqCst);
-            state.fences.pop_front();
+            let state = &mut *self.lock();
+            self.passed.fetch_max(fence.epoch, SeqCst);
+            state.fences.retain(|later| later.epoch > fence.epoch);
         }
         Ok(true)
     }
@@ -144,8 +150,7 @@ impl Timeline {
         if !self.fence_in(state, epoch)? {
             return Ok(false);
         }
-        let covering = state.fences.iter().find(|fence| fence.epoch >= epoch);
-        if let Some(fence) = covering.filter(|_| self.passed() < epoch) {
+        if let Some(fence) = self.covering(state, epoch) {
             other.wait_event(&fence.event)?;
         }
         Ok(true)
@@ -183,6 +188,11 @@ impl Timeline {
         state.heir.clone().filter(|_| self.passed() < epoch)
     }
 
+    /// The oldest fence that covers `epoch`, unless that has passed.
+    fn covering<'a>(&self, state: &'a State, epoch: Epoch) -> Option<&'a Fence> {
+        state.fences.iter().find(|fence| fence.epoch >= epoch).filter(|_| self.passed() < epoch)
+    }
+
     fn pass_all(&self, state: &mut State) {
         self.passed.store(self.now(), SeqCst);
         (state.heir, state.fences) = Default::default();
@@ -207,7 +217,7 @@ impl Timeline {
         }
         // The epoch closes first: a free that still saw it open queued its work before the event.
         let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
-        let event = stream.record()?;
+        let event = Arc::new(stream.record()?);
         // If a capture began in between, the event is part of it, and a query would ruin it.
         if stream.is_capturing()? {
             return Ok(false);

@@ -74,6 +74,30 @@ impl<T: Pod> DeviceVec<T> {
         }
     }
 
+    #[track_caller]
+    pub(super) fn grow_together(vecs: &mut [&mut Self], additional: usize) -> Result<()> {
+        let mut ready = Vec::new();
+        for vec in vecs {
+            match vec.prepare(additional, true) {
+                Ok(prepared) => ready.push((vec, prepared)),
+                Err(error) => {
+                    ready.into_iter().for_each(|(vec, prepared)| vec.abandon(prepared));
+                    return Err(error);
+                }
+            }
+        }
+        for (vec, prepared) in ready {
+            vec.commit(prepared);
+        }
+        Ok(())
+    }
+
+    /// Blocks until what the vectors have given up is free for others. False in a capture.
+    pub(super) fn outwait(vecs: &[&mut Self]) -> Result<bool> {
+        let marks: Vec<_> = vecs.iter().map(|vec| vec.stream.lane().timeline.mark()).collect();
+        marks.iter().try_fold(true, |all, mark| Ok(mark.reach(true)? && all))
+    }
+
     pub(super) fn abandon(&mut self, prepared: Prepared) {
         if let Prepared::Extended(_) = prepared {
             self.block.shrink(self.block.bytes);

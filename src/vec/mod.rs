@@ -143,21 +143,14 @@ impl<T: Pod> DeviceVec<T> {
         additional: usize,
     ) -> Result<()> {
         // Gathered first, so that a panic in the caller's iterator cannot leave a growth half done.
-        let vecs: Vec<_> = vecs.into_iter().collect();
-        let mut ready = Vec::new();
-        for vec in vecs {
-            match vec.prepare(additional, true) {
-                Ok(prepared) => ready.push((vec, prepared)),
-                Err(error) => {
-                    ready.into_iter().for_each(|(vec, prepared)| vec.abandon(prepared));
-                    return Err(error);
-                }
+        let mut vecs: Vec<_> = vecs.into_iter().collect();
+        match Self::grow_together(&mut vecs, additional) {
+            // One may have taken more than it needs, since queued work kept it from giving any back.
+            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::outwait(&vecs)? => {
+                Self::grow_together(&mut vecs, additional)
             }
+            outcome => outcome,
         }
-        for (vec, prepared) in ready {
-            vec.commit(prepared);
-        }
-        Ok(())
     }
 
     /// Gives the pool as much spare capacity as it can: of a large vector, the whole chunks past

@@ -215,3 +215,11 @@ fn what_is_unused_returns_to_the_pool_and_blocks_outlive_it() {
     pool.stream().alloc::<u8>(64 * MIB).unwrap();
     check(&pool);
 }
+
+#[test]
+fn a_reservation_refuses_a_dedicated_block() {
+    let rig = Rig::new();
+    let reservation = rig.pool().stream().reserve(8 * MIB).unwrap();
+    let error = reservation.stream().alloc_dedicated::<u8>(MIB).unwrap_err();
+    assert_eq!((error.kind(), reservation.remaining()), (ErrorKind::Unsupported, 8 * MIB));
+}

@@ -182,3 +182,16 @@ fn two_captures_can_read_one_buffer_and_outlive_a_reservation() {
     assert_all(&a, 4);
     assert!(pool.trim().is_ok() && pool.stats().held == 2 * MIB);
 }
+
+#[test]
+fn a_trim_after_a_refused_allocation_leaves_the_capture_valid() {
+    let rig = Rig::new();
+    let (pool, owner) = (rig.pool(), rig.pool());
+    rig.capture(owner.stream(), || {
+        // SAFETY: the stream outlives the pool.
+        let adopted = unsafe { pool.adopt_stream(owner.stream().as_raw()) }.unwrap();
+        assert_eq!(adopted.alloc::<u8>(MIB).unwrap_err().kind(), ErrorKind::Capturing);
+        drop(adopted);
+        pool.trim().unwrap();
+    });
+}

@@ -170,6 +170,7 @@ fn vectors_grow_together_or_not_at_all() {
             ErrorKind::Limit
         );
         assert_eq!((shapes(&layers), pool.stats().live), before);
+        let _blocker = rig.block(pool.stream());
         DeviceVec::reserve_all(&mut layers, fits).unwrap();
         assert!(layers.iter().all(|layer| layer.capacity() > fits));
     }
