@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Checks that the models can fail. On a copy of the source, it relaxes each ordering in the lists
-# in turn, and then drops the count of changes from the head. Some model must catch each fault.
+# Checks that the models can fail. On a copy of the source, it relaxes each ordering in turn,
+# and then drops the head's count of changes, each fence and the wait. Some model must catch each fault.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 lists=src/classes/lists.rs
+turnstile=src/classes/turnstile.rs
 # A folder of its own, so that cargo never takes a faulty build for the real one.
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/weaken")
 export CARGO_TARGET_DIR RUST_BACKTRACE=0
@@ -43,14 +44,16 @@ failing_models() {
 
 missed=0
 
-# Takes a fault's name, and the sed script that makes it.
+# Takes a file, a fault's name, and the sed script that makes it.
 try_fault() {
-    local failures
-    sed -E "$2" "$root/$lists" >"$lists"
-    if cmp -s "$root/$lists" "$lists"; then
-        die "$1: this changes nothing in $lists"
+    local failures file=$1
+    shift
+    sed -E "$2" "$root/$file" >"$file"
+    if cmp -s "$root/$file" "$file"; then
+        die "$1: this changes nothing in $file"
     fi
     failures=$(failing_models)
+    cp "$root/$file" "$file"
     if [[ $failures ]]; then
         printf '%s: caught by\n%s\n' "$1" "$failures"
     else
@@ -64,16 +67,21 @@ failures=$(failing_models)
 
 # Each ordering outside comments and imports, as LINE:NAME.
 strong='\b(Acquire|Release|AcqRel|SeqCst)\b'
-sites=$(sed -E 's|//.*||; /^use /s/.*//' "$lists" | grep -noE "$strong") ||
-    die "found no ordering in $lists"
-previous=
-for site in $sites; do
-    line=${site%:*}
-    [[ $line == "$previous" ]] && nth=$((nth + 1)) || nth=1
-    previous=$line
-    try_fault "${site#*:} on line $line relaxed" "${line}s/$strong/Relaxed/$nth"
+for file in "$lists" "$turnstile"; do
+    sites=$(sed -E 's|//.*||; /^use /s/.*//' "$file" | grep -noE "$strong") ||
+        die "found no ordering in $file"
+    previous=
+    for site in $sites; do
+        line=${site%:*}
+        [[ $line == "$previous" ]] && nth=$((nth + 1)) || nth=1
+        previous=$line
+        try_fault "$file" "${site#*:} at $file:$line relaxed" "${line}s/$strong/Relaxed/$nth"
+    done
 done
-try_fault "no count of changes" '/fn with_top/{n;s/.*wrapping_add.*/top.into()/}'
+try_fault "$lists" "no count of changes" '/fn with_top/{n;s/.*wrapping_add.*/top.into()/}'
+try_fault "$lists" "no heavy fence" 's/= heavy_fence[(][)]/= true/'
+try_fault "$lists" "no wait for the owner" '/Turnstile::wait_until_empty/d'
+try_fault "$turnstile" "no light fence" '/ light_fence[(][)];/d'
 
 ((missed == 0)) || die "faults that no model caught: $missed"
 echo "The models caught every fault."

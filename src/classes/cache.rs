@@ -56,7 +56,7 @@ pub struct Cache<M> {
     slabs: Store<Slab<M>>,
     shelves: [Shelf; CLASSES],
     /// The open lists, each as the last drain saw it.
-    open: Vec<(ListId, Option<Head>)>,
+    open: Vec<(ListId, Option<[Head; 2]>)>,
     /// Blocks that are on a list or in use.
     out: usize,
 }
@@ -146,19 +146,19 @@ impl<M> Cache<M> {
     /// Closes lists, restocks their blocks, and passes on the memory of each slab that empties.
     pub fn drain(&mut self, level: Drain, mut give_up: impl FnMut(M)) {
         let lists = Arc::clone(&self.lists);
-        let mut open = std::mem::take(&mut self.open);
-        open.retain_mut(|(list, last_seen)| {
-            let shelf = &mut self.shelves[list.class.index()];
+        let is_due = |(list, last_seen): &mut (ListId, _)| {
+            let shelf = &self.shelves[list.class.index()];
             let seen = Some(lists.glance(*list));
             let is_idle = level >= Drain::Idle && std::mem::replace(last_seen, seen) == seen;
-            if level < Drain::All && !is_idle && shelf.bytes <= shelf.open_lists * ALLOWANCE {
-                return true;
-            }
-            shelf.open_lists -= 1;
-            lists.close(*list).filter_map(|slot| self.restock(slot)).for_each(&mut give_up);
-            false
-        });
-        self.open = open;
+            level == Drain::All || is_idle || shelf.bytes > shelf.open_lists * ALLOWANCE
+        };
+        let due: Vec<_> = self.open.extract_if(.., is_due).map(|(list, _)| list).collect();
+        let restock = |slot| self.restock(slot).into_iter().for_each(&mut give_up);
+        if due.is_empty() || lists.close(&due, restock) {
+            due.iter().for_each(|list| self.shelves[list.class.index()].open_lists -= 1);
+        } else {
+            self.open.extend(due.into_iter().map(|list| (list, None)));
+        }
     }
 
     /// Adds this cache's slabs to `tally`. Each byte counts once, even while the lists are in use.

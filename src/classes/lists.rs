@@ -1,17 +1,22 @@
-//! Lock-free stacks of free blocks: one for each size class in each shard.
+//! Stacks of free blocks that no thread ever waits for: a list for each size class in each shard.
 //!
-//! A pop or a push is one compare-and-swap. The links live in host memory that is never freed or
-//! moved while the lists exist, so a thread that reads a stale link reads valid memory, and a
-//! count of changes in the head makes its swap fail. The count has 32 bits: a thread would have to
-//! stand still between two instructions for an exact multiple of 2^32 changes to one list.
+//! A list has two stacks. The *own* one is for the thread that owns the shard, which uses plain
+//! loads and stores behind a [`Turnstile`]. On the *shared* one, which is for any thread, a pop or
+//! a push is one compare-and-swap.
+//!
+//! The links live in host memory that is never freed or moved while the lists exist, so a thread
+//! that reads a stale link reads valid memory, and a count of changes in the head makes its swap
+//! fail. The count has 32 bits: a thread would have to stand still between two instructions for an
+//! exact multiple of 2^32 changes to one stack.
 
 use std::sync::OnceLock;
 
 use crossbeam_utils::CachePadded;
 
 use super::size::{CLASSES, Class};
+use super::turnstile::Turnstile;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicU64};
+use crate::sync::{AtomicU32, AtomicU64, heavy_fence};
 
 /// Few, so that an idle class holds little and a survivor pins little.
 pub const SLAB_BLOCKS: usize = 8;
@@ -51,7 +56,7 @@ impl Slot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListId {
     /// Threads that share a stream spread over shards, so that they do not share a cache line.
-    pub shard: u8,
+    pub shard: usize,
     pub class: Class,
 }
 
@@ -63,6 +68,11 @@ impl Head {
     #[inline]
     fn top(self) -> u32 {
         self.0 as u32
+    }
+
+    #[inline]
+    fn slot(self) -> Option<Slot> {
+        (self.top() < EMPTY).then_some(Slot(self.top()))
     }
 
     #[inline]
@@ -79,8 +89,14 @@ struct Record {
     links: [AtomicU32; SLAB_BLOCKS],
 }
 
+struct Shard {
+    turnstile: Turnstile,
+    own: [AtomicU64; CLASSES],
+    shared: CachePadded<[AtomicU64; CLASSES]>,
+}
+
 pub struct Lists {
-    heads: Box<[CachePadded<[AtomicU64; CLASSES]>]>,
+    shards: Box<[Shard]>,
     table: [OnceLock<Box<[Record]>>; SEGMENTS],
 }
 
@@ -94,21 +110,33 @@ fn locate(slab: usize) -> (usize, usize) {
 impl Lists {
     /// Every list starts closed.
     pub fn new(shards: usize) -> Self {
-        let shard = |_| CachePadded::new(std::array::from_fn(|_| AtomicU64::new(CLOSED.into())));
-        Self { heads: (0..shards).map(shard).collect(), table: Default::default() }
+        let heads = || std::array::from_fn(|_| AtomicU64::new(CLOSED.into()));
+        let shard =
+            |_| Shard { turnstile: Turnstile::default(), own: heads(), shared: heads().into() };
+        Self { shards: (0..shards).map(shard).collect(), table: Default::default() }
     }
 
-    /// Takes a block for `bytes` from a list, and gives its address.
+    /// As [`pop`](Self::pop), from the own stack. Only the shard's owner calls this.
+    #[inline]
+    pub fn pop_own(&self, list: ListId, bytes: usize) -> Option<(Slot, usize)> {
+        let [head, _] = self.heads(list);
+        self.turnstile(list).pass(|| {
+            let seen = Head(head.load(Relaxed));
+            let slot = seen.slot()?;
+            let record = self.record(slot.slab());
+            head.store(seen.with_top(record.links[slot.place()].load(Relaxed)), Relaxed);
+            Some((slot, record.hand_out(slot, list.class, bytes)))
+        })
+    }
+
+    /// Takes a block for `bytes` from a shared stack, and gives its address.
     #[inline]
     pub fn pop(&self, list: ListId, bytes: usize) -> Option<(Slot, usize)> {
-        let head = self.head(list);
+        let [_, head] = self.heads(list);
         loop {
             // Acquire: sees the link, the slab's address and all that the block's last user did.
             let seen = Head(head.load(Acquire));
-            if seen.top() >= EMPTY {
-                return None;
-            }
-            let slot = Slot(seen.top());
+            let slot = seen.slot()?;
             let record = self.record(slot.slab());
             let next = record.links[slot.place()].load(Relaxed);
             if head.compare_exchange_weak(seen.0, seen.with_top(next), Relaxed, Relaxed).is_ok() {
@@ -117,10 +145,11 @@ impl Lists {
         }
     }
 
-    /// The two words that a push of `slot` touches.
+    /// The words that a push of `slot` touches.
     #[inline]
     pub fn target(&self, list: ListId, slot: Slot) -> Target<'_> {
-        Target { head: self.head(list), link: self.link(slot), slot }
+        let [own, shared] = self.heads(list);
+        Target { turnstile: self.turnstile(list), own, shared, link: self.link(slot), slot }
     }
 
     /// Marks a block as neither free nor anyone's, while it waits for a fence.
@@ -150,31 +179,55 @@ impl Lists {
 
     /// Lets a list take pushes, and says whether it was closed.
     pub(super) fn open(&self, list: ListId) -> bool {
-        let seen = self.glance(list);
-        let reopen =
-            || self.head(list).compare_exchange(seen.0, seen.with_top(EMPTY), Relaxed, Relaxed);
-        seen.top() == CLOSED && reopen().is_ok()
+        // Nobody else writes to a closed head.
+        let is_closed = self.glance(list)[0].top() == CLOSED;
+        for head in self.heads(list).into_iter().filter(|_| is_closed) {
+            head.store(Head(head.load(Relaxed)).with_top(EMPTY), Relaxed);
+        }
+        is_closed
     }
 
     /// A value that differs whenever the list has been used since.
-    pub(super) fn glance(&self, list: ListId) -> Head {
-        Head(self.head(list).load(Relaxed))
+    pub(super) fn glance(&self, list: ListId) -> [Head; 2] {
+        self.heads(list).map(|head| Head(head.load(Relaxed)))
     }
 
-    /// Empties and closes a list in one step, and yields the blocks that were on it.
-    pub(super) fn close(&self, list: ListId) -> impl Iterator<Item = Slot> {
+    /// Empties and closes `lists`, and passes on each block that was on one.
+    /// False, with nothing done, if the owners could not be stopped.
+    #[must_use]
+    pub(super) fn close(&self, lists: &[ListId], mut each: impl FnMut(Slot)) -> bool {
+        let turnstiles = || lists.iter().map(|&list| self.turnstile(list));
+        turnstiles().for_each(Turnstile::shut);
+        let is_fenced = heavy_fence();
+        if is_fenced {
+            turnstiles().for_each(Turnstile::wait_until_empty);
+            for head in lists.iter().flat_map(|&list| self.heads(list)) {
+                self.take_all(head).for_each(&mut each);
+            }
+        }
+        turnstiles().for_each(Turnstile::reopen);
+        is_fenced
+    }
+
+    /// Empties and closes a stack in one step, and yields the blocks that were on it.
+    fn take_all(&self, head: &AtomicU64) -> impl Iterator<Item = Slot> {
         let closed = |seen| Some(Head(seen).with_top(CLOSED));
-        // Acquire: as in `pop`, for every block on the list.
-        let (Ok(seen) | Err(seen)) = self.head(list).fetch_update(Acquire, Relaxed, closed);
-        let listed = |top: u32| (top < EMPTY).then_some(Slot(top));
-        std::iter::successors(listed(Head(seen).top()), move |&slot| {
-            listed(self.link(slot).load(Relaxed))
-        })
+        // Acquire: as in `pop`, for every block on the stack.
+        let (Ok(seen) | Err(seen)) = head.fetch_update(Acquire, Relaxed, closed);
+        let below = |&slot: &Slot| Head(self.link(slot).load(Relaxed).into()).slot();
+        std::iter::successors(Head(seen).slot(), below)
+    }
+
+    /// Of the own stack, and of the shared one.
+    #[inline]
+    fn heads(&self, list: ListId) -> [&AtomicU64; 2] {
+        let (shard, class) = (&self.shards[list.shard], list.class.index());
+        [&shard.own[class], &shard.shared[class]]
     }
 
     #[inline]
-    fn head(&self, list: ListId) -> &AtomicU64 {
-        &self.heads[usize::from(list.shard)][list.class.index() % CLASSES]
+    fn turnstile(&self, list: ListId) -> &Turnstile {
+        &self.shards[list.shard].turnstile
     }
 
     #[inline]
@@ -200,25 +253,40 @@ impl Record {
 /// A push that borrows only atomics. Once it succeeds, another thread may destroy the lists at any
 /// moment, so no reference to anything else in them may be live across it.
 pub struct Target<'a> {
-    head: &'a AtomicU64,
+    turnstile: &'a Turnstile,
+    own: &'a AtomicU64,
+    shared: &'a AtomicU64,
     link: &'a AtomicU32,
     slot: Slot,
 }
 
 impl Target<'_> {
-    /// Puts the block on the list. False if the list is closed.
+    /// As [`push`](Self::push), on the own stack. Only the shard's owner calls this.
+    #[inline]
+    #[must_use]
+    pub fn push_own(self) -> bool {
+        let push = || {
+            let seen = Some(Head(self.own.load(Relaxed))).filter(|seen| seen.top() != CLOSED)?;
+            self.link.store(seen.top(), Relaxed);
+            self.own.store(seen.with_top(self.slot.0), Relaxed);
+            Some(())
+        };
+        self.turnstile.pass(push).is_some()
+    }
+
+    /// Puts the block on the shared stack. False if the list is closed.
     #[inline]
     #[must_use]
     pub fn push(self) -> bool {
         loop {
-            let seen = Head(self.head.load(Relaxed));
+            let seen = Head(self.shared.load(Relaxed));
             if seen.top() == CLOSED {
                 return false;
             }
             self.link.store(seen.top(), Relaxed);
             let pushed = seen.with_top(self.slot.0);
-            // Release: publishes what `pop` and `close` acquire.
-            if self.head.compare_exchange_weak(seen.0, pushed, Release, Relaxed).is_ok() {
+            // Release: publishes what `pop` and `take_all` acquire.
+            if self.shared.compare_exchange_weak(seen.0, pushed, Release, Relaxed).is_ok() {
                 return true;
             }
         }

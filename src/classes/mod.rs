@@ -10,6 +10,7 @@
 mod cache;
 mod lists;
 mod size;
+mod turnstile;
 
 pub(crate) use self::cache::{Cache, Drain, Tally};
 pub(crate) use self::lists::{ListId, Lists, SLAB_BLOCKS, Slot};

@@ -9,26 +9,45 @@ pub const MAX_SMALL: usize = 256 << 10;
 pub const CLASSES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Class(pub(super) u8);
+pub struct Class(u8);
+
+/// Each class's size. Tables cost the warm path far fewer instructions than the arithmetic would.
+const SIZES: [u32; CLASSES] = {
+    let (mut sizes, mut class) = ([0; CLASSES], 0);
+    while class < CLASSES {
+        let shift = (class >> STEP_BITS).saturating_sub(1);
+        sizes[class] = (((class - (shift << STEP_BITS) + 1) * STEP) << shift) as u32;
+        class += 1;
+    }
+    sizes
+};
+
+/// The class for each number of steps, less one.
+static BY_STEPS: [u8; MAX_SMALL / STEP] = {
+    let (mut classes, mut steps, mut class) = ([0; MAX_SMALL / STEP], 0, 0);
+    while steps < classes.len() {
+        class += (steps * STEP >= SIZES[class as usize] as usize) as u8;
+        classes[steps] = class;
+        steps += 1;
+    }
+    classes
+};
 
 impl Class {
     /// The smallest class that holds `bytes`, which is from 1 to [`MAX_SMALL`].
     #[inline]
     pub fn of(bytes: usize) -> Self {
-        let steps = (bytes - 1) / STEP;
-        let shift = (steps | 1 << STEP_BITS).ilog2() - STEP_BITS;
-        Self(((shift << STEP_BITS) as usize + (steps >> shift)) as u8)
+        Self(BY_STEPS[(bytes - 1) % MAX_SMALL / STEP])
     }
 
     #[inline]
     pub fn size(self) -> usize {
-        let shift = (self.index() >> STEP_BITS).saturating_sub(1);
-        ((self.index() - (shift << STEP_BITS) + 1) * STEP) << shift
+        SIZES[self.index()] as usize
     }
 
     #[inline]
     pub(super) fn index(self) -> usize {
-        self.0.into()
+        usize::from(self.0) % CLASSES
     }
 }
 

@@ -1,103 +1,81 @@
 //! An untyped allocation: the warm paths to make and free one, and the detours from them.
 
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::guests::Guests;
-use super::lane::{Detours, Lane, LanePointer, Role, SHARDS, Stream};
+use super::lane::{Detours, Lane, LanePointer, Role, Stream};
+use super::shape::Shape;
+use super::shard::{self, SHARDS};
 use super::state::{Deferred, Origin};
 use crate::backend::Address;
-use crate::classes::{Class, ListId, MAX_SMALL};
+use crate::classes::{Class, ListId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Ticket;
-use crate::placement::{MAX_LEN, Tag, UNIT, round_up};
-
-/// A block's size and place, as asked for.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    pub bytes: usize,
-    pub align: usize,
-    /// It gets a chunk of its own.
-    pub is_dedicated: bool,
-}
-
-impl Shape {
-    /// Room for `len` values of `T`, aligned for them and to `align`.
-    #[inline]
-    pub fn of<T>(len: usize, align: usize) -> Result<Self> {
-        match len.checked_mul(size_of::<T>()) {
-            Some(bytes)
-                if bytes <= isize::MAX as usize && align.is_power_of_two() && align < MAX_LEN =>
-            {
-                Ok(Self { bytes, align: align.max(align_of::<T>()).max(UNIT), is_dedicated: false })
-            }
-            _ => Err(bad_shape(len, size_of::<T>(), align)),
-        }
-    }
-
-    #[inline]
-    fn is_plain(self) -> bool {
-        self.align == UNIT && !self.is_dedicated
-    }
-
-    #[inline]
-    pub(super) fn is_small(self) -> bool {
-        self.is_plain() && (1..=MAX_SMALL).contains(&self.bytes)
-    }
-}
-
-#[cold]
-fn bad_shape(len: usize, size: usize, align: usize) -> Error {
-    if align.is_power_of_two() && align < MAX_LEN {
-        return Error::invalid(format_args!("{len} elements of {size} bytes fit no address space"));
-    }
-    Error::invalid(format_args!("alignment {align} is not a power of two below 2^47"))
-}
+use crate::placement::{Tag, UNIT, round_up};
 
 pub(crate) struct Block {
     pub address: Address,
     pub bytes: usize,
     pub(super) origin: Origin,
+    /// The shard that a small block goes back to.
+    shard: usize,
     /// Counted as a handle only if the block is empty. Any other is counted in its account.
     pub(super) home: ManuallyDrop<Stream>,
-    pub guests: Guests,
+    /// Dropped on the detour, which every block that has had a guest takes.
+    pub guests: ManuallyDrop<Guests>,
 }
 
-/// This thread's list for a size.
-#[inline]
-pub(super) fn list_for(bytes: usize) -> ListId {
-    static NEXT: AtomicU8 = AtomicU8::new(0);
-    // No destructor, so it still works while a thread's other locals are being dropped.
-    thread_local!(static SHARD: Cell<u8> = const { Cell::new(SHARDS) });
-    if SHARD.get() == SHARDS {
-        SHARD.set(NEXT.fetch_add(1, Ordering::Relaxed) % SHARDS);
-    }
-    ListId { shard: SHARD.get(), class: Class::of(bytes) }
+/// A block's fields as plain words. The paths of an allocation meet in one of these, which stays in
+/// registers. A whole block would go through memory, which makes the warm path half as slow again.
+#[derive(Clone, Copy)]
+struct Grant {
+    home: LanePointer,
+    address: Address,
+    origin: Origin,
+    shard: usize,
 }
 
 impl Lane {
-    /// Memory that is ready for this lane, if there is some.
+    /// Whether an allocation needs no detour.
+    #[inline]
+    fn is_direct(&self) -> bool {
+        let detours = self.detours();
+        self.born.is_current()
+            && (detours.is_empty() || detours == Detours::EXPOSED && self.is_surely_not_capturing())
+    }
+
+    #[inline(never)]
+    fn is_surely_not_capturing(&self) -> bool {
+        matches!(self.raw.is_capturing(), Ok(false))
+    }
+
+    /// A small block from the own stack of `shard`, which is this thread's.
+    #[inline]
+    fn take_own(&self, shard: usize, shape: Shape) -> Option<(Address, Origin)> {
+        let list = (shard < SHARDS && shape.is_small())
+            .then(|| ListId { shard, class: Class::of(shape.bytes) })?;
+        self.lists.pop_own(list, shape.bytes).map(|(slot, address)| (address, Origin::Small(slot)))
+    }
+
+    /// Other memory that is ready for this lane, if there is some.
     #[inline]
     fn take_warm(&self, shape: Shape) -> Option<(Address, Origin)> {
         if shape.is_small() {
-            let list = list_for(shape.bytes);
-            let (slot, address) = self.lists.pop(list, shape.bytes)?;
-            return Some((address, Origin::Small(list, slot)));
+            let (slot, address) = self.lists.pop(shard::list_for(shape.bytes), shape.bytes)?;
+            return Some((address, Origin::Small(slot)));
         }
-        let is_large = shape.is_plain() && (1..MAX_LEN).contains(&shape.bytes);
-        let (address, ticket) = is_large.then(|| self.take_large(shape.bytes))??;
-        Some((address, Origin::Large(ticket)))
-    }
-
-    fn take_large(&self, bytes: usize) -> Option<(Address, Ticket)> {
-        let state = &mut *self.shared.lock();
-        let found = state.heap.take_own(self.owner, round_up(bytes, UNIT))?;
+        let state = &mut *shape.is_large().then(|| self.shared.lock())?;
+        let (address, ticket) = state.heap.take_own(self.owner, round_up(shape.bytes, UNIT))?;
         let account = state.account(self.owner);
         account.blocks += 1;
-        account.live += bytes;
-        Some(found)
+        account.live += shape.bytes;
+        Some((address, ticket.into()))
+    }
+
+    #[inline(never)]
+    fn take_cold(&self, shape: Shape) -> Result<(Address, Origin)> {
+        self.shared.lock().take_cold(self, shape)
     }
 
     /// Fails if an allocation now would end up in a graph that nobody keeps memory for.
@@ -110,24 +88,71 @@ impl Lane {
     }
 }
 
+impl Grant {
+    fn new(stream: &Stream, (address, origin): (Address, Origin)) -> Self {
+        Self { home: stream.pointer(), address, origin, shard: shard::usual() }
+    }
+
+    #[inline(never)]
+    fn direct(stream: &Stream, shape: Shape) -> Result<Self> {
+        if shape.bytes == 0 {
+            return Ok(Block::empty(stream).into_grant());
+        }
+        let lane = stream.lane();
+        let found = lane.take_warm(shape).map_or_else(|| lane.take_cold(shape), Ok)?;
+        Ok(Self::new(stream, found))
+    }
+
+    #[inline(never)]
+    fn by_detour(stream: &Stream, shape: Shape, caller: &'static Location) -> Result<Self> {
+        let lane = stream.lane();
+        lane.born.check()?;
+        if shape.bytes == 0 {
+            return Ok(Block::empty(stream).into_grant());
+        }
+        let scoped = lane.scoped_stream();
+        if scoped.is_none() {
+            lane.check_capture()?;
+        }
+        let stream = scoped.as_ref().unwrap_or(stream);
+        let lane = stream.lane();
+        let take = || lane.take_own(shard::own(), shape).or_else(|| lane.take_warm(shape));
+        let warm = (!lane.is_reservation()).then(take).flatten();
+        let found = warm.map_or_else(|| lane.take_cold(shape), Ok)?;
+        let block = Block::with(stream, shape.bytes, found);
+        lane.shared.observers.allocated(&block, caller);
+        Ok(block.into_grant())
+    }
+
+    /// Call once for each grant.
+    #[inline]
+    fn into_block(self, bytes: usize) -> Block {
+        let Self { home, address, origin, shard } = self;
+        // SAFETY: the block is in use in the lane's account, or is empty and has a counted handle,
+        // until `drop` gives it back.
+        let home = unsafe { home.uncounted() };
+        Block { address, bytes, origin, shard, home, guests: ManuallyDrop::default() }
+    }
+}
+
 impl Block {
     #[inline]
     #[track_caller]
     pub fn new(stream: &Stream, shape: Shape) -> Result<Self> {
-        let lane = stream.lane();
-        if lane.detours().is_empty()
-            && lane.born.is_current()
-            && let Some((address, origin)) = lane.take_warm(shape)
-        {
-            return Ok(Self::with(stream, address, shape.bytes, origin));
-        }
-        Self::new_by_detour(stream, shape, Location::caller())
+        let (lane, shard) = (stream.lane(), shard::own());
+        let grant = if !lane.is_direct() {
+            Grant::by_detour(stream, shape, Location::caller())?
+        } else if let Some((address, origin)) = lane.take_own(shard, shape) {
+            Grant { home: stream.pointer(), address, origin, shard }
+        } else {
+            Grant::direct(stream, shape)?
+        };
+        Ok(grant.into_block(shape.bytes))
     }
 
     /// A block with no memory.
     pub fn empty(stream: &Stream) -> Self {
-        let home = ManuallyDrop::new(stream.clone());
-        Self { address: 0, bytes: 0, origin: Origin::Empty, home, guests: Guests::default() }
+        Self::with(&ManuallyDrop::new(stream.clone()), 0, (0, Origin::Empty))
     }
 
     /// The stream in whose order the block was made and will be freed.
@@ -139,42 +164,44 @@ impl Block {
         }
     }
 
-    /// Wraps memory that the lane's account has as in use.
+    /// Wraps memory that this thread has just taken, and that the lane's account has as in use.
+    pub(super) fn with(stream: &Stream, bytes: usize, found: (Address, Origin)) -> Self {
+        Grant::new(stream, found).into_block(bytes)
+    }
+
+    fn grant(&self) -> Grant {
+        let Self { address, origin, shard, .. } = *self;
+        Grant { home: self.home.pointer(), address, origin, shard }
+    }
+
+    /// It has had no guest.
+    fn into_grant(self) -> Grant {
+        ManuallyDrop::new(self).grant()
+    }
+
     #[inline]
-    pub(super) fn with(stream: &Stream, address: Address, bytes: usize, origin: Origin) -> Self {
-        // SAFETY: the account has the block as in use until `drop` gives it back.
-        let home = unsafe { stream.uncounted() };
-        Self { address, bytes, origin, home, guests: Guests::default() }
+    fn list(&self) -> ListId {
+        ListId { shard: self.shard, class: Class::of(self.bytes) }
     }
 
+    /// Frees the block by any way but this thread's own stack.
     #[inline(never)]
-    fn new_by_detour(stream: &Stream, shape: Shape, caller: &'static Location) -> Result<Self> {
-        let lane = stream.lane();
-        lane.born.check()?;
-        if shape.bytes == 0 {
-            return Ok(Self::empty(stream));
+    fn free(&mut self, is_direct: bool) {
+        let home = self.home.pointer();
+        // SAFETY: the block is in use until a push succeeds or the lock takes over.
+        let lane = unsafe { home.get() };
+        match (self.origin, self.origin.ticket()) {
+            (Origin::Small(slot), _)
+                if is_direct && lane.lists.target(self.list(), slot).push() => {}
+            (Origin::Range(_) | Origin::Window(_), Some(ticket)) if is_direct => {
+                // SAFETY: this is the block's one drop.
+                unsafe { free_large(home, ticket, self.bytes) }
+            }
+            _ => {
+                self.free_by_detour();
+                drop(mem::take(&mut *self.guests));
+            }
         }
-        let scoped = lane.scoped_stream();
-        if scoped.is_none() {
-            lane.check_capture()?;
-        }
-        let stream = scoped.as_ref().unwrap_or(stream);
-        let lane = stream.lane();
-        let warm = (!lane.is_reservation()).then(|| lane.take_warm(shape)).flatten();
-        let (address, origin) = match warm {
-            Some(found) => found,
-            None => lane.shared.lock().take_cold(lane, shape)?,
-        };
-        let block = Self::with(stream, address, shape.bytes, origin);
-        lane.shared.observers.allocated(&block, caller);
-        Ok(block)
-    }
-
-    /// Takes the block's books, and leaves `self` to be forgotten.
-    fn duplicate(&mut self) -> Self {
-        let mut copy = Self::with(&self.home, self.address, self.bytes, self.origin);
-        copy.guests = std::mem::take(&mut self.guests);
-        copy
     }
 
     #[inline(never)]
@@ -189,33 +216,31 @@ impl Block {
             return unsafe { ManuallyDrop::drop(&mut self.home) };
         }
         if let Some(graph) = lane.scoped_graph() {
-            return graph.keep(self.duplicate());
+            let mut heir = self.grant().into_block(self.bytes);
+            mem::swap(&mut heir.guests, &mut self.guests);
+            return graph.keep(heir);
         }
         lane.shared.observers.freeing(self);
         let mut marks = self.guests.leave();
-        if matches!(self.origin, Origin::Large(Ticket::Dedicated(_))) {
+        if matches!(self.origin, Origin::Dedicated(_)) {
             marks.push(lane.timeline.mark());
         }
-        if let Origin::Small(list, slot) = self.origin {
-            if marks.is_empty() && lane.lists.target(list, slot).push() {
+        if let Origin::Small(slot) = self.origin {
+            if marks.is_empty() && lane.lists.target(self.list(), slot).push() {
                 return;
             }
             lane.lists.park(slot);
         }
         let mut state = lane.shared.lock();
-        if !matches!(self.origin, Origin::Small(..)) {
+        if !matches!(self.origin, Origin::Small(_)) {
             let account = state.account(lane.owner);
             account.blocks -= 1;
             account.live -= self.bytes;
             account.allowance += if lane.is_reservation() { round_up(self.bytes, UNIT) } else { 0 };
         }
         if !marks.is_empty() {
-            state.defer(Deferred {
-                owner: lane.owner,
-                origin: self.origin,
-                bytes: self.bytes,
-                marks,
-            });
+            let Self { origin, bytes, .. } = *self;
+            state.defer(Deferred { owner: lane.owner, origin, bytes, marks });
             state.finish_oldest().unwrap_or_else(|error| lane.shared.device.report(error));
         } else {
             state.free(lane.owner, self.origin);
@@ -227,6 +252,7 @@ impl Block {
 
 /// # Safety
 /// The lane has this block in use, and the caller gives it up.
+#[inline]
 unsafe fn free_large(home: LanePointer, ticket: Ticket, bytes: usize) {
     // SAFETY: the block is in use until the lock takes over.
     let lane = unsafe { home.get() };
@@ -242,20 +268,17 @@ unsafe fn free_large(home: LanePointer, ticket: Ticket, bytes: usize) {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        let home = self.home.pointer();
         // SAFETY: the block is in use until a push succeeds, after which the lane is not touched.
-        let lane = unsafe { home.get() };
+        let lane = unsafe { self.home.pointer().get() };
         let detours = lane.detours().difference(Detours::EXPOSED);
-        if detours.is_empty() && lane.born.is_current() && self.guests.never_came() {
-            match self.origin {
-                Origin::Small(list, slot) if lane.lists.target(list, slot).push() => return,
-                Origin::Large(ticket @ (Ticket::Range(_) | Ticket::Window(_))) => {
-                    // SAFETY: this is the block's one drop.
-                    return unsafe { free_large(home, ticket, self.bytes) };
-                }
-                _ => {}
-            }
+        let is_direct = detours.is_empty() && lane.born.is_current() && self.guests.never_came();
+        if let Origin::Small(slot) = self.origin
+            && is_direct
+            && self.shard == shard::own()
+            && lane.lists.target(self.list(), slot).push_own()
+        {
+            return;
         }
-        self.free_by_detour();
+        self.free(is_direct);
     }
 }

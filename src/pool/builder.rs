@@ -19,6 +19,7 @@ use crate::heap::{Heap, Settings};
 use crate::memory::{self, AddressRange, Device, Physical, Probe};
 use crate::placement::{MAX_LEN, round_down, round_up};
 use crate::streams::RawStream;
+use crate::sync::has_heavy_fence;
 use crate::testing::HostCard;
 
 const DEFAULT_MAX_CHUNK: usize = 64 * MIB;
@@ -160,6 +161,8 @@ impl PoolBuilder {
     /// Makes the pool, or says why this machine or these settings cannot have one.
     pub fn build(mut self) -> Result<Pool> {
         let born = Process::current();
+        // Asked now, so that no allocation has to wait for the answer.
+        has_heavy_fence();
         let backend: Box<dyn Backend> = match std::mem::replace(&mut self.target, Target::Device(0))
         {
             Target::Device(ordinal) => Box::new(Cuda::new(Context::primary(ordinal)?, self.kind)?),

@@ -2,9 +2,11 @@
 
 use std::panic::Location;
 
-use super::block::{Block, Shape, list_for};
+use super::block::Block;
 use super::lane::{Lane, Stream};
 use super::pressure::Need;
+use super::shape::Shape;
+use super::shard::list_for;
 use super::state::{Origin, State};
 use crate::backend::Address;
 use crate::classes::{Drain, SLAB_BLOCKS};
@@ -29,7 +31,7 @@ impl State {
         account.blocks += 1;
         account.live += shape.bytes;
         account.allowance -= charge;
-        Ok((address, Origin::Large(ticket)))
+        Ok((address, ticket.into()))
     }
 
     pub(super) fn take_from_heap(
@@ -65,7 +67,7 @@ impl State {
         let take = |state: &mut Self| {
             let (slot, address) =
                 state.account(lane.owner).cache.take(list, bytes, !lane.is_closed())?;
-            Some((address, Origin::Small(list, slot)))
+            Some((address, Origin::Small(slot)))
         };
         let add_slab = |state: &mut Self, blocks: usize, effort| {
             if !state.account(lane.owner).cache.can_add_slab() {
@@ -115,7 +117,7 @@ impl Block {
             state.heap.open_growable(lane.owner, growth).map(Some)
         })?;
         state.account(lane.owner).blocks += 1;
-        Ok(Self::with(stream, state.heap.growable_span(id).start, 0, Origin::Growable(id)))
+        Ok(Self::with(stream, 0, (state.heap.growable_span(id).start, Origin::Growable(id))))
     }
 
     pub fn is_growable(&self) -> bool {

@@ -12,18 +12,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Shared;
 use super::graph::Scope;
+use super::shard::SHARDS;
 use super::state::State;
 use crate::classes::Lists;
 use crate::fork::Process;
 use crate::placement::Owner;
 use crate::streams::{RawStream, Timeline};
 
-/// Threads take turns at shards, so up to this many share no list.
-pub(super) const SHARDS: u8 = 16;
-
 bitflags::bitflags! {
     /// Reasons to leave the warm path.
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, PartialEq)]
     pub(super) struct Detours: u8 {
         /// Others know the stream's handle, so it may be in a capture that we were not told of.
         const EXPOSED = 1;
@@ -138,6 +136,15 @@ impl LanePointer {
         unsafe { self.0.as_ref() }
     }
 
+    /// A handle for a block to keep, which the lane does not count.
+    ///
+    /// # Safety
+    /// It is used only while that block keeps the lane alive.
+    #[inline]
+    pub unsafe fn uncounted(self) -> ManuallyDrop<Stream> {
+        ManuallyDrop::new(Stream(self))
+    }
+
     /// Unlocks the pool, and destroys the lane if nothing is left that needs it.
     ///
     /// # Safety
@@ -170,7 +177,7 @@ impl Stream {
         detours.set(Detours::OBSERVED, shared.observers.any());
         detours.set(Detours::CHILD, is_private);
         let lane = Lane {
-            lists: Arc::new(Lists::new(SHARDS.into())),
+            lists: Arc::new(Lists::new(SHARDS)),
             detours: AtomicU8::new(detours.bits()),
             born: shared.born,
             owner: state.heap.add_tenant(Arc::clone(&timeline), is_private),
@@ -205,15 +212,6 @@ impl Stream {
     #[inline]
     pub(super) fn pointer(&self) -> LanePointer {
         self.0
-    }
-
-    /// A handle for a block to keep, which the lane does not count.
-    ///
-    /// # Safety
-    /// It is used only while the lane's account has that block as in use.
-    #[inline]
-    pub(super) unsafe fn uncounted(&self) -> ManuallyDrop<Self> {
-        ManuallyDrop::new(Self(self.0))
     }
 }
 

@@ -10,6 +10,8 @@ mod observers;
 mod pressure;
 mod relocate;
 mod reservation;
+mod shape;
+mod shard;
 #[cfg(feature = "cudarc")]
 mod siblings;
 mod state;
@@ -23,7 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
-pub(crate) use self::block::{Block, Shape};
+pub(crate) use self::block::Block;
 pub use self::builder::PoolBuilder;
 pub use self::graph::{CaptureScope, GraphMemory};
 pub(crate) use self::guests::Guests;
@@ -33,6 +35,7 @@ pub use self::observers::LiveBlock;
 use self::observers::Observers;
 pub use self::relocate::Sleep;
 pub use self::reservation::Reservation;
+pub(crate) use self::shape::Shape;
 use self::state::State;
 pub use self::stats::Stats;
 use crate::backend::cuda::Keeper;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::block::Shape;
 use super::lane::{Role, Stream};
+use super::shape::Shape;
 use super::state::State;
 use crate::error::Result;
 use crate::placement::{UNIT, round_up};

@@ -4,20 +4,46 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lane::{Lane, LanePointer};
-use crate::classes::{Cache, Drain, ListId, Slot};
+use crate::classes::{Cache, Drain, Slot};
 use crate::error::Result;
-use crate::heap::{GrowableId, Heap, Ticket};
-use crate::placement::Owner;
+use crate::heap::{GrowableId, Heap, Ticket, WindowId};
+use crate::placement::{Owner, RangeId};
 use crate::streams::{Mark, RawStream};
 
-/// Where a block's memory came from.
+/// Where a block's memory came from. It is flat, so that it fits two registers.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
     /// It has none.
     Empty,
-    Small(ListId, Slot),
-    Large(Ticket),
+    Small(Slot),
+    Range(RangeId),
+    Window(WindowId),
+    Dedicated(RangeId),
     Growable(GrowableId),
+}
+
+impl From<Ticket> for Origin {
+    #[inline]
+    fn from(ticket: Ticket) -> Self {
+        match ticket {
+            Ticket::Range(range) => Self::Range(range),
+            Ticket::Window(window) => Self::Window(window),
+            Ticket::Dedicated(range) => Self::Dedicated(range),
+        }
+    }
+}
+
+impl Origin {
+    /// What frees a large block.
+    #[inline]
+    pub fn ticket(self) -> Option<Ticket> {
+        match self {
+            Self::Range(range) => Some(Ticket::Range(range)),
+            Self::Window(window) => Some(Ticket::Window(window)),
+            Self::Dedicated(range) => Some(Ticket::Dedicated(range)),
+            Self::Empty | Self::Small(_) | Self::Growable(_) => None,
+        }
+    }
 }
 
 pub(super) struct Account {
@@ -136,10 +162,9 @@ impl State {
     /// Frees memory in the order of its owner's stream.
     pub(super) fn free(&mut self, owner: Owner, origin: Origin) {
         let ticket = match origin {
-            Origin::Empty => None,
-            Origin::Small(_, slot) => self.account(owner).cache.restock(slot),
-            Origin::Large(ticket) => Some(ticket),
+            Origin::Small(slot) => self.account(owner).cache.restock(slot),
             Origin::Growable(id) => return self.heap.shrink(id, None),
+            _ => origin.ticket(),
         };
         if let Some(ticket) = ticket {
             self.heap.free(ticket, self.heap.now(owner));
@@ -150,13 +175,13 @@ impl State {
     pub(super) fn defer(&mut self, entry: Deferred) {
         let account = self.account(entry.owner);
         account.deferred += 1;
-        account.deferred_small += usize::from(matches!(entry.origin, Origin::Small(..)));
+        account.deferred_small += usize::from(matches!(entry.origin, Origin::Small(_)));
         self.deferred.push_back(entry);
     }
 
     /// Bytes in deferred frees that are not small.
     pub(super) fn deferred_bytes(&self) -> usize {
-        let large = self.deferred.iter().filter(|entry| !matches!(entry.origin, Origin::Small(..)));
+        let large = self.deferred.iter().filter(|entry| !matches!(entry.origin, Origin::Small(_)));
         large.map(|entry| entry.bytes).sum()
     }
 
@@ -211,13 +236,13 @@ impl State {
     }
 
     fn finish(&mut self, Deferred { owner, origin, .. }: Deferred, is_idle: bool) {
-        match origin {
-            Origin::Large(ticket) if is_idle => self.heap.free_idle(ticket, self.heap.now(owner)),
+        match origin.ticket() {
+            Some(ticket) if is_idle => self.heap.free_idle(ticket, self.heap.now(owner)),
             _ => self.free(owner, origin),
         }
         let account = self.account(owner);
         account.deferred -= 1;
-        account.deferred_small -= usize::from(matches!(origin, Origin::Small(..)));
+        account.deferred_small -= usize::from(matches!(origin, Origin::Small(_)));
         if account.is_closed {
             self.close_account(owner);
         }

@@ -5,9 +5,10 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use super::block::{Block, Shape};
+use super::block::Block;
 use super::lane::{Detours, Stream};
 use super::pressure::asleep;
+use super::shape::Shape;
 use crate::buffer::DeviceBuffer;
 use crate::error::{Error, ErrorKind, Result};
 

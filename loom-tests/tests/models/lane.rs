@@ -20,6 +20,8 @@ pub struct Block {
 /// The way that a free went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Freed {
+    /// On the owner's stack.
+    Kept,
     Pushed,
     Restocked,
 }
@@ -61,6 +63,11 @@ impl Lane {
         self.lists().pop(self.list, BLOCK).map(|found| self.claim(found))
     }
 
+    /// The same for the thread that owns the shard.
+    pub fn pop_own(&self) -> Option<Block> {
+        self.lists().pop_own(self.list, BLOCK).map(|found| self.claim(found)).or_else(|| self.pop())
+    }
+
     /// The cold half: takes a block from stock or from a new slab, and lists the rest.
     pub fn refill(&self) -> Block {
         let mut state = self.lock();
@@ -80,8 +87,19 @@ impl Lane {
     }
 
     /// Pushes the block, or restocks it under the lock if the list is closed.
-    pub fn free(&self, Block { slot, address }: Block) -> Freed {
-        self.memory.change(address, Status::InUse, Status::Free);
+    pub fn free(&self, block: Block) -> Freed {
+        self.memory.change(block.address, Status::InUse, Status::Free);
+        self.give_back(block.slot)
+    }
+
+    /// The same for the thread that owns the shard.
+    pub fn free_own(&self, block: Block) -> Freed {
+        self.memory.change(block.address, Status::InUse, Status::Free);
+        let is_kept = self.lists().target(self.list, block.slot).push_own();
+        if is_kept { Freed::Kept } else { self.give_back(block.slot) }
+    }
+
+    fn give_back(&self, slot: Slot) -> Freed {
         if self.lists().target(self.list, slot).push() {
             return Freed::Pushed;
         }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use loom::thread::JoinHandle;
 
 use crate::classes::Drain;
-use crate::lane::Freed::{Pushed, Restocked};
+use crate::lane::Freed::{Kept, Pushed, Restocked};
 use crate::lane::{Block, Lane};
 use crate::memory::BLOCK;
 
@@ -228,5 +228,53 @@ fn close_against_two_last_frees() {
         let freers = blocks.map(|block| spawn(lane, |lane| lane.free(block)));
         lane.close();
         freers.map(|freer| freer.join().unwrap())
+    });
+}
+
+/// An owner that is turned away falls back on the shared stack, and then on the lock.
+#[test]
+fn drain_against_the_owners_pop_and_push() {
+    let endings = [(None, 1), (Some(Kept), 1), (Some(Pushed), 1), (Some(Restocked), 0)];
+    explore(1, endings, |lane| {
+        assert_eq!(lane.free_own(lane.allocate()), Kept);
+        let drainer = spawn(lane, |lane| lane.drain(Drain::All));
+        let owner = spawn(lane, |lane| lane.pop_own().map(|block| lane.free_own(block)));
+        (owner.join().unwrap(), drainer.join().unwrap())
+    });
+}
+
+/// Another thread drains the list and opens it again while the owner is on its way in.
+#[test]
+fn drain_and_refill_against_the_owners_pop() {
+    explore(2, [None, Some(0), Some(1), Some(3)], |lane| {
+        assert_eq!(lane.free_own(lane.allocate()), Kept);
+        let recycler = spawn(lane, |lane| (lane.drain(Drain::All), lane.refill()));
+        let owner = spawn(lane, Lane::pop_own);
+        let (popped, (_, kept)) = (owner.join().unwrap(), recycler.join().unwrap());
+        lane.free(kept);
+        popped.map(|block| retire(lane, block))
+    });
+}
+
+#[test]
+fn the_owner_against_another_threads_free() {
+    explore(2, [[0, 2], [0, 1]], |lane| {
+        let [first, second] = [lane.allocate(), lane.allocate()];
+        let other = spawn(lane, |lane| lane.free(second));
+        assert_eq!(lane.free_own(first), Kept);
+        let taken = [(); 2].map(|()| lane.pop_own().unwrap_or_else(|| lane.refill()));
+        assert_eq!(other.join().unwrap(), Pushed);
+        taken.map(|block| retire(lane, block))
+    });
+}
+
+#[test]
+fn close_against_the_owners_last_free() {
+    explore(2, [Kept, Pushed, Restocked], |lane| {
+        let block = lane.allocate();
+        let closer = spawn(lane, Lane::close);
+        let owner = spawn(lane, |lane| lane.free_own(block));
+        closer.join().unwrap();
+        owner.join().unwrap()
     });
 }

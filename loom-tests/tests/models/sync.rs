@@ -2,7 +2,18 @@
 
 use std::ops::Deref;
 
-pub use loom::sync::atomic::{AtomicU32, Ordering};
+pub use loom::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+pub use loom::thread::yield_now;
+
+/// Together the two fences act as full ones, which is what the kernel promises.
+pub fn light_fence() {
+    loom::sync::atomic::fence(Ordering::SeqCst);
+}
+
+pub fn heavy_fence() -> bool {
+    light_fence();
+    true
+}
 
 /// loom's, but with every order of its loads tried.
 ///

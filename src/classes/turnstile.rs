@@ -1,0 +1,43 @@
+//! Lets one thread use some data with plain loads and stores, and another take it over at need.
+//!
+//! This is Dekker's exclusion with its fences made uneven: the owner's costs nothing, and the
+//! other's interrupts every running thread. The owner never waits. It is only ever turned away.
+
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicBool, light_fence, yield_now};
+
+#[derive(Default)]
+pub(super) struct Turnstile {
+    is_occupied: AtomicBool,
+    is_shut: AtomicBool,
+}
+
+impl Turnstile {
+    /// Runs `step`, unless the turnstile is shut. Only the owner calls this.
+    #[inline]
+    pub fn pass<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
+        self.is_occupied.store(true, Relaxed);
+        light_fence();
+        // Acquire: sees what was done while it was shut.
+        let outcome = if self.is_shut.load(Acquire) { None } else { step() };
+        // Release: publishes the step to `wait_until_empty`.
+        self.is_occupied.store(false, Release);
+        outcome
+    }
+
+    /// Turns the owner away, from the next [`heavy_fence`](crate::sync::heavy_fence) on.
+    pub fn shut(&self) {
+        self.is_shut.store(true, Relaxed);
+    }
+
+    /// After that fence, waits out a step that began before it.
+    pub fn wait_until_empty(&self) {
+        while self.is_occupied.load(Acquire) {
+            yield_now();
+        }
+    }
+
+    pub fn reopen(&self) {
+        self.is_shut.store(false, Release);
+    }
+}
