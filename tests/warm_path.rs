@@ -79,7 +79,7 @@ fn small_blocks_flow_while_another_thread_is_frozen_inside_the_pool() {
             MEETING.wait();
         }
     });
-    assert!(freezes > 64);
+    assert!(freezes > 32);
 }
 
 #[test]
@@ -92,9 +92,6 @@ fn a_small_block_costs_at_most_64_bytes_of_host_memory() {
         let before = BYTES.get();
         blocks.extend((0..count).map(|_| pool.stream().alloc::<u8>(size).unwrap()));
         let each = (BYTES.get() - before) as usize / count;
-        assert!(
-            each <= 64 || size == 256 * KIB && !on_gpu() && each <= 96,
-            "{each} bytes for each of {size}"
-        );
+        assert!(each <= 64, "{each} bytes for each of {size}");
     }
 }

@@ -38,6 +38,8 @@ impl Chunk {
 
     pub fn map(&mut self, at: Address) -> Result<()> {
         if let Backing::Physical(physical) = &self.backing {
+            // Most chunks only ever have one.
+            self.mappings.reserve_exact(1);
             self.mappings.push(physical.map(at)?);
         }
         Ok(())

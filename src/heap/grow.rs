@@ -10,12 +10,18 @@ use crate::placement::{MAX_LEN, Owner, RangeId, Span, Tag, UNIT, Use, round_down
 
 /// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
 /// maps every chunk of the block, so a little memory buys many driver calls.
-const SLACK: usize = 80;
+const SLACK: usize = 64;
 
 /// A driver call costs the same for any chunk, but one live byte pins all of it. So chunks have
 /// this size, until a block would need more than `CHUNKS_IN_A_BLOCK` of them.
 const USUAL_CHUNK: usize = 32 * MIB;
 const CHUNKS_IN_A_BLOCK: usize = 32;
+
+/// Growth for a short block runs ahead by this fraction of all such growth, to share driver calls.
+const LEAD: usize = 4;
+
+/// Streams compete once this fraction of the pool has been freed by others and is still in use.
+const CONTENTION: usize = 8;
 
 /// A region takes at most this fraction of the addresses that the driver would grant, so that
 /// other pools find some too.
@@ -141,11 +147,36 @@ impl Heap {
         )
     }
 
+    /// Whether to create `lack` bytes for `request` sooner than stitch it.
+    ///
+    /// Competing streams would pass chunks back and forth for ever, through a new window each time.
+    /// So while there is plenty of room, each grows to what it needs.
+    pub(super) fn prefers_growth(&self, owner: Owner, lack: usize, request: Request) -> bool {
+        let is_contended = || self.in_flight(owner) > self.device.held() / CONTENTION;
+        self.can_spare(lack, request)
+            || !self.is_near_limit && lack <= self.room() && is_contended()
+    }
+
     /// Whether `lack` new bytes for `request` would keep held close to the peak in use.
-    pub(super) fn can_spare(&self, lack: usize, request: Request) -> bool {
+    fn can_spare(&self, lack: usize, request: Request) -> bool {
         let (taken, peak) = self.ranges.taken();
         let peak = peak.max(taken + request.len);
         lack <= self.room() && self.device.held() + lack <= peak + peak / SLACK
+    }
+
+    /// How much to create for a block that lacks `lack`. One of whole granules gets no more, so
+    /// that its free leaves whole chunks.
+    fn with_lead(&mut self, lack: usize, request: Request) -> usize {
+        let (granule, chunk_len) = (self.settings.granule, self.cut_for(0).chunk_len);
+        let shares_chunks = request.usage == Use::Slab || !request.len.is_multiple_of(granule);
+        if !shares_chunks || request.len >= chunk_len || self.is_near_limit {
+            return lack;
+        }
+        let lead = round_down(self.short_growth / LEAD, granule).min(chunk_len);
+        let lead = lead.min(round_down(self.device.held() / (2 * SLACK), granule));
+        let len = if lead > lack && self.can_spare(lead, request) { lead } else { lack };
+        self.short_growth += len;
+        len
     }
 
     pub(super) fn cut_for(&self, block_len: usize) -> Cut {
@@ -177,7 +208,7 @@ impl Heap {
         best.unwrap_or(Site { place: None, lack: round_up(request.len, granule) })
     }
 
-    /// Creates what `site` lacks and places the block there. The last new chunk ends with it.
+    /// Creates what `site` lacks and places the block there.
     pub(super) fn grow(
         &mut self,
         owner: Owner,
@@ -188,6 +219,7 @@ impl Heap {
             return self.grow_managed(owner, request);
         }
         self.ensure_room(site.lack)?;
+        let len = self.with_lead(site.lack, request);
         let (gap, start) = match site.place {
             Some(place) => place,
             None => self.add_region(site.lack, request.align)?,
@@ -195,13 +227,13 @@ impl Heap {
         let vacant = self.ranges.span(gap);
         let before = self.ranges.neighbours(gap)[0].filter(|_| start < vacant.start);
         let owner = before.map_or(owner, |range| self.ranges.tag(range).owner);
-        let span = Span { start: start.max(vacant.start), len: site.lack };
+        let span = Span { start: start.max(vacant.start), len }.intersect(vacant);
         let block = Span { start, len: request.len };
         // It costs a chunk, which only a limit or a large block repays.
         let is_worth_it = self.settings.limit < self.card.total
             || self.is_near_limit
             || request.len >= 2 * USUAL_CHUNK;
-        let splits_tail = block.end() < span.end() && is_worth_it;
+        let splits_tail = block.end() < span.end() && span.len == site.lack && is_worth_it;
         let new = self.create(
             gap,
             span,

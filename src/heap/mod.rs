@@ -115,6 +115,8 @@ pub(crate) struct Heap {
     is_asleep: bool,
     /// Bytes in chunks that have a block's end inside. Counted only near the limit.
     blurred: usize,
+    /// Bytes created for short blocks since the last trim.
+    short_growth: usize,
     // Fields drop in this order: mappings and chunks go before the addresses under them.
     chunks: Chunks,
     dormant: Vec<Dormant>,
@@ -141,6 +143,7 @@ impl Heap {
             is_near_limit: false,
             is_asleep: false,
             blurred: 0,
+            short_growth: 0,
             chunks,
             dormant,
             windows,
@@ -187,8 +190,9 @@ impl Heap {
             return Ok(self.revisit(owner, request));
         }
         let site = self.site(owner, request);
-        let stitch =
-            stitch.filter(|it| it.missing() < site.lack && !self.can_spare(site.lack, request));
+        let stitch = stitch.filter(|it| {
+            it.missing() < site.lack && !self.prefers_growth(owner, site.lack, request)
+        });
         match stitch {
             Some(stitch) if stitch.missing() == 0 || effort > Effort::Held => {
                 self.stitch(owner, &stitch, request).map(Some)

@@ -29,6 +29,7 @@ impl Heap {
             }
         }
         self.ranges.reset_peak();
+        self.short_growth = 0;
         self.device.check_owed()?;
         self.look_at_card()
     }

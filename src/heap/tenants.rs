@@ -153,8 +153,20 @@ impl Heap {
         !bordering.is_empty()
     }
 
+    /// About how much other streams have freed that their queued work still holds.
+    pub(super) fn in_flight(&self, asking: Owner) -> usize {
+        let others = self.public_tenants().into_iter().filter(|&other| other != asking);
+        let ranges = others.flat_map(|it| self.ranges.largest(it).take(Effort::Normal.patience()));
+        ranges.map(|range| self.ranges.span(range).len).sum()
+    }
+
     pub(super) fn is_private(&self, owner: Owner) -> bool {
         self.tenant(owner).is_some_and(|tenant| tenant.is_private)
+    }
+
+    /// Whether `mark` is a point in the owner's own work.
+    pub(super) fn is_own(&self, owner: Owner, mark: &Mark) -> bool {
+        self.tenant(owner).is_some_and(|tenant| Arc::ptr_eq(&tenant.timeline, &mark.timeline))
     }
 
     pub(super) fn has_left(&self, owner: Owner) -> bool {
@@ -168,10 +180,7 @@ impl Heap {
 
     /// The tag for memory that `owner` gave up at `mark`. That owner may be long gone.
     pub(super) fn tag_at(&self, owner: Owner, mark: &Mark) -> Tag {
-        match self.tenant(owner).filter(|tenant| Arc::ptr_eq(&tenant.timeline, &mark.timeline)) {
-            Some(_) => Tag { owner, epoch: mark.epoch },
-            None => Tag::ANYONE,
-        }
+        if self.is_own(owner, mark) { Tag { owner, epoch: mark.epoch } } else { Tag::ANYONE }
     }
 
     pub(super) fn has_passed(&self, tag: Tag) -> Result<bool> {

@@ -9,7 +9,7 @@ use super::{Effort, Heap, Request, Ticket};
 use crate::backend::Address;
 use crate::error::Result;
 use crate::memory::{self, AddressRange};
-use crate::placement::{Owner, Piece, RangeId, Span, Stitch, Tag};
+use crate::placement::{Owner, Piece, RangeId, Span, Stitch, Tag, find_in_row};
 use crate::streams::Mark;
 
 /// Windows may have this many mappings for each chunk, or `MIN_MAPPINGS` if that is more, before
@@ -31,9 +31,8 @@ struct Window {
     addresses: AddressRange,
     /// The homes of the chunks that are mapped here.
     homes: Vec<Span>,
-    /// The block that it was made for: its length, and its pieces at home.
-    len: usize,
-    spans: Vec<Span>,
+    /// The same, with neighbours joined.
+    row: Vec<Span>,
     /// `None` for the old addresses of a vector, which are never used again.
     key: Option<Key>,
     /// The ranges at home of the block that is here now.
@@ -62,17 +61,8 @@ impl Windows {
 
     /// Takes over addresses where `homes` are mapped, to unmap them some time after `closed`.
     pub fn retire(&mut self, addresses: AddressRange, homes: Vec<Span>, closed: Mark) {
-        let (len, spans, key, pieces, last_use) = Default::default();
-        self.insert(Window {
-            addresses,
-            homes,
-            len,
-            spans,
-            key,
-            pieces,
-            closed: Some(closed),
-            last_use,
-        });
+        let (row, key, pieces, last_use) = Default::default();
+        self.insert(Window { addresses, homes, row, key, pieces, closed: Some(closed), last_use });
     }
 }
 
@@ -118,33 +108,55 @@ impl Heap {
             return Some((span.start, Ticket::Range(self.ranges.take(range, span, request.usage))));
         }
         let window = *self.windows.by_key.get(&self.key(&pieces, request))?;
-        Some(self.occupy(window, &pieces, request))
+        Some(self.occupy(window, self.offset_of(pieces[0]), &pieces, request))
     }
 
-    /// Puts the block in a window that was made for its size, if all of that window is free.
+    /// Puts the block in any empty window that shows enough free memory in a row.
     ///
-    /// Equal holes swap roles from one step to the next, so a stitch planned afresh can differ
-    /// from last time's, though that would still do.
+    /// Sizes vary and equal holes swap roles, so a stitch planned afresh often differs from every
+    /// earlier one, though one of those would do.
     pub(super) fn revisit(&mut self, owner: Owner, request: Request) -> Option<(Address, Ticket)> {
-        let mut same_size = (self.windows.all.iter())
-            .filter(|(_, window)| window.len == request.len && window.closed.is_some())
+        // The window's mark will be this block's alone, so the last block's must not matter.
+        let is_behind = |mark: &Mark| mark.is_known_passed() || self.is_own(owner, mark);
+        let mut candidates = (self.windows.all.iter())
+            .filter(|(_, window)| {
+                window.addresses.span.len >= request.len
+                    && window.key.as_ref().is_some_and(|key| key.0 >= request.align)
+                    && window.closed.as_ref().is_some_and(is_behind)
+            })
             .peekable();
-        same_size.peek()?;
-        let mut free: Vec<_> = self.usable(owner).take(REVISIT_RANGES).collect();
-        free.sort_unstable_by_key(|(_, span)| span.start);
-        let piece = |&span: &Span| {
-            let (range, around) =
-                *free[..free.partition_point(|(_, it)| it.start <= span.start)].last()?;
-            around.covers(span).then_some(Piece { range, span })
-        };
-        let (id, pieces) = same_size.find_map(|(id, window)| {
-            let pieces: Vec<_> = window.spans.iter().map(piece).collect::<Option<_>>()?;
-            let is_intact = window.key.as_ref() == Some(&self.key(&pieces, request));
-            let is_aligned =
-                pieces[0].span.start.is_multiple_of(request.align.min(self.settings.granule));
-            (is_intact && is_aligned).then_some((WindowId(id as u32), pieces))
+        candidates.peek()?;
+        let free = self.usable(owner).take(REVISIT_RANGES);
+        let mut free: Vec<_> = free.map(|(range, span)| Piece { range, span }).collect();
+        free.sort_unstable_by_key(|piece| piece.span.start);
+        // The tightest, so that a step that repeats picks the same one each time.
+        let mut candidates: Vec<_> = candidates.collect();
+        candidates.sort_by_key(|(_, window)| window.addresses.span.len);
+        let (id, offset, pieces) = candidates.into_iter().find_map(|(id, window)| {
+            let (offset, pieces) = find_in_row(&window.row, &free, request.len, request.align)?;
+            (self.crosses_chunks(&pieces) && self.is_intact(window)).then_some((
+                WindowId(id as u32),
+                offset,
+                pieces,
+            ))
         })?;
-        Some(self.occupy(id, &pieces, request))
+        Some(self.occupy(id, offset, &pieces, request))
+    }
+
+    fn crosses_chunks(&self, pieces: &[Piece]) -> bool {
+        pieces.iter().flat_map(|piece| self.chunks.under(piece.span)).nth(1).is_some()
+    }
+
+    /// Whether the window still shows the chunks that are now at its homes.
+    fn is_intact(&self, window: &Window) -> bool {
+        let serials = window.row.iter().flat_map(|&it| self.chunks.under(it)).map(|it| it.serial);
+        window.key.as_ref().is_some_and(|key| serials.eq(key.1.iter().copied()))
+    }
+
+    /// Where a block that starts with `first` lies in a window made for it.
+    fn offset_of(&self, first: Piece) -> usize {
+        let start = first.span.start;
+        self.chunks.around(start).map_or(0, |chunk| start - chunk.home.start)
     }
 
     /// Carries out a stitch in a new window, with new memory for what is missing.
@@ -162,7 +174,7 @@ impl Heap {
         let window = self.open_window(&pieces, request).inspect_err(|_| {
             new.into_iter().for_each(|range| self.release_taken(range));
         })?;
-        let placed = self.occupy(window, &pieces, request);
+        let placed = self.occupy(window, self.offset_of(pieces[0]), &pieces, request);
         if let Some(piece) = pieces.iter().find(|piece| Some(piece.range) == new) {
             self.ranges.truncate(piece.range, piece.span.len, Tag { owner, epoch: 0 });
         }
@@ -225,33 +237,30 @@ impl Heap {
     fn open_window(&mut self, pieces: &[Piece], request: Request) -> Result<WindowId> {
         self.bound_windows()?;
         let key = self.key(pieces, request);
-        let spans: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
-        let chunks = spans.iter().flat_map(|&span| self.chunks.under(span));
+        let chunks = pieces.iter().flat_map(|piece| self.chunks.under(piece.span));
         let homes: Vec<_> = chunks.map(|chunk| chunk.home).collect();
+        let joined = homes.chunk_by(|left, right| left.end() == right.start);
+        let row = joined.map(|run| Span::between(run[0].start, run[run.len() - 1].end())).collect();
         let addresses =
             AddressRange::reserve(&self.device, homes.iter().map(|it| it.len).sum(), key.0)?;
         self.show(&homes, addresses.span)?;
         let (pieces, closed, last_use) = Default::default();
-        let window = Window {
-            addresses,
-            homes,
-            len: request.len,
-            spans,
-            key: Some(key),
-            pieces,
-            closed,
-            last_use,
-        };
+        let window = Window { addresses, homes, row, key: Some(key), pieces, closed, last_use };
         Ok(self.windows.insert(window))
     }
 
     /// Takes `pieces` at home for a block in a window that shows them.
     ///
-    /// The window is empty, since any block in it would overlap these pieces. For that reason too,
-    /// this block's stream already follows the last one's, so the old mark can go.
-    fn occupy(&mut self, id: WindowId, pieces: &[Piece], request: Request) -> (Address, Ticket) {
-        let first = pieces[0].span.start;
-        let offset = self.chunks.around(first).map_or(0, |chunk| first - chunk.home.start);
+    /// The window is empty, and this block's stream follows the last one's, so the old mark can go.
+    /// For a block that has a byte in each of the window's chunks, both go without saying: every
+    /// block there crosses from one chunk into the next, and so overlaps this one.
+    fn occupy(
+        &mut self,
+        id: WindowId,
+        offset: usize,
+        pieces: &[Piece],
+        request: Request,
+    ) -> (Address, Ticket) {
         self.windows.clock += 1;
         let window = &mut self.windows.all[id.0 as usize];
         debug_assert!(window.pieces.is_empty());

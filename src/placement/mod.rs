@@ -4,9 +4,11 @@
 
 mod bins;
 mod ranges;
+mod row;
 mod stitch;
 
 pub(crate) use self::ranges::{Epoch, Owner, RangeId, Ranges, Tag, Use};
+pub(crate) use self::row::find_in_row;
 pub(crate) use self::stitch::{Piece, Stitch};
 
 /// Every range starts and ends on a multiple of this, the alignment that `cuMemAlloc` promises.

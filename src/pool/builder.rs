@@ -22,7 +22,7 @@ use crate::streams::RawStream;
 use crate::sync::has_heavy_fence;
 use crate::testing::HostCard;
 
-const DEFAULT_MAX_CHUNK: usize = 64 * MIB;
+const DEFAULT_MAX_CHUNK: usize = 128 * MIB;
 
 enum Target {
     Device(u32),
@@ -109,7 +109,8 @@ impl PoolBuilder {
         Self { headroom: bytes, ..self }
     }
 
-    /// The largest chunk, rounded down to whole granules. The default is 64 MiB.
+    /// The largest chunk, rounded down to whole granules. The default is 128 MiB, which only
+    /// vectors and blocks of 4 GiB reach: most chunks have 32 MiB.
     ///
     /// Smaller chunks strand less memory and take more driver calls. With one granule, a large
     /// block pins less than two granules beyond its size.

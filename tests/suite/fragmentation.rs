@@ -201,3 +201,29 @@ fn a_step_that_repeats_settles_to_no_driver_calls() {
         assert!(settled.peak_held <= 900 * MIB, "{settled}");
     }
 }
+
+#[test]
+fn a_shorter_block_reuses_a_window() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let [block, _wall] = crate::queued_work::stitched(&pool);
+    drop(block);
+    let calls = pool.stats().driver_calls;
+    Stamped::new(pool.stream(), 90 * MIB + 5, 1).unwrap().verify();
+    assert_eq!(pool.stats().driver_calls, calls);
+    check(&pool);
+}
+
+#[test]
+fn streams_that_compete_grow_sooner_than_stitch() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let other = pool.create_stream().unwrap();
+    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+    let (a, _wall, b, theirs) = (alloc(64), alloc(64), alloc(64), other.alloc::<u8>(64 * MIB));
+    let blocker = rig.block(&other);
+    drop((a, b, theirs));
+    let _block = alloc(128);
+    assert!(blocker.holds());
+    assert_eq!(pool.stats().held, 384 * MIB);
+}
