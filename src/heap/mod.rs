@@ -158,7 +158,7 @@ impl Heap {
     }
 
     /// The warm path: the best fit among the owner's own free ranges, far from the limit.
-    #[inline]
+    #[inline(always)]
     pub fn take_own(&mut self, owner: Owner, len: usize) -> Option<(Address, Ticket)> {
         if self.is_near_limit | self.is_asleep {
             return None;

@@ -49,7 +49,7 @@ impl Bins {
     }
 
     /// Replaces the head of a bin with the range after it, which may be `NIL`.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, bin: usize, next: u32) {
         self.heads[bin] = next;
         let columns = &mut self.columns[bin / COLUMNS];

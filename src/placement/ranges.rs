@@ -205,16 +205,19 @@ impl Ranges {
 
     /// About the shortest free range of `owner` that has `len` bytes. It may overlook one that
     /// is less than a bin's width longer than `len`.
-    #[inline]
+    #[inline(always)]
     pub fn best_fit(&self, owner: Owner, len: usize) -> Option<RangeId> {
         let bins = &self.holdings[owner.index()].bins;
         let bin = bin_of(len);
-        self.best_in(bins.head(bin), len).or_else(|| self.best_in(bins.head(bins.above(bin)?), len))
+        match self.best_in(bins.head(bin), len) {
+            None => self.best_in(bins.head(bins.above(bin)?), len),
+            found => found,
+        }
     }
 
     /// The shortest of the first few ranges of a bin that has `len` bytes. The lowest address
     /// breaks a tie, so that a step that repeats is placed the same way each time.
-    #[inline]
+    #[inline(always)]
     fn best_in(&self, mut id: u32, len: usize) -> Option<RangeId> {
         let (mut best, mut best_rank) = (NIL, u128::MAX);
         for _ in 0..SEARCH_DEPTH {
@@ -233,7 +236,7 @@ impl Ranges {
 
     /// Takes `span` out of the free range `id`. What lies on either side stays free, and what lies
     /// before keeps the id.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: RangeId, span: Span, usage: Use) -> RangeId {
         let mut id = id.0;
         let whole = self.node(id).span;
@@ -278,7 +281,7 @@ impl Ranges {
     }
 
     /// Makes an unlisted range free, joined with any neighbour that has the same owner.
-    #[inline]
+    #[inline(always)]
     fn merge(&mut self, id: u32, Tag { owner, mut epoch }: Tag) -> RangeId {
         let Node { mut span, mut left, mut right, .. } = *self.node(id);
         let joins = |node: &&Node| node.usage.is_none() && node.owner == owner;
@@ -306,7 +309,7 @@ impl Ranges {
     }
 
     /// Cuts an unlisted range at `at`, and returns the part after the cut.
-    #[inline]
+    #[inline(always)]
     fn split(&mut self, id: u32, at: usize) -> u32 {
         let node = *self.node(id);
         let span = Span { start: at, len: node.span.end() - at };
@@ -317,7 +320,7 @@ impl Ranges {
         rest
     }
 
-    #[inline]
+    #[inline(always)]
     fn enlist(&mut self, id: u32) {
         let node = &mut self.nodes[id as usize];
         let bin = bin_of(node.span.len);
@@ -326,7 +329,7 @@ impl Ranges {
         self.node_mut(next).previous = id;
     }
 
-    #[inline]
+    #[inline(always)]
     fn delist(&mut self, id: u32) {
         let Node { owner, previous, next, bin, .. } = *self.node(id);
         self.node_mut(next).previous = previous;
@@ -343,7 +346,7 @@ impl Ranges {
         std::iter::successors(listed(head), move |&id| listed(self.node(id).next))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_node(&mut self, node: Node) -> u32 {
         let id = self.spare;
         if id == NIL {

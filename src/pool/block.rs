@@ -59,7 +59,7 @@ impl Lane {
     }
 
     /// Other memory that is ready for this lane, if there is some.
-    #[inline]
+    #[inline(always)]
     fn take_warm(&self, shape: Shape) -> Option<(Address, Origin)> {
         if shape.is_small() {
             let (slot, address) = self.lists.pop(shard::list_for(shape.bytes), shape.bytes)?;
