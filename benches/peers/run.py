@@ -56,6 +56,7 @@ TITLES = {
     "warm": f"Warm pass: ns an operation, median of passes 3 to {2 + WARM_PASSES}",
     "held": "Peak held over peak live, in those passes",
     "kernels": "A kernel writes every block: total ms",
+    "busy_held": "Peak held over peak live, with those kernels",
     "limits": "Smallest limit that completes, over peak live",
 }
 
@@ -178,6 +179,8 @@ def small_blocks() -> list[Op]:
 class Worker:
     """One allocator's process."""
 
+    last = ""  # The one that was asked most recently.
+
     def __init__(self, name: str, folder: Path) -> None:
         program, mode = ALLOCATORS[name]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTORCH_")}
@@ -211,11 +214,15 @@ class Worker:
     def ask(self, *request: object) -> list[float] | None:
         if self.process.poll() is not None:
             return None
+        Worker.last = self.name
         print(*request, file=self.process.stdin, flush=True)
         return self.reply()
 
     def passes(self, work: Workload, count: int, kernels: bool = False) -> list[float] | None:
-        time.sleep(0.05)  # The driver clears what the last worker released.
+        # The driver clears released memory in the background, and new mappings wait for that.
+        # RMM, which has taken most of the card, leaves the most to clear.
+        after_rmm = Worker.last.startswith("RMM") and not self.name.startswith("RMM")
+        time.sleep(1.0 if after_rmm else 0.15)
         return self.ask("passes", 0, count, int(kernels), work.path)
 
     def completes(self, work: Workload, limit: float) -> bool:
@@ -284,6 +291,7 @@ class Run:
 
     def kernels(self) -> Iterator[tuple[str, Table]]:
         total: Table = {}
+        held: Table = {}
         ops = list(read_trace(self.first_trace))
         for streams, label in (1, "1 stream"), (8, "8 streams"):
             spread = [(block, size, block % streams) for block, size, _ in ops]
@@ -292,10 +300,13 @@ class Run:
                 reply = worker.passes(work, 2, kernels=True) or []
                 for which, seconds in zip(["first", "second"], reply[2::2]):
                     total.setdefault(f"{work.name}, {which} pass", {})[worker.name] = 1e3 * seconds
+                if reply and reply[0]:
+                    held.setdefault(work.name, {})[worker.name] = reply[0] / work.peak_live
                 if reply:
                     lead = 1e3 * (reply[-1] - reply[-2])
                     note(f"{worker.name}, {label}: the host finished {lead:.0f} ms ahead")
         yield "kernels", total
+        yield "busy_held", held
 
 
 def with_mean(table: Table) -> Table:

@@ -65,6 +65,12 @@ def start(workload: str, allocator: str, limit: int | None) -> Pass | None:
     return first
 
 
+def run_warm_pass() -> Pass:
+    """Runs on the same core as the other workers, since cores differ in speed."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
+    return run_pass()
+
+
 def run_pass() -> Pass:
     seconds, digest = [], hashlib.sha256()
     for step in _steps:
@@ -88,7 +94,7 @@ def race(workload: str, passes: int, limit: int | None = None) -> dict[str, list
         runs = {name: [first] if (first := cold[name].result()) else [] for name in ALLOCATORS}
         for _ in range(passes):
             for name in filter(runs.get, ALLOCATORS):
-                runs[name].append(workers[name].submit(run_pass).result())
+                runs[name].append(workers[name].submit(run_warm_pass).result())
     return runs
 
 

@@ -12,8 +12,10 @@ use vmpool_sys::{self as sys, Driver};
 macro_rules! cu {
     ($function:ident($($argument:expr),*)) => {{
         let driver = vmpool_sys::Driver::load().expect("this needs a GPU");
+        #[allow(clippy::macro_metavars_in_unsafe, reason = "the arguments are plain values")]
         // SAFETY: callers pass live handles, and pointers of the types that the function expects.
-        unsafe { driver.$function($($argument),*) }.ok().expect(stringify!($function))
+        let code = unsafe { driver.$function($($argument),*) };
+        code.ok().expect(stringify!($function))
     }};
     ($function:ident($($argument:expr),*) => $result:ident) => {{
         let mut value = Default::default();

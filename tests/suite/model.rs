@@ -87,7 +87,10 @@ fn run(
             Operation::Dedicate { stream, bytes } => (streams[stream].alloc_dedicated(bytes))
                 .map(|buffer| blocks.push(Stamped::over(buffer, seed).unwrap())),
             Operation::Free(_) | Operation::Lend { .. } if blocks.is_empty() => Ok(()),
-            Operation::Free(block) => Ok(drop(blocks.swap_remove(block % blocks.len()))),
+            Operation::Free(block) => {
+                drop(blocks.swap_remove(block % blocks.len()));
+                Ok(())
+            }
             Operation::Lend { block, stream } => {
                 let count = blocks.len();
                 blocks[block % count].restamp(&streams[stream], seed)
@@ -102,10 +105,14 @@ fn run(
                     vec.shrink_to_fit()
                 })
             }
-            Operation::DropVector(stream) => Ok(vectors[stream] = DeviceVec::new(&streams[stream])),
+            Operation::DropVector(stream) => {
+                vectors[stream] = DeviceVec::new(&streams[stream]);
+                Ok(())
+            }
             // A spinning kernel for each would take too long.
             Operation::Block(stream) => {
-                Ok(blockers.extend((!on_gpu()).then(|| rig.block(&streams[stream]))))
+                blockers.extend((!on_gpu()).then(|| rig.block(&streams[stream])));
+                Ok(())
             }
             Operation::ReplaceStream(stream) => {
                 pool.create_stream().map(|new| streams[stream] = new)

@@ -69,10 +69,12 @@ impl Shared<'_> {
                     .alloc(words)
                     .and_then(|mut memory| {
                         self.exchange(memory.as_mut_slice(), None, stamp)?;
-                        Ok(blocks.push(Held { memory, stamp }))
+                        blocks.push(Held { memory, stamp });
+                        Ok(())
                     }),
                 0..950 if blocks.is_empty() => {
-                    Ok(blocks.extend(self.mailbox.lock().unwrap().pop()))
+                    blocks.extend(self.mailbox.lock().unwrap().pop());
+                    Ok(())
                 }
                 0..850 => {
                     // The last word on a block is a write, which a careless reuse would suffer from.
@@ -87,17 +89,24 @@ impl Shared<'_> {
                 }
                 850..950 => {
                     let mut mailbox = self.mailbox.lock().unwrap();
-                    Ok(if mailbox.len() < 32 {
+                    if mailbox.len() < 32 {
                         mailbox.extend(blocks.pop())
                     } else {
                         blocks.append(&mut mailbox)
-                    })
+                    }
+                    Ok(())
                 }
                 950..980 => self.resize(&mut vec, words, stamp),
-                980..983 => Ok(vec.memory = DeviceVec::new(&stream)),
+                980..983 => {
+                    vec.memory = DeviceVec::new(&stream);
+                    Ok(())
+                }
                 983..985 => self.pool.create_stream().map(|new| stream = new),
                 985 => self.pool.trim().map(|_| check(&self.pool)),
-                _ => Ok(_blocker = (!on_gpu()).then(|| self.rig.block(shared))),
+                _ => {
+                    _blocker = (!on_gpu()).then(|| self.rig.block(shared));
+                    Ok(())
+                }
             };
             if let Err(error) = outcome {
                 assert!(error.is_out_of_memory(), "{error}");

@@ -32,21 +32,29 @@ fn step<T: Pod + PartialEq + Debug>(
         0 => ours.push(value).map(|()| model.push(value)),
         1 => ours.pop().map(|popped| assert_eq!(popped, model.pop())),
         2 if at > len => {
-            Ok(assert!(ours.insert(at, value).is_err() && ours.split_off(at).is_err()))
+            assert!(ours.insert(at, value).is_err() && ours.split_off(at).is_err());
+            Ok(())
         }
         2 => ours.insert(at, value).map(|()| model.insert(at, value)),
-        3..=5 if at >= len => Ok(assert!(
-            ours.remove(at).is_err()
-                && ours.swap_remove(at).is_err()
-                && ours.set(at, value).is_err()
-        )),
+        3..=5 if at >= len => {
+            assert!(
+                ours.remove(at).is_err()
+                    && ours.swap_remove(at).is_err()
+                    && ours.set(at, value).is_err()
+            );
+            Ok(())
+        }
         3 => ours.remove(at).map(|removed| assert_eq!(removed, model.remove(at))),
         4 => ours.swap_remove(at).map(|removed| assert_eq!(removed, model.swap_remove(at))),
         5 => ours.set(at, value).map(|()| model[at] = value),
         6 => ours.extend(values()).map(|()| model.extend(values())),
         7 => ours.extend(values().filter(|_| true)).map(|()| model.extend(values())),
         8 => ours.resize(count, value).map(|()| model.resize(count, value)),
-        9 => Ok((ours.truncate(at), model.truncate(at)).1),
+        9 => {
+            ours.truncate(at);
+            model.truncate(at);
+            Ok(())
+        }
         10 => ours.shrink_to_fit(),
         11 => ours.reserve(count).map(|()| assert!(ours.capacity() >= len + count)),
         12 => {
