@@ -5,7 +5,8 @@ set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 lists=src/classes/lists.rs
-turnstile=src/classes/turnstile.rs
+turnstile=src/exclusion/turnstile.rs
+lock=src/exclusion/biased.rs
 # A folder of its own, so that cargo never takes a faulty build for the real one.
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/weaken")
 export CARGO_TARGET_DIR RUST_BACKTRACE=0
@@ -30,7 +31,7 @@ failing_models() {
     binary=$(cargo test --quiet --package vmpool-loom-tests --test models --no-run \
         --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p') ||
         die "the models do not build"
-    for model in $("$binary" --list races:: | sed -n 's/: test$//p'); do
+    for model in $("$binary" --list races:: lock:: | sed -n 's/: test$//p'); do
         status=0
         { timeout 120 "$binary" --exact "$model" --nocapture; } &>model.log || status=$?
         case $status in
@@ -79,8 +80,10 @@ for file in "$lists" "$turnstile"; do
     done
 done
 try_fault "$lists" "no count of changes" '/fn with_top/{n;s/.*wrapping_add.*/top.into()/}'
-try_fault "$lists" "no heavy fence" 's/= heavy_fence[(][)]/= true/'
-try_fault "$lists" "no wait for the owner" '/Turnstile::wait_until_empty/d'
+for file in "$lists" "$lock"; do
+    try_fault "$file" "no heavy fence in $file" '/ heavy_fence[(][)];/d'
+    try_fault "$file" "no wait for the owner in $file" '/wait_until_empty/d'
+done
 try_fault "$turnstile" "no light fence" '/ light_fence[(][)];/d'
 
 ((missed == 0)) || die "faults that no model caught: $missed"

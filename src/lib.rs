@@ -52,6 +52,7 @@ mod cudarc;
 // What they all share.
 mod bytes;
 mod error;
+mod exclusion;
 mod fork;
 mod sync;
 

@@ -2,10 +2,14 @@
 //! of the same name that supplies loom's.
 
 use std::ffi::c_int;
-use std::sync::atomic::compiler_fence;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::sync::{LazyLock, LockResult, PoisonError};
+use std::sync::atomic::{compiler_fence, fence};
+use std::sync::{LockResult, PoisonError};
+pub(crate) use std::sync::{Mutex, MutexGuard};
 pub(crate) use std::thread::yield_now;
+use std::time::Duration;
+
+use once_cell::race::OnceBool;
 
 /// A full fence with respect to [`heavy_fence`], at the cost of no instruction.
 /// Rely on it only if [`has_heavy_fence`].
@@ -14,18 +18,21 @@ pub(crate) fn light_fence() {
     compiler_fence(Ordering::SeqCst);
 }
 
-/// Makes every thread of the process pass a full fence, if any may rely on that. False if it could
-/// not, as when a sandbox has been entered since.
-#[must_use]
-pub(crate) fn heavy_fence() -> bool {
-    !has_heavy_fence() || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+/// Makes every thread of the process pass a full fence, if any may rely on that.
+pub(crate) fn heavy_fence() {
+    if has_heavy_fence() && !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+        // A sandbox has been entered since. No processor holds a store back for this long.
+        fence(Ordering::SeqCst);
+        std::thread::sleep(Duration::from_millis(20));
+        fence(Ordering::SeqCst);
+    }
 }
 
 /// Whether the kernel offers [`heavy_fence`]. The first call can take some milliseconds.
 pub(crate) fn has_heavy_fence() -> bool {
-    static IS_REGISTERED: LazyLock<bool> =
-        LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
-    *IS_REGISTERED
+    // Threads may race to ask. A lock could be held at a fork, and for ever in the child.
+    static IS_REGISTERED: OnceBool = OnceBool::new();
+    IS_REGISTERED.get_or_init(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
 }
 
 fn membarrier(command: c_int) -> bool {

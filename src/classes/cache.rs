@@ -153,11 +153,9 @@ impl<M> Cache<M> {
             level == Drain::All || is_idle || shelf.bytes > shelf.open_lists * ALLOWANCE
         };
         let due: Vec<_> = self.open.extract_if(.., is_due).map(|(list, _)| list).collect();
-        let restock = |slot| self.restock(slot).into_iter().for_each(&mut give_up);
-        if due.is_empty() || lists.close(&due, restock) {
-            due.iter().for_each(|list| self.shelves[list.class.index()].open_lists -= 1);
-        } else {
-            self.open.extend(due.into_iter().map(|list| (list, None)));
+        due.iter().for_each(|list| self.shelves[list.class.index()].open_lists -= 1);
+        if !due.is_empty() {
+            lists.close(&due, |slot| self.restock(slot).into_iter().for_each(&mut give_up));
         }
     }
 

@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use crossbeam_utils::CachePadded;
 
 use super::size::{CLASSES, Class};
-use super::turnstile::Turnstile;
+use crate::exclusion::Turnstile;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64, heavy_fence};
 
@@ -90,8 +90,7 @@ struct Record {
 }
 
 struct Shard {
-    turnstile: Turnstile,
-    own: [AtomicU64; CLASSES],
+    own: [(AtomicU64, Turnstile); CLASSES],
     shared: CachePadded<[AtomicU64; CLASSES]>,
 }
 
@@ -110,9 +109,11 @@ fn locate(slab: usize) -> (usize, usize) {
 impl Lists {
     /// Every list starts closed.
     pub fn new(shards: usize) -> Self {
-        let heads = || std::array::from_fn(|_| AtomicU64::new(CLOSED.into()));
-        let shard =
-            |_| Shard { turnstile: Turnstile::default(), own: heads(), shared: heads().into() };
+        let closed = || AtomicU64::new(CLOSED.into());
+        let shard = |_| Shard {
+            own: std::array::from_fn(|_| (closed(), Turnstile::default())),
+            shared: std::array::from_fn(|_| closed()).into(),
+        };
         Self { shards: (0..shards).map(shard).collect(), table: Default::default() }
     }
 
@@ -193,20 +194,14 @@ impl Lists {
     }
 
     /// Empties and closes `lists`, and passes on each block that was on one.
-    /// False, with nothing done, if the owners could not be stopped.
-    #[must_use]
-    pub(super) fn close(&self, lists: &[ListId], mut each: impl FnMut(Slot)) -> bool {
-        let turnstiles = || lists.iter().map(|&list| self.turnstile(list));
-        turnstiles().for_each(Turnstile::shut);
-        let is_fenced = heavy_fence();
-        if is_fenced {
-            turnstiles().for_each(Turnstile::wait_until_empty);
-            for head in lists.iter().flat_map(|&list| self.heads(list)) {
-                self.take_all(head).for_each(&mut each);
-            }
+    pub(super) fn close(&self, lists: &[ListId], mut each: impl FnMut(Slot)) {
+        lists.iter().for_each(|&list| self.turnstile(list).shut());
+        heavy_fence();
+        for &list in lists {
+            self.turnstile(list).wait_until_empty();
+            self.heads(list).into_iter().flat_map(|head| self.take_all(head)).for_each(&mut each);
+            self.turnstile(list).reopen();
         }
-        turnstiles().for_each(Turnstile::reopen);
-        is_fenced
     }
 
     /// Empties and closes a stack in one step, and yields the blocks that were on it.
@@ -222,12 +217,12 @@ impl Lists {
     #[inline]
     fn heads(&self, list: ListId) -> [&AtomicU64; 2] {
         let (shard, class) = (&self.shards[list.shard], list.class.index());
-        [&shard.own[class], &shard.shared[class]]
+        [&shard.own[class].0, &shard.shared[class]]
     }
 
     #[inline]
     fn turnstile(&self, list: ListId) -> &Turnstile {
-        &self.shards[list.shard].turnstile
+        &self.shards[list.shard].own[list.class.index()].1
     }
 
     #[inline]

@@ -113,6 +113,10 @@ impl Heap {
         self.settings.limit.min(ceiling).saturating_sub(self.device.held())
     }
 
+    fn may_run_short(&self) -> bool {
+        self.settings.limit < self.card.total || self.is_near_limit
+    }
+
     /// Call after any change to what is held.
     pub(super) fn reckon(&mut self) {
         self.is_near_limit = self.settings.can_remap() && self.device.held() > self.room();
@@ -169,7 +173,7 @@ impl Heap {
     fn with_lead(&mut self, lack: usize, request: Request) -> usize {
         let (granule, chunk_len) = (self.settings.granule, self.cut_for(0).chunk_len);
         let shares_chunks = request.usage == Use::Slab || !request.len.is_multiple_of(granule);
-        if !shares_chunks || request.len >= chunk_len || self.is_near_limit {
+        if !shares_chunks || request.len >= chunk_len || self.may_run_short() {
             return lack;
         }
         let lead = round_down(self.short_growth / LEAD, granule).min(chunk_len);
@@ -230,9 +234,7 @@ impl Heap {
         let span = Span { start: start.max(vacant.start), len }.intersect(vacant);
         let block = Span { start, len: request.len };
         // It costs a chunk, which only a limit or a large block repays.
-        let is_worth_it = self.settings.limit < self.card.total
-            || self.is_near_limit
-            || request.len >= 2 * USUAL_CHUNK;
+        let is_worth_it = self.may_run_short() || request.len >= 2 * USUAL_CHUNK;
         let splits_tail = block.end() < span.end() && span.len == site.lack && is_worth_it;
         let new = self.create(
             gap,

@@ -203,7 +203,7 @@ impl Heap {
     }
 
     /// Frees a block in the order of the stream that `tag` names.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, ticket: Ticket, tag: Tag) {
         match ticket {
             Ticket::Range(range) | Ticket::Dedicated(range) => {

@@ -108,6 +108,7 @@ impl Heap {
             return Some((span.start, Ticket::Range(self.ranges.take(range, span, request.usage))));
         }
         let window = *self.windows.by_key.get(&self.key(&pieces, request))?;
+        self.windows.all[window.0 as usize].closed.as_ref()?;
         Some(self.occupy(window, self.offset_of(pieces[0]), &pieces, request))
     }
 
@@ -134,7 +135,7 @@ impl Heap {
         candidates.sort_by_key(|(_, window)| window.addresses.span.len);
         let (id, offset, pieces) = candidates.into_iter().find_map(|(id, window)| {
             let (offset, pieces) = find_in_row(&window.row, &free, request.len, request.align)?;
-            (self.crosses_chunks(&pieces) && self.is_intact(window)).then_some((
+            (self.crosses_chunks(pieces[0], request.len) && self.is_intact(window)).then_some((
                 WindowId(id as u32),
                 offset,
                 pieces,
@@ -143,8 +144,10 @@ impl Heap {
         Some(self.occupy(id, offset, &pieces, request))
     }
 
-    fn crosses_chunks(&self, pieces: &[Piece]) -> bool {
-        pieces.iter().flat_map(|piece| self.chunks.under(piece.span)).nth(1).is_some()
+    /// Whether a block of `len` bytes that starts with `first` runs on into another chunk.
+    fn crosses_chunks(&self, first: Piece, len: usize) -> bool {
+        let start = first.span.start;
+        self.chunks.around(start).is_some_and(|chunk| chunk.home.end() - start < len)
     }
 
     /// Whether the window still shows the chunks that are now at its homes.

@@ -267,7 +267,7 @@ impl Ranges {
     }
 
     /// Frees a taken range. Returns the range that it becomes part of.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, id: RangeId, tag: Tag) -> RangeId {
         debug_assert!(self.usage(id).is_some());
         self.taken -= self.span(id).len;

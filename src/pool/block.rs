@@ -7,7 +7,7 @@ use super::guests::Guests;
 use super::lane::{Detours, Lane, LanePointer, Role, Stream};
 use super::shape::Shape;
 use super::shard::{self, SHARDS};
-use super::state::{Deferred, Origin};
+use super::state::{Deferred, Origin, State};
 use crate::backend::Address;
 use crate::classes::{Class, ListId};
 use crate::error::{Error, ErrorKind, Result};
@@ -65,12 +65,26 @@ impl Lane {
             let (slot, address) = self.lists.pop(shard::list_for(shape.bytes), shape.bytes)?;
             return Some((address, Origin::Small(slot)));
         }
-        let state = &mut *shape.is_large().then(|| self.shared.lock())?;
-        let (address, ticket) = state.heap.take_own(self.owner, round_up(shape.bytes, UNIT))?;
-        let account = state.account(self.owner);
-        account.blocks += 1;
-        account.live += shape.bytes;
-        Some((address, ticket.into()))
+        if !shape.is_large() {
+            return None;
+        }
+        // SAFETY: no block is made under the lock.
+        let found = self.shared.state.bypass().and_then(
+            #[inline(always)]
+            |bypass| unsafe {
+                bypass.run(
+                    #[inline(always)]
+                    |state| state.take_large(self, shape.bytes),
+                )
+            },
+        );
+        found.or_else(|| self.take_large(shape.bytes))
+    }
+
+    #[inline(never)]
+    fn take_large(&self, bytes: usize) -> Option<(Address, Origin)> {
+        shard::settle();
+        self.shared.lock().take_large(self, bytes)
     }
 
     #[inline(never)]
@@ -85,6 +99,25 @@ impl Lane {
         }
         let message = "cannot allocate on a capturing stream outside a `GraphMemory` scope";
         Err(Error::new(ErrorKind::Capturing, message))
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn take_large(&mut self, lane: &Lane, bytes: usize) -> Option<(Address, Origin)> {
+        let (address, ticket) = self.heap.take_own(lane.owner, round_up(bytes, UNIT))?;
+        let account = self.account(lane.owner);
+        account.blocks += 1;
+        account.live += bytes;
+        Some((address, ticket.into()))
+    }
+
+    #[inline(always)]
+    fn free_large(&mut self, lane: &Lane, ticket: Ticket, bytes: usize) {
+        self.heap.free(ticket, Tag { owner: lane.owner, epoch: lane.timeline.now() });
+        let account = self.account(lane.owner);
+        account.blocks -= 1;
+        account.live -= bytes;
     }
 }
 
@@ -254,15 +287,21 @@ impl Block {
 /// The lane has this block in use, and the caller gives it up.
 #[inline]
 unsafe fn free_large(home: LanePointer, ticket: Ticket, bytes: usize) {
-    // SAFETY: the block is in use until the lock takes over.
+    // SAFETY: the block is in use until the warm step ends or the lock takes over.
     let lane = unsafe { home.get() };
-    let mut state = lane.shared.lock();
-    state.heap.free(ticket, Tag { owner: lane.owner, epoch: lane.timeline.now() });
-    let account = state.account(lane.owner);
-    account.blocks -= 1;
-    account.live -= bytes;
-    // SAFETY: locked since before the block was given up.
-    unsafe { home.unlock(state) }
+    let step = move |state: &mut State| {
+        // SAFETY: as above. The step holds a pointer, as the lane may go before it is dropped.
+        let lane = unsafe { home.get() };
+        // Only a holder of the lock can go on to destroy a lane that has closed.
+        (!lane.is_closed()).then(|| state.free_large(lane, ticket, bytes))
+    };
+    // SAFETY: no block is dropped under the lock.
+    if lane.shared.state.bypass().and_then(|bypass| unsafe { bypass.run(step) }).is_none() {
+        let mut state = lane.shared.lock();
+        state.free_large(lane, ticket, bytes);
+        // SAFETY: locked since before the block was given up.
+        unsafe { home.unlock(state) }
+    }
 }
 
 impl Drop for Block {

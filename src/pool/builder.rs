@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 use super::lane::{Role, Stream};
+use super::locked::Locked;
 use super::observers::Observers;
 use super::state::State;
 use super::{Pool, Shared};
@@ -185,7 +186,7 @@ impl PoolBuilder {
         }
         let raw = Arc::new(RawStream::create(&device)?);
         let shared = Arc::new(Shared {
-            state: Mutex::new(state),
+            state: Locked::new(state),
             is_asleep: AtomicBool::new(false),
             observers: Observers::new(self.trace.as_deref(), self.debug)?,
             compacts_when_short: self.compacts_when_short,

@@ -8,10 +8,11 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use super::Shared;
 use super::graph::Scope;
+use super::locked::Guard;
 use super::shard::SHARDS;
 use super::state::State;
 use crate::classes::Lists;
@@ -150,7 +151,7 @@ impl LanePointer {
     /// # Safety
     /// `state` is the lane's pool, locked since before the caller gave up its handle or block.
     #[inline]
-    pub unsafe fn unlock(self, mut state: MutexGuard<'_, State>) {
+    pub unsafe fn unlock(self, mut state: Guard<'_, State>) {
         // SAFETY: the lane is in its account until `dismiss_lane` below says otherwise.
         let lane = unsafe { self.get() };
         if lane.is_closed() && state.dismiss_lane(lane.owner) {

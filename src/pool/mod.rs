@@ -6,6 +6,7 @@ mod cold;
 mod graph;
 mod guests;
 mod lane;
+mod locked;
 mod observers;
 mod pressure;
 mod relocate;
@@ -20,8 +21,8 @@ mod stream;
 
 use std::ffi::c_void;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
@@ -31,6 +32,7 @@ pub use self::graph::{CaptureScope, GraphMemory};
 pub(crate) use self::guests::Guests;
 use self::lane::Role;
 pub use self::lane::Stream;
+use self::locked::{Guard, Locked};
 pub use self::observers::LiveBlock;
 use self::observers::Observers;
 pub use self::relocate::Sleep;
@@ -46,7 +48,6 @@ use crate::fork::Process;
 use crate::heap::{Extent, Settings};
 use crate::memory::Device;
 use crate::streams::RawStream;
-use crate::sync::Unpoisoned;
 
 /// A pool of GPU memory. Clones share it, across any number of threads.
 ///
@@ -61,7 +62,7 @@ pub struct Pool {
 }
 
 pub(crate) struct Shared {
-    state: Mutex<State>,
+    state: Locked<State>,
     /// The heap's own flag, for those who do not take the lock.
     is_asleep: AtomicBool,
     observers: Observers,
@@ -74,12 +75,12 @@ pub(crate) struct Shared {
 
 impl Shared {
     #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unpoisoned()
+    fn lock(&self) -> Guard<'_, State> {
+        self.state.lock()
     }
 
     /// As [`lock`](Self::lock), unless this is a forked child, where the lock may never come free.
-    fn enter(&self) -> Result<MutexGuard<'_, State>> {
+    fn enter(&self) -> Result<Guard<'_, State>> {
         self.born.check().map(|()| self.lock())
     }
 

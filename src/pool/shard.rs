@@ -1,4 +1,4 @@
-//! Which of a lane's lists a thread uses.
+//! Which of a lane's lists a thread uses, and the number that the pool's lock knows it by.
 //!
 //! The first threads to allocate each own a shard, in every lane, until they end. The rest take
 //! turns at the same shards, and use only their shared lists.
@@ -27,7 +27,7 @@ pub(super) fn own() -> usize {
     OWN.get()
 }
 
-/// The shard that this thread allocates from, or [`SHARDS`] until its first small block.
+/// The shard that this thread allocates from, or [`SHARDS`] until it has [settled](settle).
 #[inline]
 pub(super) fn usual() -> usize {
     USUAL.get()
@@ -36,10 +36,16 @@ pub(super) fn usual() -> usize {
 /// This thread's list for a size.
 #[inline]
 pub(super) fn list_for(bytes: usize) -> ListId {
+    settle();
+    ListId { shard: usual(), class: Class::of(bytes) }
+}
+
+/// Gives this thread a shard, unless it has one.
+#[inline]
+pub(super) fn settle() {
     if usual() == SHARDS {
         choose();
     }
-    ListId { shard: usual(), class: Class::of(bytes) }
 }
 
 #[cold]

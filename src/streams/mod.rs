@@ -5,6 +5,8 @@ mod timeline;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use vmpool_sys::CUresult;
+
 pub(crate) use self::timeline::{Mark, Timeline};
 use crate::backend::cuda::Keeper;
 use crate::backend::{Backend, Call, EventHandle, Outcome, Pattern, StreamHandle, StreamId};
@@ -80,6 +82,11 @@ impl RawStream {
         self.is_exposed.store(true, Ordering::SeqCst);
     }
 
+    #[inline]
+    fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::SeqCst)
+    }
+
     pub fn call<T>(
         &self,
         call: Call,
@@ -90,7 +97,7 @@ impl RawStream {
 
     #[inline]
     pub fn is_capturing(&self) -> Result<bool> {
-        if !self.is_exposed.load(Ordering::SeqCst) {
+        if !self.is_exposed() {
             return Ok(false);
         }
         // SAFETY: the stream is live.
@@ -204,6 +211,15 @@ impl Event {
     fn has_passed(&self) -> Result<bool> {
         // SAFETY: the event is live.
         self.device.call(Call::Query, |backend| unsafe { backend.has_passed(self.handle) })
+    }
+
+    /// Whether it was recorded in a capture that has ended, and so marks no point in any work.
+    fn was_captured(&self) -> Result<bool> {
+        let refusals = [CUresult::CAPTURED_EVENT, CUresult::INVALID_VALUE];
+        match self.has_passed() {
+            Err(error) if error.code().is_some_and(|code| refusals.contains(&code)) => Ok(true),
+            outcome => outcome.map(|_| false),
+        }
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -219,7 +219,8 @@ impl Timeline {
         let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
         let event = Arc::new(stream.record()?);
         // If a capture began in between, the event is part of it, and a query would ruin it.
-        if stream.is_capturing()? {
+        // That capture may even be over by now.
+        if stream.is_capturing()? || stream.is_exposed() && event.was_captured()? {
             return Ok(false);
         }
         state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });

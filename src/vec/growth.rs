@@ -10,7 +10,7 @@ use crate::placement::{MAX_LEN, Span, UNIT, round_down};
 use crate::pool::{Block, Shape, Stream};
 
 /// A mapped vector grows by at least this fraction, so that small appends share driver calls.
-const LEAD: usize = 64;
+const LEAD: usize = 36;
 
 /// More capacity, ready but not yet in use. Until it is committed the vector is as it was.
 #[must_use]

@@ -157,8 +157,11 @@ fn odd_sized_checkerboards_lose_only_the_granules_that_blocks_share() {
 #[test]
 fn a_checkerboard_that_fills_the_card_completes_with_no_limit() {
     let rig = Rig::new();
-    for (size, is_used) in [(100 * MIB, false), (100 * MIB, true), (20 * MIB, true)] {
-        let pool = rig.pool();
+    for (mib, is_used) in [(100, false), (100, true), (20, true), (4, true)] {
+        let (pool, size) = (rig.pool(), mib * MIB);
+        // Tens of thousands of blocks would take a real card minutes.
+        let _hog =
+            (mib < 100).then(|| rig.pool().stream().alloc::<u8>(rig.free() - 4 * GIB).unwrap());
         let count = (rig.free() - 16 * MIB) / size;
         if is_used {
             pool.stream().alloc::<u8>(count * size).unwrap();
@@ -226,4 +229,30 @@ fn streams_that_compete_grow_sooner_than_stitch() {
     let _block = alloc(128);
     assert!(blocker.holds());
     assert_eq!(pool.stats().held, 384 * MIB);
+}
+
+#[test]
+fn a_block_inside_one_chunk_never_shares_a_window() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+    let (first, _wall, second) = (alloc(32), alloc(32), alloc(32));
+    drop(first);
+    let (head, _pin) = (alloc(12), alloc(4));
+    drop(second);
+    drop(alloc(48));
+    let in_the_way = (alloc(16), alloc(32));
+    drop(head);
+    pool.stream().synchronize().unwrap();
+    // The graph's own free range borders anyone's, inside the window's first chunk.
+    let graph = pool.graph_memory();
+    let scope = graph.scope(pool.stream()).unwrap();
+    drop(alloc(6));
+    let mut kept = alloc(8);
+    drop(scope);
+    kept.fill(0xAA).unwrap();
+    drop(in_the_way);
+    drop(alloc(48));
+    (0..30).map(|_| alloc(2)).collect::<Vec<_>>().iter_mut().for_each(|it| it.fill(0xBB).unwrap());
+    assert_all(&kept, 0xAA);
 }

@@ -1,7 +1,5 @@
 //! Captured graphs keep their memory, and no capture is ever ruined.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use vmpool::{DeviceVec, ErrorKind};
 
 use crate::common::*;
@@ -92,16 +90,15 @@ fn an_unannounced_capture_gets_errors_and_stays_valid() {
 fn another_threads_capture_survives_allocation_and_trimming() {
     let rig = Rig::new();
     let pool = rig.limited(128 * MIB);
-    let (capturing, done) = (pool.create_stream().unwrap(), AtomicBool::new(false));
+    let capturing = pool.create_stream().unwrap();
     let mut target = capturing.alloc::<u8>(KIB).unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| {
+        let other = scope.spawn(|| {
             for round in 0..200 {
                 let stream = pool.create_stream().unwrap();
                 Stamped::new(&stream, (round % 50 + 1) * MIB, round).unwrap().verify();
                 pool.trim().unwrap();
             }
-            done.store(true, Ordering::Relaxed);
         });
         for value in (0..=u8::MAX).cycle() {
             // A pending free, for which the other thread would like a fence on this stream.
@@ -112,7 +109,7 @@ fn another_threads_capture_survives_allocation_and_trimming() {
             });
             graph.launch(&capturing);
             assert_all(&target, value);
-            if done.load(Ordering::Relaxed) {
+            if other.is_finished() {
                 break;
             }
         }
@@ -194,4 +191,21 @@ fn a_trim_after_a_refused_allocation_leaves_the_capture_valid() {
         drop(adopted);
         pool.trim().unwrap();
     });
+}
+
+/// The pool relies on this to notice a fence that fell into a short capture.
+#[test]
+fn the_driver_refuses_an_event_from_a_capture_that_has_ended() {
+    if !on_gpu() {
+        return;
+    }
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let event = crate::cu!(cuEventCreate(event, vmpool_sys::CU_EVENT_DISABLE_TIMING) => event);
+    rig.capture(pool.stream(), || crate::cu!(cuEventRecord(event, pool.stream().as_raw())));
+    // SAFETY: the event is live.
+    let code = unsafe { vmpool_sys::Driver::load().unwrap().cuEventQuery(event) };
+    use vmpool_sys::CUresult;
+    assert!([CUresult::CAPTURED_EVENT, CUresult::INVALID_VALUE].contains(&code), "{code}");
+    crate::cu!(cuEventDestroy(event));
 }

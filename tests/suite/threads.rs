@@ -72,3 +72,27 @@ fn each_step_works_on_a_new_thread_and_leaves_its_context_alone() {
         elsewhere(has_context, || drop(pool));
     }
 }
+
+#[test]
+fn threads_that_take_long_turns_at_large_blocks_never_share_one() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let taken = std::sync::Mutex::new(std::collections::HashSet::new());
+    let work = |pause| {
+        for round in 0..40_000 {
+            let block = pool.stream().alloc::<u8>(MIB).unwrap();
+            assert!(taken.lock().unwrap().insert(block.address()));
+            assert!(taken.lock().unwrap().remove(&block.address()));
+            if round % pause == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for pause in [700, 1500, 4000] {
+            scope.spawn(move || work(pause));
+        }
+    });
+    assert_eq!(pool.stats().live, 0);
+    check(&pool);
+}

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 pub use loom::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+pub use loom::sync::{Mutex, MutexGuard};
 pub use loom::thread::yield_now;
 
 /// Together the two fences act as full ones, which is what the kernel promises.
@@ -10,9 +11,18 @@ pub fn light_fence() {
     loom::sync::atomic::fence(Ordering::SeqCst);
 }
 
-pub fn heavy_fence() -> bool {
+pub fn heavy_fence() {
     light_fence();
-    true
+}
+
+pub trait Unpoisoned<T> {
+    fn unpoisoned(self) -> T;
+}
+
+impl<T> Unpoisoned<T> for std::sync::LockResult<T> {
+    fn unpoisoned(self) -> T {
+        self.unwrap()
+    }
 }
 
 /// loom's, but with every order of its loads tried.

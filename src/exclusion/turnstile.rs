@@ -7,14 +7,14 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicBool, light_fence, yield_now};
 
 #[derive(Default)]
-pub(super) struct Turnstile {
+pub struct Turnstile {
     is_occupied: AtomicBool,
     is_shut: AtomicBool,
 }
 
 impl Turnstile {
     /// Runs `step`, unless the turnstile is shut. Only the owner calls this.
-    #[inline]
+    #[inline(always)]
     pub fn pass<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
         self.is_occupied.store(true, Relaxed);
         light_fence();
@@ -37,6 +37,7 @@ impl Turnstile {
         }
     }
 
+    #[inline]
     pub fn reopen(&self) {
         self.is_shut.store(false, Release);
     }

@@ -1,0 +1,62 @@
+//! A lock that favours a thread which takes it many times in a row.
+
+use crossbeam_utils::CachePadded;
+
+use super::Turnstile;
+use crate::sync::{Mutex, MutexGuard, Unpoisoned, heavy_fence};
+
+/// Callers go by a number. One that has a turnstile is used by one thread at a time.
+pub struct BiasedLock {
+    /// All are shut but the favourite's. Each has its own, as it may learn late of its fall.
+    turnstiles: Box<[CachePadded<Turnstile>]>,
+    streak: Mutex<Streak>,
+    /// The streak that makes a favourite.
+    threshold: usize,
+}
+
+/// Who took the lock last, and how many times in a row.
+pub struct Streak {
+    caller: usize,
+    length: usize,
+}
+
+pub type BiasedGuard<'a> = MutexGuard<'a, Streak>;
+
+impl BiasedLock {
+    /// Callers numbered below `callers` can become the favourite.
+    pub fn new(callers: usize, threshold: usize) -> Self {
+        let turnstiles: Box<[CachePadded<Turnstile>]> =
+            (0..callers).map(|_| CachePadded::default()).collect();
+        turnstiles.iter().for_each(|turnstile| turnstile.shut());
+        Self { turnstiles, streak: Mutex::new(Streak { caller: callers, length: 0 }), threshold }
+    }
+
+    /// Waits until nobody else holds the lock or is passing.
+    #[inline]
+    pub fn lock(&self, caller: usize) -> BiasedGuard<'_> {
+        let mut streak = self.streak.lock().unpoisoned();
+        if streak.caller != caller {
+            if let Some(favourite) = self.favourite(&streak) {
+                favourite.shut();
+                heavy_fence();
+                favourite.wait_until_empty();
+            }
+            *streak = Streak { caller, length: 0 };
+        }
+        streak.length = streak.length.saturating_add(1);
+        self.favourite(&streak).into_iter().for_each(Turnstile::reopen);
+        streak
+    }
+
+    /// The way for `caller` to exclude all others while it is the favourite. It must not pass
+    /// while it holds the lock.
+    #[inline]
+    pub fn turnstile(&self, caller: usize) -> Option<&Turnstile> {
+        self.turnstiles.get(caller).map(|padded| &**padded)
+    }
+
+    #[inline]
+    fn favourite(&self, streak: &Streak) -> Option<&Turnstile> {
+        self.turnstile(streak.caller).filter(|_| streak.length >= self.threshold)
+    }
+}

@@ -1,0 +1,84 @@
+//! The pool's lock, with the state behind it.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::panic::RefUnwindSafe;
+
+use super::shard::{self, SHARDS};
+use crate::exclusion::{BiasedGuard, BiasedLock, Turnstile};
+
+/// A thread is favoured after it has taken the lock this often in a row. Ending that takes a system
+/// call, which costs about as much as the locked instructions of so many turns.
+const STREAK: usize = 1024;
+
+pub(super) struct Locked<T> {
+    lock: BiasedLock,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: as with a mutex, one thread at a time reaches the value.
+unsafe impl<T: Send> Sync for Locked<T> {}
+
+// No caller's code runs under the lock, so no caller's panic can leave the value half changed.
+impl<T> RefUnwindSafe for Locked<T> {}
+
+pub(super) struct Guard<'a, T> {
+    value: &'a UnsafeCell<T>,
+    _lock: BiasedGuard<'a>,
+}
+
+impl<T> Locked<T> {
+    pub fn new(value: T) -> Self {
+        Self { lock: BiasedLock::new(SHARDS, STREAK), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        Guard { _lock: self.lock.lock(shard::own()), value: &self.value }
+    }
+
+    /// The way round the lock, which is open if this thread is the favourite.
+    #[inline(always)]
+    pub fn bypass(&self) -> Option<Bypass<'_, T>> {
+        Some(Bypass { turnstile: self.lock.turnstile(shard::own())?, value: self.value.get() })
+    }
+}
+
+/// It borrows only atomics, since another thread may destroy the pool as soon as a step is over.
+pub(super) struct Bypass<'a, T> {
+    turnstile: &'a Turnstile,
+    value: *mut T,
+}
+
+impl<T> Bypass<'_, T> {
+    /// Runs `step` as if under the lock, if the way is open.
+    ///
+    /// # Safety
+    /// This thread does not hold the lock, and `step` does not take it.
+    #[inline(always)]
+    pub unsafe fn run<R>(self, step: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        self.turnstile.pass(
+            #[inline(always)]
+            // SAFETY: every other thread shuts the turnstile and waits before it takes the lock.
+            move || step(unsafe { &mut *self.value }),
+        )
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held.
+        unsafe { &*self.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the lock is held.
+        unsafe { &mut *self.value.get() }
+    }
+}
