@@ -17,12 +17,10 @@ impl Turnstile {
     #[inline(always)]
     pub fn pass<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
         self.is_occupied.store(true, Relaxed);
+        let _exit = Exit(&self.is_occupied);
         light_fence();
         // Acquire: sees what was done while it was shut.
-        let outcome = if self.is_shut.load(Acquire) { None } else { step() };
-        // Release: publishes the step to `wait_until_empty`.
-        self.is_occupied.store(false, Release);
-        outcome
+        if self.is_shut.load(Acquire) { None } else { step() }
     }
 
     /// Turns the owner away, from the next [`heavy_fence`](crate::sync::heavy_fence) on.
@@ -40,5 +38,16 @@ impl Turnstile {
     #[inline]
     pub fn reopen(&self) {
         self.is_shut.store(false, Release);
+    }
+}
+
+/// Leaves the turnstile, even in a panic.
+struct Exit<'a>(&'a AtomicBool);
+
+impl Drop for Exit<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Release: publishes the step to `wait_until_empty`.
+        self.0.store(false, Release);
     }
 }

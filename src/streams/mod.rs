@@ -145,23 +145,31 @@ impl RawStream {
 
     /// Makes later work here wait, on the GPU, for what `other` has queued so far.
     pub fn wait_for(&self, other: &Self) -> Result<()> {
-        let (ours, theirs) = (self.device.backend(), other.device.backend());
-        if ours.machine() != theirs.machine() {
-            return Err(Error::invalid("these streams belong to different backends or host cards"));
-        }
-        if std::ptr::eq(self, other) || self.id.is_some() && self.id == other.id {
-            return Ok(());
-        }
-        self.wait_event(&other.record()?)
+        if self.is_in_step_with(other)? { Ok(()) } else { self.wait_event(&other.record()?) }
     }
 
     /// Waits for `other`, unless that would cross the edge of a capture: it would ruin one, or
     /// draw this stream into one. Says whether it waited.
     pub fn follow(&self, other: &Self) -> Result<bool> {
-        if !std::ptr::eq(self, other) && self.capture()? != other.capture()? {
-            return Ok(false);
+        while !self.is_in_step_with(other)? {
+            let event = match (self.capture()?, other.capture()?) {
+                (None, None) => other.record_outside_capture()?,
+                (ours, theirs) if ours == theirs => Some(other.record()?),
+                _ => return Ok(false),
+            };
+            if let Some(event) = event {
+                return self.wait_event(&event).map(|()| true);
+            }
         }
-        self.wait_for(other).map(|()| true)
+        Ok(true)
+    }
+
+    /// Whether the two are one stream. It fails if neither could ever wait for the other.
+    fn is_in_step_with(&self, other: &Self) -> Result<bool> {
+        if self.device.backend().machine() != other.device.backend().machine() {
+            return Err(Error::invalid("these streams belong to different backends or host cards"));
+        }
+        Ok(std::ptr::eq(self, other) || self.id.is_some() && self.id == other.id)
     }
 
     /// The capture that the stream is in.
@@ -184,6 +192,14 @@ impl RawStream {
         // SAFETY: the stream and the event are live, and of one context.
         self.call(Call::Record, |backend, stream| unsafe { backend.record(event.handle, stream) })?;
         Ok(event)
+    }
+
+    /// For a stream that was just seen outside any capture. `None` if one has begun since: the event
+    /// is then part of it, and a query or a wait would ruin it. It may even be over by now.
+    fn record_outside_capture(&self) -> Result<Option<Event>> {
+        let event = self.record()?;
+        let is_captured = self.is_exposed() && (self.is_capturing()? || event.was_captured()?);
+        Ok((!is_captured).then_some(event))
     }
 
     fn wait_event(&self, event: &Event) -> Result<()> {

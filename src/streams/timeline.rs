@@ -217,12 +217,7 @@ impl Timeline {
         }
         // The epoch closes first: a free that still saw it open queued its work before the event.
         let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
-        let event = Arc::new(stream.record()?);
-        // If a capture began in between, the event is part of it, and a query would ruin it.
-        // That capture may even be over by now.
-        if stream.is_capturing()? || stream.is_exposed() && event.was_captured()? {
-            return Ok(false);
-        }
+        let Some(event) = stream.record_outside_capture()?.map(Arc::new) else { return Ok(false) };
         state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });
         if state.is_detached {
             state.stream = None;

@@ -209,3 +209,22 @@ fn the_driver_refuses_an_event_from_a_capture_that_has_ended() {
     assert!([CUresult::CAPTURED_EVENT, CUresult::INVALID_VALUE].contains(&code), "{code}");
     crate::cu!(cuEventDestroy(event));
 }
+
+#[test]
+fn work_on_a_buffer_stays_out_of_a_former_guests_captures() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let guest = pool.create_stream().unwrap();
+    let mut buffer = pool.stream().alloc::<u8>(KIB).unwrap();
+    buffer.on(&guest).unwrap().fill(1).unwrap();
+    guest.synchronize().unwrap();
+    // The pool learns here that the stream may capture.
+    guest.as_raw();
+    std::thread::scope(|scope| {
+        let filler = scope.spawn(|| (0..50_000).for_each(|_| buffer.fill(2).unwrap()));
+        while !filler.is_finished() {
+            rig.capture(&guest, || ());
+        }
+    });
+    assert_all(&buffer, 2);
+}
