@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use super::Shared;
 use super::block::Block;
@@ -48,6 +49,10 @@ impl GraphMemory {
     ///
     /// It may be opened before or during a capture. Opened before, it can draw on what the stream
     /// has freed earlier. A stream has one scope at a time.
+    ///
+    /// If other threads use the pool, open it first, on the thread that begins and ends the
+    /// capture. Those threads then leave the stream alone: they do not take the memory that it
+    /// frees, or follow its work in the scope as a guest of their buffers.
     pub fn scope(&self, stream: &Stream) -> Result<CaptureScope> {
         let (stream, graph) = (stream.primary(), &self.0);
         let parent = stream.lane();
@@ -62,6 +67,9 @@ impl GraphMemory {
         }
         *scope = Some(Scope { graph: Arc::clone(graph), lane: graph.lane_for(stream) });
         parent.set_detour(Detours::SCOPED, true);
+        // Under the pool's lock, which is where other threads make this stream wait.
+        let _state = parent.shared.lock();
+        parent.raw.set_capturer(Some(thread::current().id()));
         Ok(CaptureScope(stream.clone()))
     }
 }
@@ -102,6 +110,7 @@ impl Drop for CaptureScope {
         if lane.born.is_current() {
             let mut scope = lane.scope.lock().unpoisoned();
             lane.set_detour(Detours::SCOPED, false);
+            lane.raw.set_capturer(None);
             let ended = scope.take();
             // This may drop the graph, whose kept blocks look at the scope.
             drop(scope);

@@ -210,7 +210,8 @@ impl State {
             let Some(lane) = account.lane.map(|pointer| unsafe { pointer.get() }) else {
                 return Ok(false);
             };
-            if lane.is_cpu() || lane.timeline.is_frozen() || lane.raw.is_capturing()? {
+            let may_capture = lane.timeline.is_frozen() || lane.raw.has_capturer();
+            if lane.is_cpu() || may_capture || lane.raw.is_capturing()? {
                 return Ok(false);
             }
             all(&entry.marks, |mark| mark.timeline.hold_back(&lane.raw, mark.epoch))

@@ -2,8 +2,9 @@
 
 mod timeline;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
 use vmpool_sys::CUresult;
 
@@ -13,6 +14,7 @@ use crate::backend::{Backend, Call, EventHandle, Outcome, Pattern, StreamHandle,
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Device, Undo};
 use crate::placement::{Span, round_up};
+use crate::sync::Unpoisoned;
 
 /// A driver stream that stays valid for as long as this value exists, with one exception: a
 /// [`Hold::Borrowed`] one is valid only until its lane's timeline is detached.
@@ -24,6 +26,9 @@ pub(crate) struct RawStream {
     hold: Hold,
     /// Whether anyone else knows the handle, and so could begin a capture on it.
     is_exposed: AtomicBool,
+    /// The thread that has said that it will capture here. No other may then queue anything for
+    /// the pool: the driver can crash if that meets the beginning or the end of a capture.
+    capturer: Mutex<Option<ThreadId>>,
     /// It stands for every stream of the context: to wait for it is to wait, on the host, for all.
     pub is_stand_in: bool,
 }
@@ -58,7 +63,9 @@ impl RawStream {
     fn identify(device: &Arc<Device>, handle: StreamHandle, hold: Hold) -> Result<Self> {
         let is_exposed = AtomicBool::new(!matches!(hold, Hold::Owned));
         let device = Arc::clone(device);
-        let mut stream = Self { device, handle, id: None, hold, is_exposed, is_stand_in: false };
+        let capturer = Mutex::default();
+        let mut stream =
+            Self { device, handle, id: None, hold, is_exposed, capturer, is_stand_in: false };
         if !stream.is_capturing()? {
             // SAFETY: the stream is live.
             stream.id =
@@ -80,6 +87,15 @@ impl RawStream {
 
     pub fn expose(&self) {
         self.is_exposed.store(true, Ordering::SeqCst);
+    }
+
+    /// Names the thread that may begin and end captures, once no fence is being recorded.
+    pub fn set_capturer(&self, capturer: Option<ThreadId>) {
+        *self.capturer.lock().unpoisoned() = capturer;
+    }
+
+    pub fn has_capturer(&self) -> bool {
+        self.capturer.lock().unpoisoned().is_some()
     }
 
     #[inline]
@@ -151,17 +167,14 @@ impl RawStream {
     /// Waits for `other`, unless that would cross the edge of a capture: it would ruin one, or
     /// draw this stream into one. Says whether it waited.
     pub fn follow(&self, other: &Self) -> Result<bool> {
-        while !self.is_in_step_with(other)? {
-            let event = match (self.capture()?, other.capture()?) {
-                (None, None) => other.record_outside_capture()?,
-                (ours, theirs) if ours == theirs => Some(other.record()?),
-                _ => return Ok(false),
-            };
-            if let Some(event) = event {
-                return self.wait_event(&event).map(|()| true);
-            }
+        if self.is_in_step_with(other)? {
+            return Ok(true);
         }
-        Ok(true)
+        let event = match (self.capture()?, other.capture()?) {
+            (None, None) => other.record_outside_capture()?,
+            (ours, theirs) => (ours == theirs).then(|| other.record()).transpose()?,
+        };
+        event.map_or(Ok(false), |event| self.wait_event(&event).map(|()| true))
     }
 
     /// Whether the two are one stream. It fails if neither could ever wait for the other.
@@ -194,12 +207,24 @@ impl RawStream {
         Ok(event)
     }
 
-    /// For a stream that was just seen outside any capture. `None` if one has begun since: the event
-    /// is then part of it, and a query or a wait would ruin it. It may even be over by now.
+    /// Runs `step`, which queues something that no caller has asked of this stream, unless another
+    /// thread may begin or end a capture here at any moment.
+    fn unasked<T: Default>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let capturer = self.capturer.lock().unpoisoned();
+        let is_claimed = capturer.is_some_and(|capturer| capturer != thread::current().id());
+        if is_claimed { Ok(T::default()) } else { step() }
+    }
+
     fn record_outside_capture(&self) -> Result<Option<Event>> {
-        let event = self.record()?;
-        let is_captured = self.is_exposed() && (self.is_capturing()? || event.was_captured()?);
-        Ok((!is_captured).then_some(event))
+        while !self.is_capturing()? {
+            let event = self.record()?;
+            // A capture that the pool was not told of may have begun in between, and even be over.
+            // The event is then part of it, and a query or a wait would ruin it.
+            if !(self.is_exposed() && (self.is_capturing()? || event.was_captured()?)) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
     }
 
     fn wait_event(&self, event: &Event) -> Result<()> {

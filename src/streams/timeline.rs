@@ -158,8 +158,17 @@ impl Timeline {
 
     /// Makes `other` wait for all work so far. False if the edge of a capture lies between them.
     pub fn lead(&self, other: &RawStream) -> Result<bool> {
-        if let Some(stream) = &self.lock().stream {
-            return other.follow(stream);
+        if let State { stream: Some(stream), fences, .. } = &*self.lock() {
+            if stream.unasked(|| other.follow(stream))? {
+                return Ok(true);
+            }
+            // A capture scope begins with a fence, which at least covers the work before it.
+            if let Some(fence) = fences.back()
+                && !other.is_capturing()?
+            {
+                other.wait_event(&fence.event)?;
+            }
+            return Ok(false);
         }
         let end = self.now();
         Ok(end <= self.poll()?
@@ -212,12 +221,10 @@ impl Timeline {
         let Some(stream) = state.stream.as_ref().filter(|_| !state.is_frozen) else {
             return Ok(false);
         };
-        if stream.is_capturing()? {
-            return Ok(false);
-        }
         // The epoch closes first: a free that still saw it open queued its work before the event.
         let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
-        let Some(event) = stream.record_outside_capture()?.map(Arc::new) else { return Ok(false) };
+        let event = stream.unasked(|| stream.record_outside_capture())?;
+        let Some(event) = event.map(Arc::new) else { return Ok(false) };
         state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });
         if state.is_detached {
             state.stream = None;

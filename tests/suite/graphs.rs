@@ -1,8 +1,13 @@
 //! Captured graphs keep their memory, and no capture is ever ruined.
 
-use vmpool::{DeviceVec, ErrorKind};
+use vmpool::{CaptureScope, DeviceVec, ErrorKind, Pool, Stream};
 
 use crate::common::*;
+
+/// A scope for a capture that races with other threads. The real driver can crash without one.
+fn announce(pool: &Pool, stream: &Stream, on_host_too: bool) -> Option<CaptureScope> {
+    (on_host_too || on_gpu()).then(|| pool.graph_memory().scope(stream).unwrap())
+}
 
 #[test]
 fn a_replay_does_not_write_over_later_allocations() {
@@ -103,10 +108,12 @@ fn another_threads_capture_survives_allocation_and_trimming() {
         for value in (0..=u8::MAX).cycle() {
             // A pending free, for which the other thread would like a fence on this stream.
             capturing.alloc::<u8>(4 * MIB).unwrap();
+            let scope = announce(&pool, &capturing, value % 2 == 0);
             let graph = rig.capture(&capturing, || {
                 target.fill(value).unwrap();
                 std::thread::yield_now();
             });
+            drop(scope);
             graph.launch(&capturing);
             assert_all(&target, value);
             if other.is_finished() {
@@ -222,9 +229,39 @@ fn work_on_a_buffer_stays_out_of_a_former_guests_captures() {
     guest.as_raw();
     std::thread::scope(|scope| {
         let filler = scope.spawn(|| (0..50_000).for_each(|_| buffer.fill(2).unwrap()));
-        while !filler.is_finished() {
+        for round in (0..).take_while(|_| !filler.is_finished()) {
+            let _scope = announce(&pool, &guest, round % 2 == 0);
             rig.capture(&guest, || ());
         }
     });
     assert_all(&buffer, 2);
+}
+
+#[test]
+fn other_threads_queue_nothing_on_a_stream_that_has_a_scope() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let guest = pool.create_stream().unwrap();
+    let buffer = pool.stream().alloc::<u8>(8 * MIB).unwrap();
+    buffer.record_use(&guest).unwrap();
+    let scope = announce(&pool, &guest, true);
+    let free_and_trim = || {
+        drop(buffer);
+        pool.trim().unwrap()
+    };
+    assert_eq!(std::thread::scope(|threads| threads.spawn(free_and_trim).join().unwrap()), 0);
+    drop(scope);
+    assert_eq!(pool.trim().unwrap(), 8 * MIB);
+}
+
+#[test]
+fn another_thread_still_follows_what_a_guest_did_before_its_scope() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let guest = pool.create_stream().unwrap();
+    let mut buffer = pool.stream().alloc_zeros::<u8>(KIB).unwrap();
+    let _blocker = rig.block(&guest);
+    buffer.on(&guest).unwrap().fill(1).unwrap();
+    let _scope = announce(&pool, &guest, true);
+    std::thread::scope(|threads| _ = threads.spawn(|| assert_all(&buffer, 1)));
 }
