@@ -92,6 +92,7 @@ fn a_small_block_costs_at_most_64_bytes_of_host_memory() {
         let before = BYTES.get();
         blocks.extend((0..count).map(|_| pool.stream().alloc::<u8>(size).unwrap()));
         let each = (BYTES.get() - before) as usize / count;
+        println!("{each} bytes for each of {size}");
         assert!(each <= 64, "{each} bytes for each of {size}");
     }
 }
