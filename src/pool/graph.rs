@@ -51,8 +51,9 @@ impl GraphMemory {
     /// has freed earlier. A stream has one scope at a time.
     ///
     /// If other threads use the pool, open it first, on the thread that begins and ends the
-    /// capture. Those threads then leave the stream alone: they do not take the memory that it
-    /// frees, or follow its work in the scope as a guest of their buffers.
+    /// capture. The pool then records no fence on the stream for those threads, so they cannot
+    /// have what it frees meanwhile. They must not use the stream, or buffers allocated on it, at
+    /// the moments when the capture begins and ends.
     pub fn scope(&self, stream: &Stream) -> Result<CaptureScope> {
         let (stream, graph) = (stream.primary(), &self.0);
         let parent = stream.lane();
@@ -60,7 +61,6 @@ impl GraphMemory {
         if !Arc::ptr_eq(&parent.shared, &graph.shared) {
             return Err(Error::invalid("the stream belongs to another pool"));
         }
-        parent.timeline.fence(parent.timeline.now())?;
         let mut scope = parent.scope.lock().unpoisoned();
         if scope.is_some() {
             return Err(Error::new(ErrorKind::Capturing, "the stream already has a capture scope"));
@@ -68,9 +68,11 @@ impl GraphMemory {
         *scope = Some(Scope { graph: Arc::clone(graph), lane: graph.lane_for(stream) });
         parent.set_detour(Detours::SCOPED, true);
         // Under the pool's lock, which is where other threads make this stream wait.
-        let _state = parent.shared.lock();
+        let state = parent.shared.lock();
         parent.raw.set_capturer(Some(thread::current().id()));
-        Ok(CaptureScope(stream.clone()))
+        drop((state, scope));
+        let scope = CaptureScope(stream.clone());
+        parent.timeline.fence(parent.timeline.now()).map(|_| scope)
     }
 }
 

@@ -6,12 +6,15 @@ use once_cell::race::OnceBox;
 
 use super::Stream;
 use crate::error::{Error, ErrorKind, Result};
+use crate::placement::Epoch;
 use crate::streams::{Mark, Timeline};
 use crate::sync::Unpoisoned;
 
 #[derive(Clone)]
 struct Guest {
     timeline: Arc<Timeline>,
+    /// When it was last given the memory.
+    epoch: Epoch,
     /// Keeps the stream going. A borrowed one may end first, and leaves a last fence when it does.
     _stream: Option<Stream>,
 }
@@ -35,7 +38,11 @@ impl Guests {
     pub fn add(&self, stream: &Stream) {
         let (stream, lane) = (stream.primary(), stream.primary().lane());
         let _stream = (!lane.raw.is_borrowed()).then(|| stream.clone());
-        self.admit(Guest { timeline: Arc::clone(&lane.timeline), _stream });
+        self.admit(Guest {
+            timeline: Arc::clone(&lane.timeline),
+            epoch: lane.timeline.now(),
+            _stream,
+        });
     }
 
     pub fn add_all(&self, others: &Self) {
@@ -46,7 +53,9 @@ impl Guests {
     /// done for all: no wait crosses the edge of a capture.
     pub fn precede(&self, stream: &Stream) -> Result<bool> {
         let raw = &stream.lane().raw;
-        self.list().iter().try_fold(true, |all, guest| Ok(guest.timeline.lead(raw)? && all))
+        self.list()
+            .iter()
+            .try_fold(true, |all, guest| Ok(guest.timeline.lead(raw, guest.epoch)? && all))
     }
 
     /// As [`precede`](Self::precede), for when memory is about to go and no guest may be missed.
@@ -78,8 +87,9 @@ impl Guests {
 
     fn admit(&self, guest: Guest) {
         let mut guests = self.0.get_or_init(Box::default).lock().unpoisoned();
-        if !guests.iter().any(|known| Arc::ptr_eq(&known.timeline, &guest.timeline)) {
-            guests.push(guest);
+        match guests.iter_mut().find(|known| Arc::ptr_eq(&known.timeline, &guest.timeline)) {
+            Some(known) => known.epoch = known.epoch.max(guest.epoch),
+            None => guests.push(guest),
         }
     }
 

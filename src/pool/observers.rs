@@ -143,13 +143,22 @@ impl Observers {
 /// Queues the poison after all known work on the block.
 fn poison(block: &Block, stream: &Stream) -> Result<()> {
     let lane = stream.lane();
-    // A captured fill would run again at every replay, when the memory may be someone else's.
     if lane.shared.is_asleep() || lane.raw.is_capturing()? || !block.guests.precede(stream)? {
         return Ok(());
     }
-    let span = Span { start: block.address, len: block.bytes };
-    // SAFETY: the block is still allocated, and its free is ordered after this fill.
-    unsafe { lane.raw.fill(span, Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
-    // The CPU's next block comes in no stream's order.
-    if lane.is_cpu() { lane.raw.synchronize().or_else(|_| lane.raw.synchronize()) } else { Ok(()) }
+    lane.raw.unasked(|| {
+        // A captured fill would run again at every replay, when the memory may be someone else's.
+        if lane.raw.is_capturing()? {
+            return Ok(());
+        }
+        let span = Span { start: block.address, len: block.bytes };
+        // SAFETY: the block is still allocated, and its free is ordered after this fill.
+        unsafe { lane.raw.fill(span, Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
+        // The CPU's next block comes in no stream's order.
+        if lane.is_cpu() {
+            lane.raw.synchronize().or_else(|_| lane.raw.synchronize())
+        } else {
+            Ok(())
+        }
+    })
 }

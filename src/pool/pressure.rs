@@ -129,7 +129,9 @@ impl State {
             Remedy::JoinGuests => self.finish_on_gpu()?,
             Remedy::Borrow(other) => {
                 // Any other lane cannot wait on the GPU, or would keep all that it borrowed.
-                let can_borrow = matches!(lane.role, Role::Stream) && !lane.raw.is_capturing()?;
+                let can_borrow = matches!(lane.role, Role::Stream)
+                    && !lane.raw.has_capturer()
+                    && !lane.raw.is_capturing()?;
                 return Ok(can_borrow && self.heap.borrow(lane.owner, &lane.raw, other)?);
             }
             Remedy::Wait => self.wait_for_frees()?,

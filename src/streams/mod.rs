@@ -209,7 +209,7 @@ impl RawStream {
 
     /// Runs `step`, which queues something that no caller has asked of this stream, unless another
     /// thread may begin or end a capture here at any moment.
-    fn unasked<T: Default>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn unasked<T: Default>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
         let capturer = self.capturer.lock().unpoisoned();
         let is_claimed = capturer.is_some_and(|capturer| capturer != thread::current().id());
         if is_claimed { Ok(T::default()) } else { step() }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::{Event, RawStream};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Device;
 use crate::placement::Epoch;
 use crate::sync::Unpoisoned;
@@ -157,19 +157,29 @@ impl Timeline {
     }
 
     /// Makes `other` wait for all work so far. False if the edge of a capture lies between them.
-    pub fn lead(&self, other: &RawStream) -> Result<bool> {
-        if let State { stream: Some(stream), fences, .. } = &*self.lock() {
-            if stream.unasked(|| other.follow(stream))? {
-                return Ok(true);
+    ///
+    /// In another thread's capture scope that is the work before the scope, and it is an error if
+    /// what matters was queued later, in the epoch `needed`.
+    pub fn lead(&self, other: &RawStream, needed: Epoch) -> Result<bool> {
+        let state = self.lock();
+        if let Some(stream) = &state.stream {
+            let follow = || other.follow(stream).map(Some);
+            let is_inside = std::ptr::eq(other, &**stream) || other.is_capturing()?;
+            if let Some(waited) = if is_inside { follow() } else { stream.unasked(follow) }? {
+                return Ok(waited);
             }
-            // A capture scope begins with a fence, which at least covers the work before it.
-            if let Some(fence) = fences.back()
-                && !other.is_capturing()?
-            {
-                other.wait_event(&fence.event)?;
+            match state.fences.back() {
+                Some(fence) if needed <= fence.epoch => other.wait_event(&fence.event)?,
+                _ if needed <= self.passed() || stream.is_capturing()? => {}
+                _ => {
+                    let message =
+                        "this memory was used in a capture scope that another thread has open";
+                    return Err(Error::new(ErrorKind::Capturing, message));
+                }
             }
             return Ok(false);
         }
+        drop(state);
         let end = self.now();
         Ok(end <= self.poll()?
             || !other.is_capturing()? && (self.hold_back(other, end)? || self.wait(end)?))

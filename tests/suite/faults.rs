@@ -45,7 +45,11 @@ fn sweep(limit: usize, operation: impl Fn(&mut World) -> Result<()>) {
         for n in 0.. {
             let probe = Probe::new();
             let mut world = World::new(&rig, &probe, limit);
-            let (address, live) = (world.vec.address(), world.pool.stats().live);
+            let books = |world: &World| {
+                let stats = world.pool.stats();
+                (world.vec.address(), stats.live, stats.rounding)
+            };
+            let before = books(&world);
             if lasts {
                 probe.fail_from(n)
             } else {
@@ -60,11 +64,7 @@ fn sweep(limit: usize, operation: impl Fn(&mut World) -> Result<()>) {
                     Some(999),
                     "call {n}: {error}"
                 );
-                assert_eq!(
-                    (world.vec.address(), world.pool.stats().live),
-                    (address, live),
-                    "call {n}"
-                );
+                assert_eq!(books(&world), before, "call {n}");
                 world.verify();
                 operation(&mut world).unwrap();
             }

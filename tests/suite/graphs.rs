@@ -255,7 +255,7 @@ fn other_threads_queue_nothing_on_a_stream_that_has_a_scope() {
 }
 
 #[test]
-fn another_thread_still_follows_what_a_guest_did_before_its_scope() {
+fn another_thread_follows_a_guests_work_before_its_scope_and_is_told_of_any_in_it() {
     let rig = Rig::new();
     let pool = rig.pool();
     let guest = pool.create_stream().unwrap();
@@ -264,4 +264,8 @@ fn another_thread_still_follows_what_a_guest_did_before_its_scope() {
     buffer.on(&guest).unwrap().fill(1).unwrap();
     let _scope = announce(&pool, &guest, true);
     std::thread::scope(|threads| _ = threads.spawn(|| assert_all(&buffer, 1)));
+
+    buffer.on(&guest).unwrap().fill(2).unwrap();
+    let stale = std::thread::scope(|threads| threads.spawn(|| buffer.get(0)).join().unwrap());
+    assert_eq!(stale.unwrap_err().kind(), ErrorKind::Capturing);
 }
