@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use vmpool_sys::CUresult;
-
-use crate::backend::Call;
 use crate::bytes::Bytes;
 
 /// The result of anything in this crate that can fail.
@@ -49,8 +46,8 @@ pub struct Error(Box<Cause>);
 enum Cause {
     #[error("{1}")]
     Plain(ErrorKind, String),
-    #[error("{} failed: {code}", call.name())]
-    Driver { call: Call, code: CUresult },
+    #[error("{function} failed: {meaning}")]
+    Driver { function: &'static str, code: u32, meaning: String },
     #[error("{0}")]
     OutOfMemory(Shortage),
 }
@@ -81,7 +78,7 @@ impl Error {
     /// The name of the driver function that failed, and its result code.
     pub fn driver_call(&self) -> Option<(&'static str, u32)> {
         match &*self.0 {
-            Cause::Driver { call, code } => Some((call.name(), code.0)),
+            Cause::Driver { function, code, .. } => Some((function, *code)),
             _ => None,
         }
     }
@@ -97,8 +94,12 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn driver(call: Call, code: CUresult) -> Self {
-        Self(Box::new(Cause::Driver { call, code }))
+    pub(crate) fn failed_call(
+        function: &'static str,
+        code: u32,
+        meaning: impl fmt::Display,
+    ) -> Self {
+        Self(Box::new(Cause::Driver { function, code, meaning: meaning.to_string() }))
     }
 
     /// An out-of-memory error whose figures the pool fills in before a caller sees it.
@@ -113,10 +114,6 @@ impl Error {
             Cause::OutOfMemory(shortage) => Some(shortage),
             _ => None,
         }
-    }
-
-    pub(crate) fn code(&self) -> Option<CUresult> {
-        self.driver_call().map(|(_, code)| CUresult(code))
     }
 }
 

@@ -16,49 +16,15 @@
 //! ```
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
 
-use crate::backend::host::{Bank, GateId, Host, MAX_DEVICES, Machine, Task};
-use crate::backend::{Backend, MemoryKind, Outcome, StreamHandle};
+pub use crate::backend::host::HostCard;
+use crate::backend::host::{GateId, Machine, Task};
+use crate::backend::{Backend, Outcome, StreamHandle};
 use crate::error::{Error, Result};
 pub use crate::memory::Probe;
 use crate::pool::{Pool, Stream};
 
-/// An imitation GPU in host memory, which costs only the pages that are touched.
-///
-/// Clones are the same card, and several pools can share one.
-#[derive(Clone)]
-pub struct HostCard(Host);
-
 impl HostCard {
-    /// Device 0 of a new machine, with `bytes` of memory.
-    pub fn new(bytes: usize) -> Self {
-        let machine = Arc::new(Mutex::new(Machine::new(bytes)));
-        Self(Host { machine, ordinal: 0, kind: MemoryKind::Device })
-    }
-
-    /// Grants at most `bytes` of addresses at a time, to all pools on this machine together.
-    #[must_use]
-    pub fn with_address_space(self, bytes: usize) -> Self {
-        self.0.lock().address_space = bytes;
-        self
-    }
-
-    /// Adds the next device to this card's machine, which has room for 64.
-    pub fn add_peer(&self, bytes: usize) -> Result<Self> {
-        let cards = &mut self.0.lock().cards;
-        if cards.len() == MAX_DEVICES {
-            return Err(Error::invalid(format_args!("a machine has at most {MAX_DEVICES} cards")));
-        }
-        cards.push(bytes);
-        Ok(Self(Host { ordinal: cards.len() as u32 - 1, ..self.0.clone() }))
-    }
-
-    /// The card's memory that pools have taken.
-    pub fn in_use(&self) -> usize {
-        self.0.lock().space.used(Bank::Card(self.0.ordinal))
-    }
-
     /// Holds back all work queued on `stream` from now on, as a long kernel would.
     pub fn block(&self, stream: &Stream) -> Result<Gate> {
         let id =
@@ -76,10 +42,6 @@ impl HostCard {
     pub fn end_capture(&self, stream: &Stream) -> Result<HostGraph> {
         let tasks = checked(self.0.on(self.handle(stream)?, |work, id, _| work.end_capture(id)))?;
         Ok(HostGraph { card: self.clone(), tasks })
-    }
-
-    pub(crate) fn backend(&self, kind: MemoryKind) -> Host {
-        Host { kind, ..self.0.clone() }
     }
 
     fn handle(&self, stream: &Stream) -> Result<StreamHandle> {
@@ -138,12 +100,6 @@ impl HostGraph {
 /// Checks the pool's books against each other, and names the first rule that is broken.
 pub fn check_invariants(pool: &Pool) -> Result<(), &'static str> {
     pool.check()
-}
-
-impl fmt::Debug for HostCard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostCard").field("device", &self.0.ordinal).finish_non_exhaustive()
-    }
 }
 
 impl fmt::Debug for HostGraph {

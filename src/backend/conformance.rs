@@ -4,14 +4,12 @@
 // driver is known to refuse.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
-use vmpool_sys::CUresult;
-
 use super::cuda::{Context, Cuda};
-use super::{Address, Backend, ChunkHandle, MemoryKind, Pattern, Purpose};
+use super::host::HostCard;
+use super::{Address, Backend, ChunkHandle, Code, MemoryKind, Pattern, Purpose};
 use crate::bytes::GIB;
-use crate::testing::HostCard;
 
-const INVALID: Result<(), CUresult> = Err(CUresult::INVALID_VALUE);
+const INVALID: Result<(), Code> = Err(Code::INVALID_VALUE);
 
 fn backend() -> Box<dyn Backend> {
     match std::env::var("VMPOOL_BACKEND").as_deref() {
@@ -38,7 +36,7 @@ fn with_memory(test: impl FnOnce(&dyn Backend, Address, usize, [ChunkHandle; 2])
 #[test]
 fn a_chunk_maps_whole_and_only_on_vacant_addresses() {
     with_memory(|backend, base, granule, [a, b]| unsafe {
-        assert_eq!(backend.map(base, granule, a), Err(CUresult::NOT_SUPPORTED));
+        assert_eq!(backend.map(base, granule, a), Err(Code::NOT_SUPPORTED));
         backend.map(base, 2 * granule, a).unwrap();
         assert_eq!(backend.map(base + granule, 2 * granule, b), INVALID);
         assert_eq!(backend.unreserve(base, 16 * granule), INVALID);
@@ -82,7 +80,7 @@ fn creation_is_in_granules_and_within_the_card() {
     let backend = backend();
     let too_much = backend.memory_info().unwrap().total.next_multiple_of(backend.granule()) + GIB;
     assert_eq!(backend.create(4096, Purpose::General).map(drop), INVALID);
-    assert_eq!(backend.create(too_much, Purpose::General), Err(CUresult::OUT_OF_MEMORY));
+    assert_eq!(backend.create(too_much, Purpose::General), Err(Code::OUT_OF_MEMORY));
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! The one narrow seam between the pool and a driver.
 //!
-//! A method here is one driver call and returns the driver's own code. [`cuda`] forwards to the
-//! real driver and [`host`] imitates it; `conformance` holds the two to the same answers.
+//! A method here is one driver call and fails with a [`Code`]. [`cuda`] forwards to the real
+//! driver and [`host`] imitates it; `conformance` holds the two to the same answers.
 
+mod call;
+mod code;
 #[cfg(test)]
 mod conformance;
 pub(crate) mod cuda;
@@ -10,12 +12,11 @@ pub(crate) mod host;
 
 use std::any::Any;
 
-use vmpool_sys::CUresult;
+pub(crate) use self::call::Call;
+pub(crate) use self::code::{Code, Outcome};
 
 /// An address in the space that the CPU and every card share.
 pub(crate) type Address = usize;
-
-pub(crate) type Outcome<T = ()> = Result<T, CUresult>;
 
 /// Physical memory from [`Backend::create`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,12 +81,6 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn machine(&self) -> usize;
     fn ordinal(&self) -> u32;
     fn granule(&self) -> usize;
-
-    /// The CUDA context, unless this backend only imitates one.
-    #[cfg(feature = "cudarc")]
-    fn context(&self) -> Option<&cuda::Context> {
-        None
-    }
     /// Free and total memory of the kind that this backend creates.
     fn memory_info(&self) -> Outcome<MemoryInfo>;
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool>;
@@ -133,85 +128,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn prefetch(&self, at: Address, len: usize, to_card: bool, on: StreamHandle) -> Outcome;
 }
 
-macro_rules! calls {
-    ($($variant:ident => $name:literal,)*) => {
-        /// A [`Backend`] method, for counting calls and naming failures.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Call {
-            $($variant,)*
-        }
-
-        impl Call {
-            /// The driver function behind it.
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-calls! {
-    MemoryInfo => "cuMemGetInfo",
-    CanAccessPeer => "cuDeviceCanAccessPeer",
-    Reserve => "cuMemAddressReserve",
-    Unreserve => "cuMemAddressFree",
-    Create => "cuMemCreate",
-    Release => "cuMemRelease",
-    Map => "cuMemMap",
-    SetAccess => "cuMemSetAccess",
-    Unmap => "cuMemUnmap",
-    AllocateManaged => "cuMemAllocManaged",
-    FreeManaged => "cuMemFree",
-    CreateStream => "cuStreamCreate",
-    DestroyStream => "cuStreamDestroy",
-    StreamId => "cuStreamGetId",
-    IsCapturing => "cuStreamIsCapturing",
-    CaptureId => "cuStreamGetCaptureInfo",
-    SynchronizeStream => "cuStreamSynchronize",
-    Synchronize => "cuCtxSynchronize",
-    CreateEvent => "cuEventCreate",
-    DestroyEvent => "cuEventDestroy",
-    Record => "cuEventRecord",
-    Query => "cuEventQuery",
-    SynchronizeEvent => "cuEventSynchronize",
-    WaitEvent => "cuStreamWaitEvent",
-    Upload => "cuMemcpyHtoDAsync",
-    Download => "cuMemcpyDtoHAsync",
-    Copy => "cuMemcpyDtoDAsync",
-    Fill => "cuMemsetAsync",
-    Prefetch => "cuMemPrefetchAsync",
-    DeviceAttribute => "cuDeviceGetAttribute",
-    FunctionAttribute => "cuFuncGetAttribute",
-    GetLimit => "cuCtxGetLimit",
-    SetLimit => "cuCtxSetLimit",
-}
-
-impl Call {
-    /// Whether it moves the caller's data, and so is no cost of allocating.
-    pub(crate) fn is_transfer(self) -> bool {
-        matches!(self, Self::Upload | Self::Download | Self::Copy | Self::Fill | Self::Prefetch)
+impl dyn Backend {
+    /// This backend as a `B`, for the few calls that only one kind of backend has.
+    pub(crate) fn downcast<B: Backend>(&self) -> Option<&B> {
+        (self as &dyn Any).downcast_ref()
     }
-}
-
-/// Whether `code` means that the context is dead: nothing runs in it, and nothing will again.
-pub(crate) fn is_fatal(code: CUresult) -> bool {
-    [
-        CUresult::DEINITIALIZED,
-        CUresult::ECC_UNCORRECTABLE,
-        CUresult::ILLEGAL_ADDRESS,
-        CUresult::LAUNCH_TIMEOUT,
-        CUresult::CONTEXT_IS_DESTROYED,
-        CUresult::ASSERT,
-        CUresult::HARDWARE_STACK_ERROR,
-        CUresult::ILLEGAL_INSTRUCTION,
-        CUresult::MISALIGNED_ADDRESS,
-        CUresult::INVALID_ADDRESS_SPACE,
-        CUresult::INVALID_PC,
-        CUresult::LAUNCH_FAILED,
-    ]
-    .contains(&code)
 }
 
 /// The machine's RAM, which bounds pinned memory.

@@ -1,7 +1,7 @@
 //! Gives memory and addresses back to the driver, only ever after their fences have passed.
 
 use super::{Heap, Ticket};
-use crate::backend::{Call, MemoryKind, is_fatal};
+use crate::backend::{Call, Code, MemoryKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory;
 use crate::placement::{Owner, RangeId, Span, Tag, Use};
@@ -79,7 +79,7 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        let is_dead = |error: Error| error.code().is_some_and(is_fatal);
+        let is_dead = |error: Error| error.code().is_some_and(Code::is_fatal);
         let is_quiet = (self.wait_for_all_work().or_else(|_| self.wait_for_all_work()))
             .unwrap_or_else(is_dead);
         if !is_quiet {

@@ -8,18 +8,16 @@ mod probe;
 
 use std::sync::Arc;
 
-use vmpool_sys::CUresult;
-
 pub(crate) use self::device::{Device, Undo};
 pub use self::probe::Probe;
-use crate::backend::{Address, Call, ChunkHandle, Purpose};
+use crate::backend::{Address, Call, ChunkHandle, Code, Purpose};
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::Span;
 
 /// Reads the driver's out-of-memory code as a shortage of `kind`.
 fn short_of(kind: ErrorKind) -> impl Fn(Error) -> Error {
     move |error| match error.code() {
-        Some(CUresult::OUT_OF_MEMORY) => Error::out_of_memory(kind, 0),
+        Some(Code::OUT_OF_MEMORY) => Error::out_of_memory(kind, 0),
         _ => error,
     }
 }
@@ -54,7 +52,7 @@ impl AddressRange {
         let start = (device.call(Call::Reserve, |backend| backend.reserve(len, align))).map_err(
             |error| match error.code() {
                 // The driver's answer to a range too large to consider.
-                Some(CUresult::INVALID_VALUE) => Error::out_of_memory(ErrorKind::AddressSpace, 0),
+                Some(Code::INVALID_VALUE) => Error::out_of_memory(ErrorKind::AddressSpace, 0),
                 _ => short_of(ErrorKind::AddressSpace)(error),
             },
         )?;

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 
-use vmpool_sys::CUresult;
-
-use crate::backend::{Call, Outcome};
+use crate::backend::{Call, Code, Outcome};
 
 /// Stands between a pool and its driver, real or not, to test how a program takes failures.
 ///
@@ -85,7 +83,7 @@ impl Probe {
         let failing = counts.first_failure.load(SeqCst)..counts.first_success.load(SeqCst);
         if failing.contains(&counts.calls.fetch_add(1, SeqCst)) {
             counts.failures.fetch_add(1, SeqCst);
-            return Err(CUresult::UNKNOWN);
+            return Err(Code::UNKNOWN);
         }
         let opened = match call {
             Reserve | Create | Map | AllocateManaged | CreateStream | CreateEvent => 1,

@@ -12,7 +12,8 @@ use super::observers::Observers;
 use super::state::State;
 use super::{Pool, Shared};
 use crate::backend::cuda::{Context, Cuda, Keeper};
-use crate::backend::{Backend, MemoryKind, Purpose};
+use crate::backend::host::HostCard;
+use crate::backend::{Backend, Code, MemoryKind, Purpose};
 use crate::bytes::{Bytes, MIB};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork::Process;
@@ -21,7 +22,6 @@ use crate::memory::{self, AddressRange, Device, Physical, Probe};
 use crate::placement::{MAX_LEN, round_down, round_up};
 use crate::streams::RawStream;
 use crate::sync::has_heavy_fence;
-use crate::testing::HostCard;
 
 const DEFAULT_MAX_CHUNK: usize = 128 * MIB;
 
@@ -244,7 +244,7 @@ fn try_mapping(device: &Arc<Device>, granule: usize) -> Result<()> {
     };
     let outcome = attempt();
     device.reset_peak();
-    let refusals = [vmpool_sys::CUresult::NOT_SUPPORTED, vmpool_sys::CUresult::NOT_PERMITTED];
+    let refusals = [Code::NOT_SUPPORTED, Code::NOT_PERMITTED];
     match outcome {
         Err(error) if error.is_out_of_memory() => Ok(()),
         Err(error) if error.code().is_some_and(|code| refusals.contains(&code)) => Err(Error::new(

@@ -1,6 +1,5 @@
 //! Asks a card what is in use on it, and what kernel stacks cost there.
 
-use std::any::Any;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
@@ -9,13 +8,12 @@ use vmpool_sys as sys;
 
 use super::Report;
 use crate::backend::cuda::{Context, Cuda, out};
-use crate::backend::host::Host;
-use crate::backend::{Backend, Call, MemoryInfo, MemoryKind, Outcome};
+use crate::backend::host::{Host, HostCard};
+use crate::backend::{Backend, Call, Code, MemoryInfo, MemoryKind, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork::Process;
 use crate::memory::Device;
 use crate::pool::{Pool, Stats};
-use crate::testing::HostCard;
 
 /// A GPU as one context sees it. It needs no pool, nor a card that could have one.
 ///
@@ -125,7 +123,9 @@ impl Card {
         let before = self.memory_info()?.free;
         self.ask(Call::SetLimit, |context| {
             // SAFETY: it takes no pointer.
-            context.enter(|it| unsafe { it.cuCtxSetLimit(sys::CU_LIMIT_STACK_SIZE, limit) }.ok())
+            context.enter(|it| {
+                Code::check(unsafe { it.cuCtxSetLimit(sys::CU_LIMIT_STACK_SIZE, limit) })
+            })
         })?;
         Ok(self.memory_info()?.free.saturating_sub(before))
     }
@@ -154,7 +154,7 @@ impl Card {
                 context.memory_info().map_err(|code| Error::driver(Call::MemoryInfo, code))
             }
             Source::Device(device) => device.call(Call::MemoryInfo, |backend| {
-                match (downcast::<Cuda>(backend), downcast::<Host>(backend)) {
+                match (backend.downcast::<Cuda>(), backend.downcast::<Host>()) {
                     (Some(cuda), _) => cuda.context.memory_info(),
                     (_, Some(host)) => {
                         Host { kind: MemoryKind::Device, ..host.clone() }.memory_info()
@@ -172,15 +172,13 @@ impl Card {
             Source::Context(context) => {
                 make(context).map(Some).map_err(|code| Error::driver(call, code))
             }
-            Source::Device(device) => downcast::<Cuda>(device.backend())
+            Source::Device(device) => device
+                .backend()
+                .downcast::<Cuda>()
                 .map(|cuda| device.call(call, |_| make(&cuda.context)))
                 .transpose(),
         }
     }
-}
-
-fn downcast<B: Backend>(backend: &dyn Backend) -> Option<&B> {
-    (backend as &dyn Any).downcast_ref()
 }
 
 impl fmt::Debug for Card {

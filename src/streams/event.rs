@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use vmpool_sys::CUresult;
-
-use crate::backend::{Call, EventHandle};
+use crate::backend::{Call, Code, EventHandle};
 use crate::error::Result;
 use crate::memory::Device;
 
@@ -27,7 +25,7 @@ impl Event {
 
     /// Whether it was recorded in a capture that has ended, and so marks no point in any work.
     pub fn was_captured(&self) -> Result<bool> {
-        let refusals = [CUresult::CAPTURED_EVENT, CUresult::INVALID_VALUE];
+        let refusals = [Code::CAPTURED_EVENT, Code::INVALID_VALUE];
         match self.has_passed() {
             Err(error) if error.code().is_some_and(|code| refusals.contains(&code)) => Ok(true),
             outcome => outcome.map(|_| false),

@@ -6,7 +6,7 @@ use std::ptr;
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
-use crate::backend::{MemoryInfo, Outcome};
+use crate::backend::{Code, MemoryInfo, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Keeps another library's handle alive for as long as the pool uses it.
@@ -31,17 +31,17 @@ enum Lifetime {
 /// Calls a driver function whose result comes back through a pointer.
 pub(crate) fn out<T: Default>(call: impl FnOnce(*mut T) -> CUresult) -> Outcome<T> {
     let mut value = T::default();
-    call(&mut value).ok().map(|()| value)
+    Code::check(call(&mut value)).map(|()| value)
 }
 
 fn start_driver() -> Result<&'static Driver> {
     let driver = Driver::load().map_err(|why| Error::new(ErrorKind::NoDriver, why))?;
     // SAFETY: `cuInit` takes no pointer.
-    unsafe { driver.cuInit(0) }.ok().map_err(|code| unusable("cuInit", code))?;
+    Code::check(unsafe { driver.cuInit(0) }).map_err(|code| unusable("cuInit", code))?;
     Ok(driver)
 }
 
-fn unusable(call: &str, code: CUresult) -> Error {
+fn unusable(call: &str, code: Code) -> Error {
     Error::new(ErrorKind::NoDriver, format_args!("there is no usable GPU: {call} gave {code}"))
 }
 
@@ -100,7 +100,7 @@ impl Context {
     pub fn memory_info(&self) -> Outcome<MemoryInfo> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to locals of the type that the call writes.
-        self.enter(|driver| unsafe { driver.cuMemGetInfo(&mut free, &mut total) }.ok())?;
+        self.enter(|driver| Code::check(unsafe { driver.cuMemGetInfo(&mut free, &mut total) }))?;
         Ok(MemoryInfo { free, total })
     }
 
@@ -115,11 +115,12 @@ impl Context {
             out(|current| unsafe { driver.cuCtxGetCurrent(current) })? == self.handle();
         if !is_current {
             // SAFETY: the context lives as long as `self`.
-            unsafe { driver.cuCtxPushCurrent(self.handle()) }.ok()?;
+            Code::check(unsafe { driver.cuCtxPushCurrent(self.handle()) })?;
         }
         let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: `mode` is a valid mode, and is overwritten with another.
-        let mut exchange = || unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut mode) }.ok();
+        let mut exchange =
+            || Code::check(unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut mode) });
         let outcome = exchange().and_then(|()| {
             let outcome = call(driver);
             // Neither this nor the pop may hide what `call` did, and both fail only at exit.

@@ -5,12 +5,12 @@ mod context;
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
 
-use vmpool_sys::{self as sys, CUevent, CUresult, CUstream};
+use vmpool_sys::{self as sys, CUevent, CUstream};
 
 pub(crate) use self::context::{Context, Keeper, out};
 use super::{
-    Address, Backend, Call, ChunkHandle, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern,
-    Purpose, StreamHandle, StreamId, host_memory_info,
+    Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome,
+    Pattern, Purpose, StreamHandle, StreamId, host_memory_info,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -28,7 +28,7 @@ macro_rules! call {
     ($cuda:ident.$function:ident($($argument:expr),*)) => {
         // SAFETY: handles and ranges are valid by the contract of `Backend`, and the other
         // pointers are to locals of the types that the function expects.
-        $cuda.context.enter(|driver| unsafe { driver.$function($($argument),*) }.ok())
+        $cuda.context.enter(|driver| Code::check(unsafe { driver.$function($($argument),*) }))
     };
     ($cuda:ident.$function:ident($($argument:expr),*) => $value:ident) => {
         // SAFETY: as above, and `out` points `$value` at a value of the type written.
@@ -115,6 +115,14 @@ impl Cuda {
     }
 }
 
+#[cfg(feature = "cudarc")]
+impl dyn Backend {
+    /// The CUDA context, unless this backend only imitates one.
+    pub(crate) fn context(&self) -> Option<&Context> {
+        self.downcast::<Cuda>().map(|cuda| &cuda.context)
+    }
+}
+
 impl Backend for Cuda {
     fn machine(&self) -> usize {
         0
@@ -128,11 +136,6 @@ impl Backend for Cuda {
         self.granule
     }
 
-    #[cfg(feature = "cudarc")]
-    fn context(&self) -> Option<&Context> {
-        Some(&self.context)
-    }
-
     fn memory_info(&self) -> Outcome<MemoryInfo> {
         if self.kind == MemoryKind::Pinned {
             return Ok(host_memory_info());
@@ -141,7 +144,7 @@ impl Backend for Cuda {
     }
 
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
-        let peer = c_int::try_from(peer).map_err(|_| CUresult::INVALID_DEVICE)?;
+        let peer = c_int::try_from(peer).map_err(|_| Code::INVALID_DEVICE)?;
         let can = call!(self.cuDeviceCanAccessPeer(can, peer, self.context.device) => can)?;
         Ok(can != 0 || self.kind != MemoryKind::Device)
     }
@@ -201,7 +204,7 @@ impl Backend for Cuda {
 
     unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
         if call!(self.cuStreamGetCtx(stream.as_raw(), owner) => owner)? != self.context.handle() {
-            return Err(CUresult::INVALID_CONTEXT);
+            return Err(Code::INVALID_CONTEXT);
         }
         call!(self.cuStreamGetId(stream.as_raw(), id) => id).map(StreamId)
     }
@@ -215,7 +218,7 @@ impl Backend for Cuda {
         let is_default = stream.is_null() || stream == sys::CU_STREAM_LEGACY;
         match if is_default { self.context.enter(ask) } else { ask(self.context.driver) } {
             Ok(status) => Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE),
-            Err(CUresult::STREAM_CAPTURE_IMPLICIT) => Ok(true),
+            Err(Code::STREAM_CAPTURE_IMPLICIT) => Ok(true),
             Err(code) => Err(code),
         }
     }
@@ -225,7 +228,7 @@ impl Backend for Cuda {
         let (graph, nodes, count) = (null_mut(), null_mut(), null_mut());
         match call!(self.cuStreamGetCaptureInfo(stream, &mut status, id, graph, nodes, count) => id)
         {
-            Err(CUresult::STREAM_CAPTURE_IMPLICIT) => Ok(0),
+            Err(Code::STREAM_CAPTURE_IMPLICIT) => Ok(0),
             outcome => outcome,
         }
     }
@@ -253,7 +256,7 @@ impl Backend for Cuda {
 
     unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool> {
         match call!(self.cuEventQuery(event.as_raw())) {
-            Err(CUresult::NOT_READY) => Ok(false),
+            Err(Code::NOT_READY) => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }

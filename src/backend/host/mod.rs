@@ -1,23 +1,20 @@
 //! The backend that needs no GPU. It refuses whatever the driver refuses.
 
+mod card;
 mod space;
 mod work;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use vmpool_sys::CUresult;
-
-pub(crate) use self::space::Bank;
-use self::space::{Devices, GRANULE, Space};
+pub use self::card::HostCard;
+use self::space::{Bank, Devices, GRANULE, Space};
 use self::work::Work;
 pub(crate) use self::work::{GateId, Task};
 use super::{
-    Address, Backend, ChunkHandle, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern, Purpose,
-    StreamHandle, StreamId, host_memory_info,
+    Address, Backend, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern,
+    Purpose, StreamHandle, StreamId, host_memory_info,
 };
 use crate::sync::Unpoisoned;
-
-pub(crate) const MAX_DEVICES: usize = Devices::BITS as usize;
 
 /// Some imitation cards that share one address space.
 pub(crate) struct Machine {
@@ -92,17 +89,13 @@ impl Backend for Host {
     }
 
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
-        if (peer as usize) < self.lock().cards.len() {
-            Ok(true)
-        } else {
-            Err(CUresult::INVALID_DEVICE)
-        }
+        if (peer as usize) < self.lock().cards.len() { Ok(true) } else { Err(Code::INVALID_DEVICE) }
     }
 
     fn reserve(&self, len: usize, align: usize) -> Outcome<Address> {
         let mut machine = self.lock();
         if len > machine.address_space.saturating_sub(machine.space.reserved()) {
-            return Err(CUresult::OUT_OF_MEMORY);
+            return Err(Code::OUT_OF_MEMORY);
         }
         machine.space.reserve(len, align)
     }

@@ -7,9 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-use vmpool_sys::CUresult;
-
-use crate::backend::{Address, ChunkHandle, Outcome};
+use crate::backend::{Address, ChunkHandle, Code, Outcome};
 use crate::bytes::MIB;
 
 pub const GRANULE: usize = 2 * MIB;
@@ -51,7 +49,7 @@ pub struct Space {
 }
 
 fn require(condition: bool) -> Outcome {
-    if condition { Ok(()) } else { Err(CUresult::INVALID_VALUE) }
+    if condition { Ok(()) } else { Err(Code::INVALID_VALUE) }
 }
 
 fn is_granules(len: usize) -> bool {
@@ -72,7 +70,7 @@ unsafe fn mmap(at: Option<Address>, len: usize, file: Option<(&File, u64)>) -> O
     let flags = flags | libc::MAP_NORESERVE | if at.is_some() { libc::MAP_FIXED } else { 0 };
     // SAFETY: the range is the caller's, or the kernel picks an unused one.
     let got = unsafe { libc::mmap(at.unwrap_or(0) as _, len, protection, flags, fd, offset as _) };
-    if got == libc::MAP_FAILED { Err(CUresult::OUT_OF_MEMORY) } else { Ok(got as Address) }
+    if got == libc::MAP_FAILED { Err(Code::OUT_OF_MEMORY) } else { Ok(got as Address) }
 }
 
 impl Space {
@@ -87,7 +85,7 @@ impl Space {
     pub fn reserve(&mut self, len: usize, align: usize) -> Outcome<Address> {
         require(is_granules(len) && (align == 0 || align.is_power_of_two()))?;
         let align = align.max(GRANULE);
-        let padded = len.checked_add(align).ok_or(CUresult::OUT_OF_MEMORY)?;
+        let padded = len.checked_add(align).ok_or(Code::OUT_OF_MEMORY)?;
         // SAFETY: no address is given.
         let base = unsafe { mmap(None, padded, None) }?;
         let start = base.next_multiple_of(align);
@@ -114,11 +112,11 @@ impl Space {
     pub fn create(&mut self, len: usize, bank: Bank, capacity: usize) -> Outcome<ChunkHandle> {
         require(is_granules(len))?;
         if len > capacity.saturating_sub(self.used(bank)) {
-            return Err(CUresult::OUT_OF_MEMORY);
+            return Err(Code::OUT_OF_MEMORY);
         }
         let handle = ChunkHandle(self.file_len);
-        let end = self.file_len.checked_add(len as u64).ok_or(CUresult::OUT_OF_MEMORY)?;
-        self.file()?.set_len(end).map_err(|_| CUresult::OUT_OF_MEMORY)?;
+        let end = self.file_len.checked_add(len as u64).ok_or(Code::OUT_OF_MEMORY)?;
+        self.file()?.set_len(end).map_err(|_| Code::OUT_OF_MEMORY)?;
         self.file_len = end;
         self.chunks.insert(handle, Chunk { len, bank, references: 1, has_handle: true });
         *self.used.entry(bank).or_default() += len;
@@ -133,7 +131,7 @@ impl Space {
 
     pub fn map(&mut self, start: Address, len: usize, handle: ChunkHandle) -> Outcome {
         if self.chunk(handle)?.len != len {
-            return Err(CUresult::NOT_SUPPORTED);
+            return Err(Code::NOT_SUPPORTED);
         }
         require(start.is_multiple_of(GRANULE) && self.is_reserved(start, len))?;
         require(self.overlapping(start, len).next().is_none())?;
@@ -167,17 +165,17 @@ impl Space {
 
     /// The length of the mapping that starts at `start`.
     pub fn mapping_len(&self, start: Address) -> Outcome<usize> {
-        self.mappings.get(&start).map(|mapping| mapping.len).ok_or(CUresult::INVALID_VALUE)
+        self.mappings.get(&start).map(|mapping| mapping.len).ok_or(Code::INVALID_VALUE)
     }
 
     /// The range as a pointer, if all of it is mapped and open to `device`.
     pub fn reach(&self, start: Address, len: usize, device: u32) -> Outcome<*mut u8> {
-        let end = start.checked_add(len).ok_or(CUresult::ILLEGAL_ADDRESS)?;
+        let end = start.checked_add(len).ok_or(Code::ILLEGAL_ADDRESS)?;
         let reached: usize = (self.overlapping(start, len))
             .filter(|(_, mapping)| mapping.open_to >> device & 1 == 1)
             .map(|(at, mapping)| (at + mapping.len).min(end) - at.max(start))
             .sum();
-        if reached == len { Ok(start as *mut u8) } else { Err(CUresult::ILLEGAL_ADDRESS) }
+        if reached == len { Ok(start as *mut u8) } else { Err(Code::ILLEGAL_ADDRESS) }
     }
 
     /// The driver refuses a fill that runs from one chunk of host memory into the next.
@@ -193,11 +191,11 @@ impl Space {
             // SAFETY: the descriptor is new, so nothing else owns it.
             self.file = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd) });
         }
-        self.file.as_ref().ok_or(CUresult::OUT_OF_MEMORY)
+        self.file.as_ref().ok_or(Code::OUT_OF_MEMORY)
     }
 
     fn chunk(&mut self, handle: ChunkHandle) -> Outcome<&mut Chunk> {
-        self.chunks.get_mut(&handle).filter(|chunk| chunk.has_handle).ok_or(CUresult::INVALID_VALUE)
+        self.chunks.get_mut(&handle).filter(|chunk| chunk.has_handle).ok_or(Code::INVALID_VALUE)
     }
 
     fn let_go(&mut self, handle: ChunkHandle) {

@@ -6,11 +6,9 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use slab::Slab;
-use vmpool_sys::CUresult;
-
 use super::space::Space;
-use crate::backend::{Address, EventHandle, Outcome, Pattern, StreamHandle, StreamId};
+use crate::backend::{Address, Code, EventHandle, Outcome, Pattern, StreamHandle, StreamId};
+use slab::Slab;
 
 /// Handles below this name a device's default stream.
 const FIRST_STREAM: usize = 16;
@@ -59,7 +57,7 @@ pub struct Work {
     closed_gates: HashSet<GateId>,
     serial: u64,
     /// Set by work that touches memory which it cannot reach. Like the driver's, it never clears.
-    fault: Option<CUresult>,
+    fault: Option<Code>,
 }
 
 impl Work {
@@ -76,7 +74,7 @@ impl Work {
     pub fn destroy_stream(&mut self, stream: StreamHandle) -> Outcome {
         let slot = stream.0.checked_sub(FIRST_STREAM);
         let id = slot.and_then(|slot| self.handles.try_remove(slot));
-        self.queue(id.ok_or(CUresult::INVALID_HANDLE)?)?.is_destroyed = true;
+        self.queue(id.ok_or(Code::INVALID_HANDLE)?)?.is_destroyed = true;
         self.queues.retain(|_, queue| !queue.is_destroyed || !queue.waiting.is_empty());
         Ok(())
     }
@@ -87,8 +85,8 @@ impl Work {
             self.queues.entry(id).or_insert_with(|| Queue { device, ..Queue::default() });
             return Ok(StreamId(id));
         };
-        let id = *self.handles.get(slot).ok_or(CUresult::INVALID_HANDLE)?;
-        if self.queue(id)?.device == device { Ok(id) } else { Err(CUresult::INVALID_CONTEXT) }
+        let id = *self.handles.get(slot).ok_or(Code::INVALID_HANDLE)?;
+        if self.queue(id)?.device == device { Ok(id) } else { Err(Code::INVALID_CONTEXT) }
     }
 
     pub fn submit(&mut self, stream: StreamId, task: Task, space: &Space) -> Outcome {
@@ -97,9 +95,9 @@ impl Work {
         let queue = self.queue(stream)?;
         match &mut queue.capture {
             None => queue.waiting.push_back(task),
-            Some(Err(_)) => return Err(CUresult::STREAM_CAPTURE_INVALIDATED),
+            Some(Err(_)) => return Err(Code::STREAM_CAPTURE_INVALIDATED),
             Some(_) if matches!(task, Task::Wait(_)) => {
-                return queue.ruin(CUresult::STREAM_CAPTURE_ISOLATION);
+                return queue.ruin(Code::STREAM_CAPTURE_ISOLATION);
             }
             Some(Ok(captured)) => captured.push(task),
         }
@@ -109,7 +107,7 @@ impl Work {
     pub fn synchronize_stream(&mut self, stream: StreamId, space: &Space) -> Outcome {
         let queue = self.queue(stream)?;
         if queue.capture.is_some() {
-            return queue.ruin(CUresult::STREAM_CAPTURE_UNSUPPORTED);
+            return queue.ruin(Code::STREAM_CAPTURE_UNSUPPORTED);
         }
         let end = queue.end(stream);
         self.force(end, space);
@@ -131,7 +129,7 @@ impl Work {
     }
 
     pub fn destroy_event(&mut self, event: EventHandle) -> Outcome {
-        self.events.try_remove(event.0).map(drop).ok_or(CUresult::INVALID_HANDLE)
+        self.events.try_remove(event.0).map(drop).ok_or(Code::INVALID_HANDLE)
     }
 
     pub fn record(&mut self, event: EventHandle, stream: StreamId) -> Outcome {
@@ -142,17 +140,17 @@ impl Work {
         } else {
             Event::Recorded(queue.end(stream))
         };
-        *self.events.get_mut(event.0).ok_or(CUresult::INVALID_HANDLE)? = state;
+        *self.events.get_mut(event.0).ok_or(Code::INVALID_HANDLE)? = state;
         Ok(())
     }
 
     /// What `event` waits for. `None` if it was never recorded, which counts as passed.
     pub fn point(&self, event: EventHandle) -> Outcome<Option<Point>> {
         self.check()?;
-        match self.events.get(event.0).ok_or(CUresult::INVALID_HANDLE)? {
+        match self.events.get(event.0).ok_or(Code::INVALID_HANDLE)? {
             Event::Unrecorded => Ok(None),
             Event::Recorded(point) => Ok(Some(*point)),
-            Event::Captured => Err(CUresult::CAPTURED_EVENT),
+            Event::Captured => Err(Code::CAPTURED_EVENT),
         }
     }
 
@@ -193,18 +191,18 @@ impl Work {
 
     pub fn begin_capture(&mut self, stream: StreamId) -> Outcome {
         if self.is_capturing(stream)? {
-            return Err(CUresult::STREAM_CAPTURE_UNSUPPORTED);
+            return Err(Code::STREAM_CAPTURE_UNSUPPORTED);
         }
         self.queue(stream)?.capture = Some(Ok(Vec::new()));
         Ok(())
     }
 
     pub fn end_capture(&mut self, stream: StreamId) -> Outcome<Vec<Task>> {
-        self.queue(stream)?.capture.take().ok_or(CUresult::INVALID_VALUE)?
+        self.queue(stream)?.capture.take().ok_or(Code::INVALID_VALUE)?
     }
 
     fn queue(&mut self, stream: StreamId) -> Outcome<&mut Queue> {
-        self.queues.get_mut(&stream.0).ok_or(CUresult::INVALID_HANDLE)
+        self.queues.get_mut(&stream.0).ok_or(Code::INVALID_HANDLE)
     }
 
     /// Runs every task that nothing holds back.
@@ -237,8 +235,8 @@ impl Queue {
         Point { stream, tasks: self.done + self.waiting.len() as u64 }
     }
 
-    fn ruin(&mut self, code: CUresult) -> Outcome {
-        self.capture = Some(Err(CUresult::STREAM_CAPTURE_INVALIDATED));
+    fn ruin(&mut self, code: Code) -> Outcome {
+        self.capture = Some(Err(Code::STREAM_CAPTURE_INVALIDATED));
         Err(code)
     }
 }
