@@ -9,10 +9,10 @@ use bytemuck::Pod;
 use super::{DeviceSliceMut, View};
 use crate::backend::MemoryKind;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Block, Stream};
+use crate::pool::{Block, Pool, Shape, Stream};
 
 /// A fixed number of `T`s that both the CPU and the card can reach, made by
-/// [`Pool::alloc_host`](crate::Pool::alloc_host).
+/// [`Pool::alloc_host`].
 ///
 /// The two take turns. [`on`](Self::on) hands the memory to a stream, and
 /// [`as_slice`](Self::as_slice) waits for that stream before the CPU sees it again. A buffer that
@@ -31,11 +31,26 @@ pub struct HostBuffer<T> {
     element: PhantomData<T>,
 }
 
-impl<T: Pod> HostBuffer<T> {
-    pub(crate) fn new(block: Block, len: usize) -> Self {
-        Self { block, len, element: PhantomData }
+impl Pool {
+    /// Allocates `len` elements that the CPU can use at once, in a pool of pinned or managed
+    /// memory. Their values are unspecified.
+    #[track_caller]
+    pub fn alloc_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        self.alloc_host_aligned(len, 1)
     }
 
+    /// As [`alloc_host`](Self::alloc_host), at a multiple of `align` bytes, a power of two.
+    #[track_caller]
+    pub fn alloc_host_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<HostBuffer<T>> {
+        let cpu = self.cpu.as_ref().ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "host buffers need a pinned or a managed pool")
+        })?;
+        let block = Block::new(cpu, Shape::of::<T>(len, align)?)?;
+        Ok(HostBuffer { block, len, element: PhantomData })
+    }
+}
+
+impl<T: Pod> HostBuffer<T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

@@ -1,6 +1,8 @@
 //! The methods that buffers, vectors and slices share, as inherent methods so that using them
 //! takes no import. Each type supplies a `len` field and a private `view()`.
 
+use super::{DeviceSlice, DeviceSliceMut};
+
 /// `$life` is how long the views and the stream that these methods return may live.
 macro_rules! read_methods {
     ($type:ident<$($borrow:lifetime,)? T>, $life:lifetime) => {
@@ -142,5 +144,9 @@ macro_rules! write_methods {
         }
     };
 }
+
+read_methods!(DeviceSlice<'a, T>, 'a);
+read_methods!(DeviceSliceMut<'a, T>, '_);
+write_methods!(DeviceSliceMut<'a, T>);
 
 pub(crate) use {read_methods, write_methods};

@@ -5,21 +5,21 @@ use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
 
-use super::{View, read_methods, write_methods};
+use super::View;
 use crate::error::{Error, Result};
 
 /// A read-only view of device memory, as `&[T]` is of host memory.
 #[derive(Clone, Copy)]
 pub struct DeviceSlice<'a, T> {
     view: View<'a>,
-    len: usize,
+    pub(super) len: usize,
     elements: PhantomData<&'a [T]>,
 }
 
 /// A writable view of device memory, as `&mut [T]` is of host memory.
 pub struct DeviceSliceMut<'a, T> {
     view: View<'a>,
-    len: usize,
+    pub(super) len: usize,
     elements: PhantomData<&'a mut [T]>,
 }
 
@@ -111,7 +111,3 @@ impl<'a, T: Pod> DeviceSliceMut<'a, T> {
         self.view
     }
 }
-
-read_methods!(DeviceSlice<'a, T>, 'a);
-read_methods!(DeviceSliceMut<'a, T>, '_);
-write_methods!(DeviceSliceMut<'a, T>);

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use bytemuck::Pod;
+
 use crate::backend::{Address, Call, Pattern};
 use crate::bytes::KIB;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::placement::Span;
 use crate::pool::{Block, Guests, Stream};
 
@@ -147,4 +149,18 @@ fn pattern_of(value: &[u8], address: Address) -> Option<Pattern> {
     (unit(value, address).map(u8::from_ne_bytes).map(Pattern::U8))
         .or_else(|| unit(value, address).map(u32::from_ne_bytes).map(Pattern::U32))
         .or_else(|| unit(value, address).map(u16::from_ne_bytes).map(Pattern::U16))
+}
+
+/// Unlike bytemuck's casts, these two take zero-sized types.
+pub(crate) fn bytes_of<T: Pod>(values: &[T]) -> &[u8] {
+    bytemuck::try_cast_slice(values).unwrap_or_default()
+}
+
+pub(crate) fn bytes_of_mut<T: Pod>(values: &mut [T]) -> &mut [u8] {
+    bytemuck::try_cast_slice_mut(values).unwrap_or_default()
+}
+
+pub(crate) fn zeroed_on_host<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| Error::invalid(format_args!("the host has no room for {len} elements")))
 }

@@ -6,7 +6,7 @@
 use cudarc::driver::sys::{CUdeviceptr, CUresult};
 use cudarc::driver::{CudaStream, DriverError, LaunchArgs, SyncOnDrop};
 
-use super::{Queue, cudarc_stream};
+use super::queue::{Queue, cudarc_stream};
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
 

@@ -16,7 +16,7 @@ use cudarc::driver::{
     SyncOnDrop,
 };
 
-use self::queue::Queue;
+use self::queue::{Queue, cudarc_stream};
 use crate::error::{Error, Result};
 use crate::sync::Unpoisoned;
 use crate::{
@@ -58,16 +58,6 @@ impl Pool {
         // SAFETY: the stream lives as long as its `Arc`.
         unsafe { self.adopt(stream.cu_stream().cast(), Some(Box::new(Arc::clone(stream)))) }
     }
-}
-
-/// The cudarc stream that `stream` was adopted from, or else a default stream.
-///
-/// cudarc reads the context from it, or queues work there after asking for the address, which
-/// orders that work. A wrapper around the pool's own handle could be cloned and outlive it.
-fn cudarc_stream(stream: &Stream) -> Option<&Arc<CudaStream>> {
-    let raw = &stream.lane().raw;
-    let keepers = [raw.keeper(), raw.device.backend().context().and_then(|it| it.keeper())];
-    keepers.into_iter().flatten().find_map(|keeper| keeper.downcast_ref())
 }
 
 /// For a pool that was made without cudarc. Like the CUDA runtime, it never lets the context go.

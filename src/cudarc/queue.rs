@@ -1,6 +1,7 @@
 //! Which stream a cudarc call is about to queue on.
 
 use std::fmt::{self, Debug, Write};
+use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
@@ -43,6 +44,16 @@ impl Queue {
     pub fn is(self, stream: &Stream) -> bool {
         self.stream == stream.lane().raw.handle && self.shares_context_with(stream)
     }
+}
+
+/// The cudarc stream that `stream` was adopted from, or else a default stream.
+///
+/// cudarc reads the context from it, or queues work there after asking for the address, which
+/// orders that work. A wrapper around the pool's own handle could be cloned and outlive it.
+pub(super) fn cudarc_stream(stream: &Stream) -> Option<&Arc<CudaStream>> {
+    let raw = &stream.lane().raw;
+    let keepers = [raw.keeper(), raw.device.backend().context().and_then(|it| it.keeper())];
+    keepers.into_iter().flatten().find_map(|keeper| keeper.downcast_ref())
 }
 
 /// The start of a text, with no heap allocation.

@@ -24,8 +24,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytemuck::Pod;
-
 pub(crate) use self::block::Block;
 pub use self::builder::PoolBuilder;
 pub use self::graph::{CaptureScope, GraphMemory};
@@ -42,7 +40,6 @@ use self::state::State;
 pub use self::stats::Stats;
 use crate::backend::cuda::Keeper;
 use crate::backend::{MemoryKind, StreamHandle};
-use crate::buffer::HostBuffer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork::Process;
 use crate::heap::{Extent, Settings};
@@ -58,7 +55,7 @@ use crate::streams::RawStream;
 pub struct Pool {
     stream: Stream,
     /// The lane of host buffers, in a pool that the CPU can read.
-    cpu: Option<Stream>,
+    pub(crate) cpu: Option<Stream>,
 }
 
 pub(crate) struct Shared {
@@ -155,22 +152,6 @@ impl Pool {
             .unwrap_or_else(|| Stream::open(shared, &mut state, Arc::clone(&raw), Role::Stream));
         stream.as_raw();
         Ok(stream)
-    }
-
-    /// Allocates `len` elements that the CPU can use at once, in a pool of pinned or managed
-    /// memory. Their values are unspecified.
-    #[track_caller]
-    pub fn alloc_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
-        self.alloc_host_aligned(len, 1)
-    }
-
-    /// As [`alloc_host`](Self::alloc_host), at a multiple of `align` bytes, a power of two.
-    #[track_caller]
-    pub fn alloc_host_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<HostBuffer<T>> {
-        let cpu = self.cpu.as_ref().ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, "host buffers need a pinned or a managed pool")
-        })?;
-        Ok(HostBuffer::new(Block::new(cpu, Shape::of::<T>(len, align)?)?, len))
     }
 
     /// Empty memory for graph captures.

@@ -3,56 +3,11 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use bytemuck::Pod;
-
-use super::block::Block;
 use super::lane::{Detours, Stream};
 use super::pressure::asleep;
-use super::shape::Shape;
-use crate::buffer::DeviceBuffer;
 use crate::error::{Error, ErrorKind, Result};
 
 impl Stream {
-    /// Allocates `len` elements, aligned to at least 256 bytes. Their values are unspecified.
-    #[inline]
-    #[track_caller]
-    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.alloc_aligned(len, 1)
-    }
-
-    /// As [`alloc`](Self::alloc), at a multiple of `align` bytes, which is a power of two.
-    #[inline]
-    #[track_caller]
-    pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<DeviceBuffer<T>> {
-        Ok(DeviceBuffer::new(Block::new(self, Shape::of::<T>(len, align)?)?, len))
-    }
-
-    /// Allocates `len` elements and queues a fill with zeros.
-    #[track_caller]
-    pub fn alloc_zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        let mut buffer = self.alloc(len)?;
-        buffer.fill(T::zeroed())?;
-        Ok(buffer)
-    }
-
-    /// Allocates a copy of `values`.
-    #[track_caller]
-    pub fn alloc_from<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
-        let mut buffer = self.alloc(values.len())?;
-        buffer.upload(values)?;
-        Ok(buffer)
-    }
-
-    /// Allocates `len` elements in a driver allocation of their own, for a library that assumes
-    /// one for each buffer, as RDMA registration does. Compaction leaves it alone.
-    ///
-    /// It always costs driver calls, and whole granules.
-    #[track_caller]
-    pub fn alloc_dedicated<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        let shape = Shape { is_dedicated: true, ..Shape::of::<T>(len, 1)? };
-        Ok(DeviceBuffer::new(Block::new(self, shape)?, len))
-    }
-
     /// Blocks until all work queued here is done.
     pub fn synchronize(&self) -> Result<()> {
         self.lane().born.check()?;

@@ -3,14 +3,32 @@
 use bytemuck::Pod;
 
 use super::DeviceVec;
-use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, View, bytes_of};
+use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, bytes_of};
 use crate::bytes::MIB;
 use crate::error::{Error, Result};
+use crate::pool::Stream;
 
 /// How much of an iterator is gathered for each upload.
 const BATCH: usize = MIB;
 
 impl<T: Pod> DeviceVec<T> {
+    /// A vector with copies of `values`.
+    #[track_caller]
+    pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
+        let mut vec = Self::new(stream);
+        vec.extend_from_slice(values).map(|()| vec)
+    }
+
+    /// A new vector on the same stream, with the same contents and maximum capacity.
+    #[track_caller]
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = match self.max_capacity {
+            Some(max) => Self::with_max_capacity(&self.stream, max)?,
+            None => Self::new(&self.stream),
+        };
+        copy.extend_from_device(self).map(|()| copy)
+    }
+
     /// Appends an element. Any later work on the stream sees it.
     ///
     /// Each call is a driver call, so prefer [`extend`](Self::extend) for many.
@@ -199,10 +217,6 @@ impl<T: Pod> DeviceVec<T> {
         let (scratch, size) = (scratch.as_slice().view(), size_of::<T>());
         scratch.offset(ready * size).copy_from(self.at(from), count * size)?;
         self.at(to).copy_from(scratch, (ready + count) * size)
-    }
-
-    pub(super) fn at(&self, index: usize) -> View<'_> {
-        self.view().offset(index * size_of::<T>())
     }
 }
 

@@ -30,9 +30,71 @@ fn can_map(stream: &Stream) -> bool {
 }
 
 impl<T: Pod> DeviceVec<T> {
+    /// An empty vector with room for `capacity` elements.
+    #[track_caller]
+    pub fn with_capacity(stream: &Stream, capacity: usize) -> Result<Self> {
+        let mut vec = Self::new(stream);
+        vec.reserve_exact(capacity).map(|()| vec)
+    }
+
+    /// An empty vector that can grow to `max` elements, and whose address never changes.
+    ///
+    /// It takes addresses for all of them now, and memory only as it grows. In a fixed or managed
+    /// pool, from a reservation or in a capture scope, it takes all the memory now.
+    #[track_caller]
+    pub fn with_max_capacity(stream: &Stream, max: usize) -> Result<Self> {
+        Ok(Self::around(Self::anchored_block(stream, max)?, stream, Some(max)))
+    }
+
+    /// Makes room for `additional` more elements, and a little more so that appends stay cheap.
+    #[track_caller]
+    pub fn reserve(&mut self, additional: usize) -> Result<()> {
+        let prepared = self.prepare(additional, false)?;
+        self.commit(prepared);
+        Ok(())
+    }
+
+    /// Makes room for `additional` more elements, and no more than whole chunks force.
+    #[track_caller]
+    pub fn reserve_exact(&mut self, additional: usize) -> Result<()> {
+        let prepared = self.prepare(additional, true)?;
+        self.commit(prepared);
+        Ok(())
+    }
+
+    /// Makes room for `additional` more elements in every vector, or else in none of them.
+    #[track_caller]
+    pub fn reserve_all<'v>(
+        vecs: impl IntoIterator<Item = &'v mut Self>,
+        additional: usize,
+    ) -> Result<()> {
+        // Gathered first, so that a panic in the caller's iterator cannot leave a growth half done.
+        let mut vecs: Vec<_> = vecs.into_iter().collect();
+        match Self::grow_together(&mut vecs, additional) {
+            // One may have taken more than it needs, since queued work kept it from giving any back.
+            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::outwait(&vecs)? => {
+                Self::grow_together(&mut vecs, additional)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Gives the pool as much spare capacity as it can: of a large vector, the whole chunks past
+    /// its end. Others get them once the work queued so far is done. In a capture it does nothing.
+    #[track_caller]
+    pub fn shrink_to_fit(&mut self) -> Result<()> {
+        self.shrink_to(0)
+    }
+
+    /// As [`shrink_to_fit`](Self::shrink_to_fit), but keeps room for `capacity` elements.
+    #[track_caller]
+    pub fn shrink_to(&mut self, capacity: usize) -> Result<()> {
+        self.shrink(capacity.clamp(self.len, self.capacity()))
+    }
+
     /// An empty block whose address will do for `max` elements.
     #[track_caller]
-    pub(super) fn anchored_block(stream: &Stream, max: usize) -> Result<Block> {
+    fn anchored_block(stream: &Stream, max: usize) -> Result<Block> {
         let shape = Shape::of::<T>(max, 1)?;
         if shape.bytes == 0 || !can_map(stream) {
             return Block::new(stream, shape);
@@ -66,7 +128,7 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     #[track_caller]
-    pub(super) fn commit(&mut self, prepared: Prepared) {
+    fn commit(&mut self, prepared: Prepared) {
         match prepared {
             Prepared::Nothing => {}
             Prepared::Moved(block) => self.block = block,
@@ -75,7 +137,7 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     #[track_caller]
-    pub(super) fn grow_together(vecs: &mut [&mut Self], additional: usize) -> Result<()> {
+    fn grow_together(vecs: &mut [&mut Self], additional: usize) -> Result<()> {
         let mut ready = Vec::new();
         for vec in vecs {
             match vec.prepare(additional, true) {
@@ -93,7 +155,7 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     /// Blocks until what the vectors have given up is free for others. False in a capture.
-    pub(super) fn outwait(vecs: &[&mut Self]) -> Result<bool> {
+    fn outwait(vecs: &[&mut Self]) -> Result<bool> {
         let marks: Vec<_> = vecs.iter().map(|vec| vec.stream.lane().timeline.mark()).collect();
         marks.iter().try_fold(true, |all, mark| Ok(mark.reach(true)? && all))
     }
@@ -105,7 +167,7 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     #[track_caller]
-    pub(super) fn shrink(&mut self, capacity: usize) -> Result<()> {
+    fn shrink(&mut self, capacity: usize) -> Result<()> {
         let shape = Shape::of::<T>(capacity, 1)?;
         let lane = self.stream.lane();
         self.stream.admit(&self.stream)?;

@@ -76,39 +76,6 @@ impl<T: Pod> DeviceVec<T> {
         Self::around(Block::empty(stream), stream, None)
     }
 
-    /// An empty vector with room for `capacity` elements.
-    #[track_caller]
-    pub fn with_capacity(stream: &Stream, capacity: usize) -> Result<Self> {
-        let mut vec = Self::new(stream);
-        vec.reserve_exact(capacity).map(|()| vec)
-    }
-
-    /// An empty vector that can grow to `max` elements, and whose address never changes.
-    ///
-    /// It takes addresses for all of them now, and memory only as it grows. In a fixed or managed
-    /// pool, from a reservation or in a capture scope, it takes all the memory now.
-    #[track_caller]
-    pub fn with_max_capacity(stream: &Stream, max: usize) -> Result<Self> {
-        Ok(Self::around(Self::anchored_block(stream, max)?, stream, Some(max)))
-    }
-
-    /// A vector with copies of `values`.
-    #[track_caller]
-    pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
-        let mut vec = Self::new(stream);
-        vec.extend_from_slice(values).map(|()| vec)
-    }
-
-    /// A new vector on the same stream, with the same contents and maximum capacity.
-    #[track_caller]
-    pub fn try_clone(&self) -> Result<Self> {
-        let mut copy = match self.max_capacity {
-            Some(max) => Self::with_max_capacity(&self.stream, max)?,
-            None => Self::new(&self.stream),
-        };
-        copy.extend_from_device(self).map(|()| copy)
-    }
-
     /// How many elements fit without growing.
     pub fn capacity(&self) -> usize {
         let fit = self.block.bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX);
@@ -118,52 +85,6 @@ impl<T: Pod> DeviceVec<T> {
     /// The bound given to [`with_max_capacity`](Self::with_max_capacity).
     pub fn max_capacity(&self) -> Option<usize> {
         self.max_capacity
-    }
-
-    /// Makes room for `additional` more elements, and a little more so that appends stay cheap.
-    #[track_caller]
-    pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        let prepared = self.prepare(additional, false)?;
-        self.commit(prepared);
-        Ok(())
-    }
-
-    /// Makes room for `additional` more elements, and no more than whole chunks force.
-    #[track_caller]
-    pub fn reserve_exact(&mut self, additional: usize) -> Result<()> {
-        let prepared = self.prepare(additional, true)?;
-        self.commit(prepared);
-        Ok(())
-    }
-
-    /// Makes room for `additional` more elements in every vector, or else in none of them.
-    #[track_caller]
-    pub fn reserve_all<'v>(
-        vecs: impl IntoIterator<Item = &'v mut Self>,
-        additional: usize,
-    ) -> Result<()> {
-        // Gathered first, so that a panic in the caller's iterator cannot leave a growth half done.
-        let mut vecs: Vec<_> = vecs.into_iter().collect();
-        match Self::grow_together(&mut vecs, additional) {
-            // One may have taken more than it needs, since queued work kept it from giving any back.
-            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::outwait(&vecs)? => {
-                Self::grow_together(&mut vecs, additional)
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Gives the pool as much spare capacity as it can: of a large vector, the whole chunks past
-    /// its end. Others get them once the work queued so far is done. In a capture it does nothing.
-    #[track_caller]
-    pub fn shrink_to_fit(&mut self) -> Result<()> {
-        self.shrink_to(0)
-    }
-
-    /// As [`shrink_to_fit`](Self::shrink_to_fit), but keeps room for `capacity` elements.
-    #[track_caller]
-    pub fn shrink_to(&mut self, capacity: usize) -> Result<()> {
-        self.shrink(capacity.clamp(self.len, self.capacity()))
     }
 
     /// The room past the last element, for a kernel to write before [`set_len`](Self::set_len).
@@ -191,6 +112,10 @@ impl<T: Pod> DeviceVec<T> {
     #[cfg(feature = "cudarc")]
     pub(crate) fn address_field(&self) -> &usize {
         &self.block.address
+    }
+
+    fn at(&self, index: usize) -> View<'_> {
+        self.view().offset(index * size_of::<T>())
     }
 
     fn view(&self) -> View<'_> {

@@ -1,0 +1,99 @@
+//! A buffer of fixed length, and the methods of a stream that allocate one.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{View, read_methods, write_methods};
+use crate::error::Result;
+use crate::pool::{Block, Shape, Stream};
+
+/// A fixed number of `T`s in a pool's memory, made by [`Stream::alloc`].
+///
+/// Its copies and fills are queued on its stream. Dropping it, on any thread, frees it in that
+/// stream's order, so there is no need to wait for kernels first.
+///
+/// A view cannot outlive its buffer:
+///
+/// ```compile_fail,E0505
+/// # fn f(buffer: vmpool::DeviceBuffer<u8>) -> vmpool::Result<()> {
+/// let view = buffer.slice(..4)?;
+/// drop(buffer);
+/// view.to_vec()?;
+/// # Ok(()) }
+/// ```
+pub struct DeviceBuffer<T> {
+    block: Block,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl Stream {
+    /// Allocates `len` elements, aligned to at least 256 bytes. Their values are unspecified.
+    #[inline]
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        self.alloc_aligned(len, 1)
+    }
+
+    /// As [`alloc`](Self::alloc), at a multiple of `align` bytes, which is a power of two.
+    #[inline]
+    #[track_caller]
+    pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<DeviceBuffer<T>> {
+        Ok(DeviceBuffer::new(Block::new(self, Shape::of::<T>(len, align)?)?, len))
+    }
+
+    /// Allocates `len` elements and queues a fill with zeros.
+    #[track_caller]
+    pub fn alloc_zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        buffer.fill(T::zeroed())?;
+        Ok(buffer)
+    }
+
+    /// Allocates a copy of `values`.
+    #[track_caller]
+    pub fn alloc_from<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(values.len())?;
+        buffer.upload(values)?;
+        Ok(buffer)
+    }
+
+    /// Allocates `len` elements in a driver allocation of their own, for a library that assumes
+    /// one for each buffer, as RDMA registration does. Compaction leaves it alone.
+    ///
+    /// It always costs driver calls, and whole granules.
+    #[track_caller]
+    pub fn alloc_dedicated<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let shape = Shape { is_dedicated: true, ..Shape::of::<T>(len, 1)? };
+        Ok(DeviceBuffer::new(Block::new(self, shape)?, len))
+    }
+}
+
+impl<T: Pod> DeviceBuffer<T> {
+    #[inline]
+    fn new(block: Block, len: usize) -> Self {
+        Self { block, len, element: PhantomData }
+    }
+
+    /// A new buffer on the same stream, with a copy of the contents.
+    #[track_caller]
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = self.stream().alloc(self.len)?;
+        copy.copy_from(self)?;
+        Ok(copy)
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn address_field(&self) -> &usize {
+        &self.block.address
+    }
+
+    #[inline]
+    fn view(&self) -> View<'_> {
+        View::of(&self.block)
+    }
+}
+
+read_methods!(DeviceBuffer<T>, '_);
+write_methods!(DeviceBuffer<T>);
