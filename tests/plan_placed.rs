@@ -2,11 +2,13 @@
 
 mod common;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::{MIB, Rig, assert_all, check};
-use vmpool::ErrorKind;
-use vmpool::plan::{BufferId, Lifetimes, Plan};
+use vmpool::plan::{BufferId, Lifetimes, Placed, Plan};
+use vmpool::testing::HostCard;
+use vmpool::{ErrorKind, Pool, Stream};
 
 /// Two large buffers that share bytes, and a small one that is live with each.
 fn pipeline() -> (Plan, [BufferId; 3]) {
@@ -14,6 +16,15 @@ fn pipeline() -> (Plan, [BufferId; 3]) {
     let buffers = [(0..2, 4 * MIB), (1..3, 1000), (2..4, 4 * MIB)];
     let ids = buffers.map(|(steps, size)| lifetimes.add(steps, size as u64, 4).unwrap());
     (lifetimes.solve(Duration::MAX).unwrap(), ids)
+}
+
+#[test]
+fn a_plan_is_placed_on_anything_that_derefs_to_a_stream() {
+    let pool = Pool::builder().host(HostCard::new(64 * MIB)).build().unwrap();
+    let (plan, _) = pipeline();
+    let place: fn(&Plan, &Stream) -> vmpool::Result<Placed> = Plan::place;
+    place(&plan, pool.stream()).unwrap();
+    plan.place(&&Arc::new(pool.stream().clone())).unwrap();
 }
 
 #[test]

@@ -40,7 +40,7 @@ use self::state::State;
 pub use self::stats::Stats;
 use crate::backend::cuda::Keeper;
 use crate::backend::{MemoryKind, StreamHandle};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::fork::Process;
 use crate::heap::{Extent, Settings};
 use crate::memory::Device;

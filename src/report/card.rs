@@ -122,8 +122,8 @@ impl Card {
         }
         let before = self.memory_info()?.free;
         self.ask(Call::SetLimit, |context| {
-            // SAFETY: it takes no pointer.
             context.enter(|it| {
+                // SAFETY: it takes no pointer.
                 Code::check(unsafe { it.cuCtxSetLimit(sys::CU_LIMIT_STACK_SIZE, limit) })
             })
         })?;

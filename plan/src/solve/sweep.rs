@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::Item;
+use super::item::Item;
 
 /// Offsets for items that are sorted by their first section.
 pub(super) fn best_fit(items: &[Item]) -> Vec<u64> {

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::{Item, Shape};
+use super::item::Item;
+use crate::input::Shape;
 
 /// The buffers that have bytes, sorted by their first section.
 pub(super) fn items(shapes: &[Shape], steps: &[Range<u64>]) -> Vec<Item> {

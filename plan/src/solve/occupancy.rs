@@ -3,8 +3,9 @@
 //! A segment tree over the sections. Its nodes hold merged runs of bytes, and buffers that touch
 //! cost one run however many they are.
 
+use super::item::Item;
 use super::reorder::FirstFit;
-use super::{Item, timeline};
+use super::timeline;
 
 /// Sorted ranges of bytes that neither overlap nor touch.
 #[derive(Clone, Default)]

@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 
-use super::{Deadline, Item, peak};
+use super::deadline::Deadline;
+use super::item::{Item, peak};
 
 /// Bytes that fill up as items are placed.
 pub(super) trait FirstFit {

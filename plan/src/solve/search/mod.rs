@@ -10,7 +10,9 @@ mod state;
 
 use fastrand::Rng;
 
-use super::{Deadline, Item, timeline};
+use super::deadline::Deadline;
+use super::item::Item;
+use super::timeline;
 use choice::Chooser;
 use state::{Mark, State};
 

@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
-use super::problem::{Shape, Task};
-use super::{BufferId, PlanError};
+use crate::PlanError;
+use crate::input::{BufferId, Shape, Task};
 
 pub(super) fn lifetimes(
     shapes: &[Shape],

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fixedbitset::FixedBitSet;
 
-use super::Deadline;
+use super::deadline::Deadline;
 
 /// `earlier[b]` holds the buffers that are done before `b` is used. `None` if the time runs out.
 pub(super) fn heaviest(sizes: &[u64], earlier: &[FixedBitSet], deadline: Deadline) -> Option<u64> {

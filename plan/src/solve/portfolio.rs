@@ -6,10 +6,13 @@
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use super::deadline::Deadline;
+use super::item::{Item, Solution, peak};
 use super::occupancy::Occupancy;
 use super::reorder::Reorder;
 use super::search::{Outcome, Search};
-use super::{Deadline, Item, Shape, Solution, peak, sweep, timeline};
+use super::{sweep, timeline};
+use crate::input::Shape;
 
 /// Search steps for each round of first fit. Both cost time in proportion to the items, and this
 /// gives the search most of it.

@@ -1,29 +1,48 @@
-//! A plan in a pool: one allocation, and typed views of its buffers that never share bytes.
+//! Offsets for buffers whose lifetimes are known before anything runs.
+//!
+//! Describe the buffers as [`Lifetimes`] or as a [`TaskGraph`], and solve. The [`Plan`] gives each
+//! buffer an offset, so that buffers which are never in use together share bytes. Solving needs no
+//! GPU. [`Plan::place`] then takes the memory from a pool, and hands it out as typed views.
+//!
+//! ```
+//! use std::time::Duration;
+//! use vmpool::plan::Lifetimes;
+//!
+//! let mut query = Lifetimes::new();
+//! let scanned = query.add(0..2, 4096, 256)?;
+//! let filtered = query.add(1..3, 1024, 256)?;
+//! let sorted = query.add(2..4, 4096, 256)?;
+//!
+//! let plan = query.solve(Duration::from_secs(1))?;
+//! assert_eq!(plan.peak_bytes(), 5120);
+//! assert_eq!(plan.offset(scanned), plan.offset(sorted));
+//! assert_ne!(plan.offset(scanned), plan.offset(filtered));
+//! # Ok::<(), vmpool::plan::PlanError>(())
+//! ```
+
+#![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 
 use bytemuck::Pod;
+pub use vmpool_plan::{BufferId, Lifetimes, Plan, PlanError, TaskGraph, TaskId};
 
-use super::{BufferId, Plan, PlanError};
 use crate::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Error, Result, Stream};
 
-impl Plan {
-    /// Takes the plan's peak from `stream`'s pool in one allocation. Nothing that follows allocates
-    /// from the pool, so work that has been placed cannot run out of memory midway.
-    ///
-    /// # Errors
-    /// If the pool is out of memory, or an alignment is not a power of two.
+impl vmpool_plan::Allocator for Stream {
+    type Output = Result<Placed>;
+
     #[track_caller]
-    pub fn place(&self, stream: &Stream) -> Result<Placed> {
-        let alignments = || self.shapes.iter().map(|shape| shape.alignment);
+    fn allocate(&self, plan: &Plan) -> Result<Placed> {
+        let alignments = || plan.shapes().iter().map(|shape| shape.alignment);
         if let Some(odd) = alignments().find(|alignment| !alignment.is_power_of_two()) {
             return Err(Error::invalid(format_args!(
                 "cannot place a plan with an alignment of {odd}, which is not a power of two"
             )));
         }
         let alignment = alignments().max().unwrap_or(1);
-        let memory = stream.alloc_aligned(self.peak_bytes as usize, alignment as usize)?;
-        Ok(Placed { plan: self.clone(), memory })
+        let memory = self.alloc_aligned(plan.peak_bytes() as usize, alignment as usize)?;
+        Ok(Placed { plan: plan.clone(), memory })
     }
 }
 
@@ -74,7 +93,7 @@ impl<'a> Views<'a> {
     /// size or its declared alignment does not suit `T`.
     pub fn take<T: Pod>(&mut self, buffer: BufferId) -> Result<DeviceSliceMut<'a, T>> {
         let start = self.plan.offset(buffer).ok_or(PlanError::UnknownBuffer(buffer))?;
-        let shape = self.plan.shapes[buffer.index()];
+        let shape = self.plan.shapes()[buffer.index()];
         let end = start + shape.size;
         // Going by the address would let this succeed or fail with the solver's choice of offsets.
         if shape.alignment < align_of::<T>() as u64 {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
+use super::deadline::Deadline;
+use super::item::{Item, Solution, peak};
 use super::reorder::{FirstFit, Reorder};
-use super::{Deadline, Item, Shape, Solution, antichain, peak, portfolio, timeline};
-use crate::plan::problem::Task;
+use super::{antichain, portfolio, timeline};
+use crate::input::{Shape, Task};
 
 /// `users` holds each buffer's tasks in rising order.
-pub(in crate::plan) fn graph(
+pub(crate) fn graph(
     shapes: &[Shape],
     tasks: &[Task],
     users: &[Vec<usize>],

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use vmpool::plan::{Lifetimes, PlanError, TaskGraph};
+use vmpool_plan::{Lifetimes, PlanError, TaskGraph};
 
 /// For problems on which the solver must stop by itself.
 const NO_LIMIT: Duration = Duration::MAX;

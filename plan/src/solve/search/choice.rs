@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::super::Item;
+use super::super::item::Item;
 use super::state::{DeadEnd, State};
 
 /// How much of what it has learnt each run hands to the next.

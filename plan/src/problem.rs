@@ -1,44 +1,10 @@
 //! The two ways to say which buffers are needed when: steps, or a graph of tasks.
 
-use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Plan, PlanError, check, solve};
-
-/// Names a buffer of one [`Lifetimes`] or [`TaskGraph`], and of the plans made from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BufferId(pub(super) usize);
-
-impl BufferId {
-    /// How many buffers were added before this one: its place in [`Plan::offsets`].
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
-
-impl fmt::Display for BufferId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "buffer {}", self.0)
-    }
-}
-
-/// Names a task of one [`TaskGraph`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TaskId(usize);
-
-impl fmt::Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "task {}", self.0)
-    }
-}
-
-/// What a buffer asks of its bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Shape {
-    pub size: u64,
-    pub alignment: u64,
-}
+use crate::input::{BufferId, MAX_GRAPH_LEN, Shape, Task, TaskId};
+use crate::{Plan, PlanError, check, solve};
 
 /// Buffers that, stacked one upon another, leave the solver's sums far from overflow.
 #[derive(Clone, Debug, Default)]
@@ -67,7 +33,7 @@ impl Shapes {
     }
 }
 
-/// Buffers that are each needed over a range of steps. See the [module](super) for an example.
+/// Buffers that are each needed over a range of steps.
 #[derive(Clone, Debug, Default)]
 pub struct Lifetimes {
     shapes: Shapes,
@@ -120,13 +86,6 @@ impl Lifetimes {
     }
 }
 
-/// One task. Both lists hold indices, and `after` only those of earlier tasks.
-#[derive(Clone, Debug)]
-pub(super) struct Task {
-    pub after: Vec<usize>,
-    pub uses: Vec<usize>,
-}
-
 /// Tasks, the order between them, and the buffers that each uses.
 ///
 /// Tasks with no order between them may run at once. So two buffers share bytes only if every task
@@ -134,7 +93,7 @@ pub(super) struct Task {
 ///
 /// ```
 /// use std::time::Duration;
-/// use vmpool::plan::TaskGraph;
+/// # use vmpool_plan::TaskGraph;
 ///
 /// let mut graph = TaskGraph::new();
 /// let (left, right) = (graph.buffer(100, 1)?, graph.buffer(200, 1)?);
@@ -144,7 +103,7 @@ pub(super) struct Task {
 ///
 /// // The scans may run at once, and the last task takes over their bytes.
 /// assert_eq!(graph.solve(Duration::from_secs(1))?.peak_bytes(), 300);
-/// # Ok::<(), vmpool::plan::PlanError>(())
+/// # Ok::<(), vmpool_plan::PlanError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct TaskGraph {
@@ -154,7 +113,7 @@ pub struct TaskGraph {
 
 impl TaskGraph {
     /// The most tasks, and the most buffers, in a graph: solving keeps a bit for each pair.
-    pub const MAX_LEN: usize = 1 << 14;
+    pub const MAX_LEN: usize = MAX_GRAPH_LEN;
 
     /// No tasks and no buffers yet.
     pub fn new() -> Self {

@@ -1,6 +1,7 @@
 //! A partial plan: how low each unplaced item can still go, and whether the rest can still fit.
 
-use super::super::{Item, timeline};
+use super::super::item::Item;
+use super::super::timeline;
 
 /// The height of an item that has its offset, and the floor of a section with no item left.
 pub(super) const PLACED: u64 = 1 << 63;

@@ -1,6 +1,6 @@
 //! Why a plan could not be made, or why a set of offsets is not a valid one.
 
-use super::{BufferId, TaskGraph, TaskId};
+use crate::input::{BufferId, MAX_GRAPH_LEN, TaskId};
 
 /// What can go wrong in describing, solving or checking a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,7 +24,7 @@ pub enum PlanError {
     #[error("the sizes and alignments add up to more than 2^62 bytes")]
     TooManyBytes,
     /// A task graph is full.
-    #[error("a task graph holds at most {0} tasks and {0} buffers", TaskGraph::MAX_LEN)]
+    #[error("a task graph holds at most {MAX_GRAPH_LEN} tasks and {MAX_GRAPH_LEN} buffers")]
     GraphFull,
     /// The id is not one of this plan's buffers.
     #[error("{0} is not part of this plan")]
