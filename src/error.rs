@@ -105,7 +105,8 @@ impl Error {
     /// An out-of-memory error whose figures the pool fills in before a caller sees it.
     #[cold]
     pub(crate) fn out_of_memory(kind: ErrorKind, available: usize) -> Self {
-        let shortage = Shortage { kind, available, requested: 0, live: 0, held: 0, stranded: 0 };
+        let (requested, live, held, stranded, hint) = Default::default();
+        let shortage = Shortage { kind, available, hint, requested, live, held, stranded };
         Self(Box::new(Cause::OutOfMemory(shortage)))
     }
 
@@ -130,6 +131,8 @@ pub struct Shortage {
     kind: ErrorKind,
     /// The limit, the card's free memory or the rest of the reservation, according to `kind`.
     available: usize,
+    /// What would recover the stranded bytes, if they are the cause.
+    pub(crate) hint: Option<&'static str>,
     /// What the failed call asked for.
     pub requested: usize,
     /// What callers hold. See [`Stats::live`](crate::Stats::live).
@@ -164,9 +167,6 @@ impl fmt::Display for Shortage {
         };
         let (live, held, stranded) = (Bytes(self.live), Bytes(self.held), Bytes(self.stranded));
         write!(f, " ({live} live, {held} held, {stranded} stranded). {advice}")?;
-        if self.stranded >= self.requested {
-            write!(f, "; compaction, a smaller max_chunk or an arena may recover stranded bytes")?;
-        }
-        Ok(())
+        self.hint.map_or(Ok(()), |hint| write!(f, "; {hint}"))
     }
 }

@@ -31,11 +31,17 @@ mod placement;
 
 mod memory;
 
+mod classes;
+mod exclusion;
+mod lock;
+
 mod streams;
 
 mod heap;
 
-mod classes;
+mod observe;
+
+mod lane;
 
 mod pool;
 
@@ -52,7 +58,6 @@ mod cudarc;
 // What they all share.
 mod bytes;
 mod error;
-mod exclusion;
 mod fork;
 mod sync;
 
@@ -62,9 +67,10 @@ pub use self::arena::Arena;
 pub use self::backend::MemoryKind;
 pub use self::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer};
 pub use self::error::{Error, ErrorKind, Result, Shortage};
-pub use self::heap::{Extent, ExtentKind};
+pub use self::lane::Stream;
+pub use self::observe::{Extent, ExtentKind, LiveBlock, Stats};
 pub use self::pool::{
-    CaptureScope, GraphMemory, LiveBlock, Pool, PoolBuilder, Reservation, Sleep, Stats, Stream,
+    CaptureScope, GraphMemory, Pool, PoolBuilder, Reservation, Sleep,
 };
 pub use self::report::{Card, Report};
 pub use self::vec::DeviceVec;

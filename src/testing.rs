@@ -22,7 +22,8 @@ use crate::backend::host::{GateId, Machine, Task};
 use crate::backend::{Backend, Outcome, StreamHandle};
 use crate::error::{Error, Result};
 pub use crate::memory::Probe;
-use crate::pool::{Pool, Stream};
+use crate::pool::{Pool};
+use crate::lane::{Stream};
 
 impl HostCard {
     /// Holds back all work queued on `stream` from now on, as a long kernel would.

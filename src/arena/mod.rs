@@ -13,7 +13,7 @@ use self::region::Region;
 use crate::buffer::DeviceSliceMut;
 use crate::error::{Error, Result};
 use crate::placement::UNIT;
-use crate::pool::{Shape, Stream};
+use crate::lane::{Shape, Stream};
 
 /// Hands out slices by bumping a pointer, from any number of threads, and takes them all back at
 /// once with [`reset`](Self::reset).
@@ -124,7 +124,7 @@ impl Arena {
     /// If it fails, nothing is taken back.
     pub fn reset(&mut self) -> Result<()> {
         self.home.stream.lane().shared.born.check()?;
-        self.regions().try_for_each(Region::join_guests)?;
+        self.regions().try_for_each(Region::wait_for_guests)?;
         self.home.rewind();
         let mut others = self.home.next.take();
         while let Some(mut region) = others {

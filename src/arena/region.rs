@@ -8,7 +8,7 @@ use crate::buffer::View;
 use crate::bytes::MIB;
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::{Span, UNIT, round_up};
-use crate::pool::{Block, Guests, Shape, Stream};
+use crate::lane::{Block, Guests, Shape, Stream};
 use crate::sync::Unpoisoned;
 
 /// A new segment is as large as all before it together, within these bounds.
@@ -84,8 +84,8 @@ impl Region {
     }
 
     /// Makes this region's stream wait for every other that has used its slices.
-    pub fn join_guests(&self) -> Result<()> {
-        self.guests.join(&self.stream)
+    pub fn wait_for_guests(&self) -> Result<()> {
+        self.guests.wait_on_gpu(&self.stream)
     }
 
     /// Starts again at the first segment. The guests must have been joined.
@@ -142,7 +142,7 @@ impl Region {
     fn new_segment(&self, shape: Shape) -> Result<Block> {
         let segment = Block::new(&self.source, shape)?;
         if self.source != self.stream {
-            if !self.stream.lane().raw.follow(&self.source.lane().raw)? {
+            if !self.stream.lane().raw.try_wait_on_gpu(&self.source.lane().raw)? {
                 let message = "an arena cannot grow from a reservation across a capture's edge";
                 return Err(Error::new(ErrorKind::Capturing, message));
             }

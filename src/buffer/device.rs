@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{View, read_methods, write_methods};
 use crate::error::Result;
-use crate::pool::{Block, Shape, Stream};
+use crate::lane::{Block, Shape, Stream};
 
 /// A fixed number of `T`s in a pool's memory, made by [`Stream::alloc`].
 ///
@@ -41,6 +41,15 @@ impl Stream {
     #[track_caller]
     pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<DeviceBuffer<T>> {
         Ok(DeviceBuffer::new(Block::new(self, Shape::of::<T>(len, align)?)?, len))
+    }
+
+    /// As [`alloc`](Self::alloc), but never waits for the GPU or for another thread. If the memory
+    /// is there only after such a wait, it fails at once with an out-of-memory error.
+    #[inline]
+    #[track_caller]
+    pub fn try_alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let shape = Shape { may_wait: false, ..Shape::of::<T>(len, 1)? };
+        Ok(DeviceBuffer::new(Block::new(self, shape)?, len))
     }
 
     /// Allocates `len` elements and queues a fill with zeros.

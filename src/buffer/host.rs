@@ -9,7 +9,8 @@ use bytemuck::Pod;
 use super::{DeviceSliceMut, View};
 use crate::backend::MemoryKind;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Block, Pool, Shape, Stream};
+use crate::lane::{Block, Shape, Stream};
+use crate::pool::{Pool};
 
 /// A fixed number of `T`s that both the CPU and the card can reach, made by
 /// [`Pool::alloc_host`].
@@ -115,7 +116,7 @@ impl<T: Pod> HostBuffer<T> {
     fn ready(&self) -> Result<NonNull<[T]>> {
         let home = self.block.stream();
         home.admit(home)?;
-        self.block.guests.see_out()?;
+        self.block.guests.wait_on_host_and_forget()?;
         let start = NonNull::new(self.block.address as *mut T).unwrap_or(NonNull::dangling());
         Ok(NonNull::slice_from_raw_parts(start, self.len))
     }

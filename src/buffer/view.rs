@@ -8,7 +8,7 @@ use crate::backend::{Address, Call, Pattern};
 use crate::bytes::KIB;
 use crate::error::{Error, Result};
 use crate::placement::Span;
-use crate::pool::{Block, Guests, Stream};
+use crate::lane::{Block, Guests, Stream};
 
 /// A fill with a value that the driver cannot repeat starts by uploading about this much.
 const SEED: usize = 32 * KIB;
@@ -50,18 +50,18 @@ impl<'a> View<'a> {
     pub fn lend(self, stream: &Stream) -> Result<()> {
         self.record_use(stream)?;
         let (raw, source) = (&stream.lane().raw, self.stream.primary().lane());
-        if !raw.follow(&source.raw)? {
+        if !raw.try_wait_on_gpu(&source.raw)? {
             // If the source is in a capture, there is still its work from before to wait for.
-            source.timeline.lead(raw, 0)?;
+            source.timeline.wait_on_gpu_for_all(raw, 0)?;
         }
-        self.guests.precede(stream).map(drop)
+        self.guests.try_wait_on_gpu(stream).map(drop)
     }
 
     /// The same memory, with its work queued on `stream`.
     pub fn on(self, stream: &'a Stream) -> Result<Self> {
         self.record_use(stream)?;
         stream.wait_for(self.stream)?;
-        self.guests.precede(stream)?;
+        self.guests.try_wait_on_gpu(stream)?;
         Ok(Self { stream, ..self })
     }
 

@@ -1,5 +1,6 @@
 //! One stream's slabs: refills the lists from them, drains the lists back, and gives up empty ones.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use slab::Slab as Store;
@@ -156,6 +157,30 @@ impl<M> Cache<M> {
         due.iter().for_each(|list| self.shelves[list.class.index()].open_lists -= 1);
         if !due.is_empty() {
             lists.close(&due, |slot| self.restock(slot).into_iter().for_each(&mut give_up));
+        }
+    }
+
+    /// Takes the free blocks off both ends of every slab. `shrink` gets a slab's memory and the
+    /// offsets from its present start that stay, and returns the memory's new name.
+    pub fn trim_slabs(&mut self, mut shrink: impl FnMut(&M, Range<usize>) -> M) {
+        for shelf in &mut self.shelves {
+            shelf.stocked.retain(|&number| {
+                let slab = &mut self.slabs[number as usize];
+                let (out, size) = (slab.blocks & !slab.stocked, slab.class.size());
+                // A slab with no block out has only just been added.
+                if out != 0 {
+                    let (first, end) = (out.trailing_zeros(), u8::BITS - out.leading_zeros());
+                    let kept = (u8::MAX << first) & (u8::MAX >> (u8::BITS - end));
+                    let offset = |place: u32| (place - slab.blocks.trailing_zeros()) as usize * size;
+                    slab.memory = shrink(&slab.memory, offset(first)..offset(end));
+                    shelf.bytes -= (slab.blocks & !kept).count_ones() as usize * size;
+                    (slab.blocks, slab.stocked) = (kept, slab.stocked & kept);
+                }
+                slab.stocked != 0
+            });
+            for (position, &number) in shelf.stocked.iter().enumerate() {
+                self.slabs[number as usize].position = position as u32;
+            }
         }
     }
 

@@ -67,7 +67,7 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
         return Err(Error::invalid("cudarc cannot reach the memory of a host card"));
     }
     view.stream.synchronize()?;
-    view.guests.synchronize()?;
+    view.guests.wait_on_host()?;
     Ok(Borrower::Stranger)
 }
 

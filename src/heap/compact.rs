@@ -1,57 +1,61 @@
 //! Gives back the free parts of chunks that are partly in use, with no address or byte changed.
 //!
 //! The parts to keep are copied out first, and only then does the chunk go. From that moment the
-//! parts are [`Dormant`], so a failure leaves the heap asleep with its data whole.
+//! heap is asleep, so a failure leaves it so with its data whole.
 
-use super::Heap;
-use super::chunks::Chunk;
-use super::sleep::{Contents, Dormant};
+use std::sync::Arc;
+
+use super::sleep::download;
+use super::state::{Contents, Heap, HeapGuard, SavedChunk};
 use crate::backend::{Call, Purpose};
 use crate::error::Result;
-use crate::memory::{self, AddressRange};
-use crate::placement::{Owner, Span, Tag, Use, round_down, round_up};
+use crate::memory::{Mapping, Source};
+use crate::placement::{Discards, Owner, Piece, Span, Tag, Use, round_down, round_up};
 use crate::streams::RawStream;
 
-impl Heap {
-    /// Nothing may touch the heap's memory meanwhile, and it has just been trimmed.
+impl HeapGuard<'_> {
+    /// Nothing may touch the heap's memory meanwhile.
     pub fn compact(&mut self) -> Result<()> {
-        let granule = self.settings.granule;
-        let granules = |span: Span| {
-            Span::between(round_up(span.start, granule), round_down(span.end(), granule))
-        };
-        let free = self.ranges.largest(Owner::ANYONE);
-        let mut holes: Vec<_> =
-            free.map(|range| (range, granules(self.ranges.span(range)))).collect();
-        holes.retain(|(_, hole)| hole.len > 0);
-        holes.sort_unstable_by_key(|(_, hole)| hole.start);
-        let spans: Vec<_> = holes.iter().map(|&(_, hole)| hole).collect();
-        let mut homes: Vec<_> = spans
-            .iter()
-            .flat_map(|&hole| self.chunks.under(hole))
-            .map(|chunk| chunk.home)
-            .collect();
-        homes.dedup();
-        let Some(longest) = homes.iter().map(|home| home.len).max() else { return Ok(()) };
+        if self.come_to_rest()? { self.split_shared_chunks() } else { Ok(()) }
+    }
+}
 
-        let stream = RawStream::create(&self.device)?;
-        let scratch = AddressRange::reserve(&self.device, longest, granule)?;
+impl Heap {
+    fn split_shared_chunks(&mut self) -> Result<()> {
+        let (granule, ranges) = (self.settings.granule, &self.books.ranges);
+        let free_granules = |range| {
+            let free = ranges.span(range);
+            let span = Span::between(round_up(free.start, granule), round_down(free.end(), granule));
+            (span.len > 0).then_some(Piece { range, span })
+        };
+        let mut holes: Vec<_> = ranges.largest(Owner::ANYONE).filter_map(free_granules).collect();
+        holes.sort_unstable_by_key(|hole| hole.span.start);
+        let under = holes.iter().flat_map(|it| self.pages.within(self.books.chunks.cover(it.span)));
+        let mut chunks: Vec<_> =
+            under.filter_map(|it| Some((it.span, Arc::as_ptr(it.chunk()?)))).collect();
+        chunks.dedup();
+        let Some(longest) = chunks.iter().map(|(home, _)| home.len).max() else { return Ok(()) };
+
+        let (places, stream) = (self.places(), RawStream::create(&self.device)?);
+        let scratch = self.pages.reserve(longest, granule)?;
         let mut done_up_to = 0;
-        let outcome = homes.into_iter().try_for_each(|home| {
-            let parts = self.copy_out(home, &kept_parts(home, &spans), &stream, scratch.span)?;
-            (self.dormant, self.is_asleep) = (parts, true);
-            if let Some(chunk) = self.chunks.remove(home.start).filter(|chunk| chunk.edges > 0) {
-                self.blurred -= chunk.home.len;
-            }
+        let outcome = chunks.into_iter().try_for_each(|(home, chunk)| {
+            let parts = kept_parts(home, &holes);
+            let contents = self.copy_out(home, &parts, &stream, scratch)?;
+            self.replace(home, &places[&chunk], &parts, contents);
             done_up_to = home.end();
             self.wake().or_else(|_| self.wake())
         });
-        for (range, hole) in holes {
-            let gone = hole.intersect(Span::between(0, done_up_to));
-            if gone.len > 0 {
-                let taken = self.ranges.take(range, gone, Use::Block);
-                self.ranges.free(taken, Tag::VACANT);
+        let mut discards = Discards::unreserve(scratch);
+        for Piece { range, span } in holes {
+            let span = span.intersect(Span::between(0, done_up_to));
+            if span.len > 0 {
+                self.books.windows.hide(span, &mut discards);
+                let gone = self.books.ranges.take(Piece { range, span }, Use::Pending);
+                self.books.ranges.free(gone, Tag::VACANT);
             }
         }
+        drop(self.pages.remove(discards));
         outcome
     }
 
@@ -62,51 +66,42 @@ impl Heap {
         parts: &[Span],
         stream: &RawStream,
         scratch: Span,
-    ) -> Result<Vec<Dormant>> {
-        let contents = match self.copy_on_card(home, parts, stream, scratch) {
+    ) -> Result<Vec<Contents>> {
+        let in_scratch = |part: Span| part.moved(home.start, scratch.start);
+        let room = self.budget.check_room(parts.iter().map(|part| part.len).sum());
+        let items = parts.iter().map(|&part| (in_scratch(part), Source::New(Purpose::General)));
+        let mappings = match room.and_then(|()| self.pages.batch(items).run()) {
             Err(error) if error.is_out_of_memory() => {
-                parts.iter().map(|&part| Contents::download(part, stream)).collect()
+                return parts.iter().map(|&part| download(part, stream)).collect();
             }
-            copied => copied,
-        }?;
-        let places: Vec<_> = self.chunks.under(home).flat_map(Chunk::places).collect();
-        let dormant = parts.iter().zip(contents).map(|(&part, contents)| {
-            let places = places.iter().map(|place| place + (part.start - home.start)).collect();
-            Dormant { home: part, places, contents }
+            mappings => mappings?,
+        };
+        let copied = parts.iter().try_for_each(|&part| {
+            let (to, from) = (in_scratch(part).start, part.start);
+            // SAFETY: both ranges are mapped, and stay so until the stream has finished.
+            stream.call(Call::Copy, |b, stream| unsafe { b.copy(to, from, part.len, stream) })
         });
-        Ok(dormant.collect())
+        copied.and(stream.synchronize_before_unmapping())?;
+        Ok(mappings.iter().filter_map(Mapping::chunk).cloned().map(Contents::OnCard).collect())
     }
 
-    fn copy_on_card(
-        &mut self,
-        home: Span,
-        parts: &[Span],
-        stream: &RawStream,
-        scratch: Span,
-    ) -> Result<Vec<Contents>> {
-        self.ensure_room(parts.iter().map(|part| part.len).sum())?;
-        let mut chunks = Vec::new();
-        let copied = parts.iter().try_for_each(|&part| {
-            let to = Span { start: scratch.start + (part.start - home.start), len: part.len };
-            let mut chunk = Chunk::create(&self.device, part, Purpose::General)?;
-            chunk.map(to.start)?;
-            chunks.push(chunk);
-            memory::open(&self.device, to, &[])?;
-            // SAFETY: both ranges are mapped, and stay so until the stream has finished.
-            stream.call(Call::Copy, |b, stream| unsafe {
-                b.copy(to.start, part.start, to.len, stream)
-            })
-        });
-        copied.and(stream.finish())?;
-        chunks.iter_mut().for_each(Chunk::unmap_all);
-        Ok(chunks.into_iter().map(Contents::OnCard).collect())
+    /// Releases the chunk at `home`, and falls asleep with its `parts` to come back in its `places`.
+    fn replace(&mut self, home: Span, places: &[Span], parts: &[Span], contents: Vec<Contents>) {
+        let save = |(part, contents): (&Span, _)| {
+            let places = places.iter().map(|it| part.moved(home.start, it.start).start).collect();
+            SavedChunk { len: part.len, places, contents }
+        };
+        self.asleep = Some(parts.iter().zip(contents).map(save).collect());
+        drop(self.pages.remove(Discards { unmap: places.to_vec(), ..Discards::default() }));
+        self.books.chunks.clear(home);
+        parts.iter().for_each(|&part| self.books.chunks.join(part));
     }
 }
 
 /// What is left of `home` without `holes`, which are in order.
-fn kept_parts(home: Span, holes: &[Span]) -> Vec<Span> {
-    let first = holes.partition_point(|hole| hole.end() <= home.start);
-    let inside = holes[first..].iter().take_while(|hole| hole.start < home.end());
+fn kept_parts(home: Span, holes: &[Piece]) -> Vec<Span> {
+    let first = holes.partition_point(|hole| hole.span.end() <= home.start);
+    let inside = holes[first..].iter().map(|it| it.span).take_while(|it| it.start < home.end());
     let starts = [home.start].into_iter().chain(inside.clone().map(|hole| hole.end()));
     let ends = inside.map(|hole| hole.start).chain([home.end()]);
     starts.zip(ends).map(|(start, end)| Span::between(start, end)).filter(|it| it.len > 0).collect()

@@ -1,140 +1,129 @@
 //! Takes chunks away and brings them back at the same addresses.
 //!
-//! The books in [`Ranges`](crate::placement::Ranges) do not change meanwhile, so blocks can be
-//! freed while the heap sleeps. Compaction is built from the same two steps.
+//! The books do not change meanwhile, so blocks can be freed while the heap sleeps. Compaction is
+//! built from the same two steps. Both keep the lock, as nothing may use the heap's memory anyway.
 
-use super::Heap;
-use super::chunks::Chunk;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::state::{Contents, Heap, HeapGuard, SavedChunk};
 use crate::backend::{Address, Call, Purpose};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory;
-use crate::placement::Span;
-use crate::streams::RawStream;
+use crate::memory::{Chunk, Mapping, Source};
+use crate::placement::{Discards, Span};
+use crate::streams::{Patience, RawStream};
 
-/// A chunk that is to come back.
-pub(super) struct Dormant {
-    pub home: Span,
-    /// Everywhere that it was mapped.
-    pub places: Vec<Address>,
-    pub contents: Contents,
+/// Copies what is mapped at `span` to the host.
+pub(super) fn download(span: Span, stream: &RawStream) -> Result<Contents> {
+    let mut bytes = bytemuck::try_zeroed_vec(span.len).map_err(|()| {
+        Error::new(ErrorKind::Unsupported, "the host has too little memory to keep the contents")
+    })?;
+    // SAFETY: the caller holds the heap, in which `span` is mapped.
+    stream.call(Call::Download, |b, stream| unsafe { b.download(&mut bytes, span.start, stream) })?;
+    Ok(Contents::OnHost(bytes))
 }
 
-pub(super) enum Contents {
-    Discarded,
-    OnHost(Vec<u8>),
-    /// Already in the new chunk, which is not mapped anywhere.
-    OnCard(Chunk),
-}
+impl HeapGuard<'_> {
+    /// Releases every chunk, or else none. Nothing may touch the heap's memory until it wakes.
+    pub fn sleep(&mut self, keep_contents: bool) -> Result<()> {
+        if !self.come_to_rest()? {
+            return Ok(());
+        }
+        let stream = RawStream::create(&self.device)?;
+        let save = |spans: Vec<Span>| {
+            let contents = keep_contents.then(|| download(spans[0], &stream)).transpose()?;
+            let (len, places) = (spans[0].len, spans.iter().map(|span| span.start).collect());
+            Ok(SavedChunk { len, places, contents: contents.unwrap_or(Contents::Discarded) })
+        };
+        self.asleep = Some(self.places().into_values().map(save).collect::<Result<_>>()?);
+        let unmap = vec![Span::between(0, Address::MAX)];
+        drop(self.pages.remove(Discards { unmap, ..Discards::default() }));
+        self.device.check_owed()
+    }
 
-impl Contents {
-    /// Copies what is mapped at `span` to the host.
-    pub fn download(span: Span, stream: &RawStream) -> Result<Self> {
-        let mut bytes = bytemuck::try_zeroed_vec(span.len).map_err(|()| {
-            Error::new(
-                ErrorKind::Unsupported,
-                "the host has too little memory to keep the contents",
-            )
-        })?;
-        // SAFETY: the caller holds the heap, in which `span` is mapped.
-        stream.call(Call::Download, |b, stream| unsafe {
-            b.download(&mut bytes, span.start, stream)
-        })?;
-        Ok(Self::OnHost(bytes))
+    /// Waits until no work is queued anywhere and no job is under way, and releases all that is
+    /// wholly free. False if the heap is asleep.
+    pub(super) fn come_to_rest(&mut self) -> Result<bool> {
+        self.settings.check_can_move()?;
+        if self.asleep.is_some() {
+            return Ok(false);
+        }
+        if self.is_any_capturing()? {
+            let message = "cannot compact or sleep during a capture";
+            return Err(Error::new(ErrorKind::Capturing, message));
+        }
+        let device = Arc::clone(&self.device);
+        self.unlocked(|| device.synchronize())?;
+        self.trim()?;
+        self.wait_for_jobs(|heap| heap.jobs > 0);
+        Ok(self.asleep.is_none())
+    }
+
+    /// Waits for every free, and gives back all that it can.
+    pub fn trim(&mut self) -> Result<()> {
+        let patience = Patience::Endless;
+        let awake = self.check_awake().and_then(|()| self.wait_for_frees(patience));
+        match awake.and_then(|()| self.release_free(patience)) {
+            Err(error) if error.kind() == ErrorKind::Asleep => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
 impl Heap {
-    pub fn is_asleep(&self) -> bool {
-        self.is_asleep
+    /// Whether a stream that the pool may still touch is in a capture.
+    pub(super) fn is_any_capturing(&self) -> Result<bool> {
+        let mut streams = self.streams.iter().filter_map(|record| record.raw.as_ref());
+        streams.try_fold(false, |any, raw| Ok(any || raw.is_capturing()?))
+    }
+
+    /// Everywhere that each chunk is mapped.
+    pub(super) fn places(&self) -> HashMap<*const Chunk, Vec<Span>> {
+        let mut places: HashMap<_, Vec<_>> = HashMap::new();
+        for (chunk, span) in self.pages.all().filter_map(|it| Some((it.chunk()?, it.span))) {
+            places.entry(Arc::as_ptr(chunk)).or_default().push(span);
+        }
+        places
     }
 
     /// The memory that waking takes.
-    pub fn dormant_bytes(&self) -> usize {
-        let absent = self.dormant.iter().filter(|it| !matches!(it.contents, Contents::OnCard(_)));
-        absent.map(|dormant| dormant.home.len).sum()
+    pub fn bytes_to_wake(&self) -> usize {
+        let saved = self.asleep.iter().flatten();
+        saved.filter(|it| !matches!(it.contents, Contents::OnCard(_))).map(|it| it.len).sum()
     }
 
-    /// Releases every chunk, or else none. Nothing may touch the heap's memory until it wakes.
-    pub fn sleep(&mut self, keep_contents: bool) -> Result<()> {
-        let stream = RawStream::create(&self.device)?;
-        let save = |chunk: &Chunk| {
-            let places: Vec<_> = chunk.places().collect();
-            let contents = match places.first().filter(|_| keep_contents) {
-                Some(&start) => Contents::download(Span { start, len: chunk.home.len }, &stream)?,
-                None => Contents::Discarded,
-            };
-            Ok(Dormant { home: chunk.home, places, contents })
-        };
-        self.dormant = self.chunks.iter().map(save).collect::<Result<_>>()?;
-        for dormant in &self.dormant {
-            self.chunks.release(dormant.home);
-        }
-        (self.is_asleep, self.blurred) = (true, 0);
-        self.device.check_owed()
-    }
-
-    /// Brings every dormant chunk back, or else none.
+    /// Brings every saved chunk back, or else none.
     pub fn wake(&mut self) -> Result<()> {
         self.device.retry_owed()?;
-        let needed = self.dormant_bytes();
+        let needed = self.bytes_to_wake();
         let stream = (needed > 0).then(|| RawStream::create(&self.device)).transpose()?;
-        if needed > 0 {
-            self.ensure_room(needed)?;
-        }
-        let mut dormant = std::mem::take(&mut self.dormant);
-        let mut created = Vec::new();
-        let outcome =
-            dormant.iter_mut().try_for_each(|it| self.revive(it, stream.as_ref(), &mut created));
+        self.budget.check_room(needed)?;
+        let mut mappings = Vec::new();
+        let mut saved = self.asleep.iter().flatten();
+        let outcome = saved.try_for_each(|it| self.restore(it, stream.as_ref(), &mut mappings));
         // Even after a failure, uploads must be over before their chunks go.
-        let finished = stream.map_or(Ok(()), |stream| stream.finish());
-        if let Err(error) = outcome.and(finished) {
-            for dormant in &mut dormant {
-                if let Contents::OnCard(chunk) = &mut dormant.contents {
-                    chunk.unmap_all();
-                }
-            }
-            self.dormant = dormant;
-            return Err(error);
-        }
-        let kept = dormant.into_iter().filter_map(|dormant| match dormant.contents {
-            Contents::OnCard(chunk) => Some(chunk),
-            _ => None,
-        });
-        created.into_iter().chain(kept).for_each(|chunk| self.chunks.insert(chunk));
-        self.is_asleep = false;
-        self.reckon();
+        outcome.and(stream.map_or(Ok(()), |stream| stream.synchronize_before_unmapping()))?;
+        self.pages.insert(mappings);
+        self.asleep = None;
         Ok(())
     }
 
-    /// Maps one chunk wherever it was. If it has to be created, it goes into `created`.
-    fn revive(
+    /// Maps one chunk wherever it was, and adds those mappings to `mappings`.
+    fn restore(
         &self,
-        dormant: &mut Dormant,
+        SavedChunk { len, places, contents }: &SavedChunk,
         stream: Option<&RawStream>,
-        created: &mut Vec<Chunk>,
+        mappings: &mut Vec<Mapping>,
     ) -> Result<()> {
-        let Dormant { home, places, contents } = dormant;
-        let restore = |chunk: &mut Chunk| {
-            places.iter().try_for_each(|&start| {
-                chunk.map(start)?;
-                memory::open(&self.device, Span { start, len: home.len }, &self.peers)
-            })
+        let chunk = match contents {
+            Contents::OnCard(chunk) => Arc::clone(chunk),
+            // Any of them might have been a block's own.
+            _ => Chunk::create(&self.device, *len, Purpose::Dedicated)?,
         };
-        if let Contents::OnCard(chunk) = contents {
-            return restore(chunk);
-        }
-        // Any of them might have been a block's own.
-        let mut chunk = Chunk::create(&self.device, *home, Purpose::Dedicated)?;
-        restore(&mut chunk)?;
-        created.push(chunk);
-        match (contents, stream.zip(places.first())) {
-            (Contents::OnHost(bytes), Some((stream, &to))) => {
-                // SAFETY: the chunk has just been mapped there, and is as long as `bytes`.
-                stream.call(Call::Upload, |backend, stream| unsafe {
-                    backend.upload(to, bytes, stream)
-                })
-            }
-            _ => Ok(()),
-        }
+        let item = |&start| (Span { start, len: *len }, Source::Existing(Arc::clone(&chunk)));
+        mappings.extend(self.pages.batch(places.iter().map(item)).run()?);
+        let (Contents::OnHost(bytes), Some(stream)) = (contents, stream) else { return Ok(()) };
+        // SAFETY: the chunk has just been mapped there, and is as long as `bytes`.
+        stream.call(Call::Upload, |b, stream| unsafe { b.upload(places[0], bytes, stream) })
     }
 }

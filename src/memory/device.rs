@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::Probe;
+use super::probe::Probe;
 use crate::backend::{
     Address, Backend, Call, ChunkHandle, EventHandle, MemoryInfo, Outcome, StreamHandle,
 };
@@ -118,12 +118,13 @@ impl Device {
     /// # Safety
     /// The caller owns what `undo` names, and nothing uses it again.
     pub unsafe fn undo(&self, undo: Undo) {
-        let mut owed = self.owed.lock().unpoisoned();
-        owed.queue.push_back(undo);
-        if owed.failure.is_none() {
-            self.pay(&mut owed);
-            if let Some(error) = &owed.failure {
-                self.report(error.clone());
+        // The call is made with no lock held, since it may be one of thousands.
+        let outcome = self.check_owed().and_then(|()| self.perform(undo));
+        if let Err(error) = outcome {
+            let mut owed = self.owed.lock().unpoisoned();
+            owed.queue.push_back(undo);
+            if owed.failure.is_none() {
+                self.report(owed.failure.insert(error).clone());
             }
         }
     }

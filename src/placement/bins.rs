@@ -2,7 +2,7 @@
 //!
 //! Each doubling of length is a row of 32 bins, so lengths in a bin differ by at most 3%.
 
-use super::{MAX_LEN, UNIT};
+use super::span::{MAX_LEN, UNIT};
 
 const COLUMN_BITS: u32 = 5;
 const COLUMNS: usize = 1 << COLUMN_BITS;
@@ -29,10 +29,6 @@ pub struct Bins {
 impl Bins {
     pub fn new() -> Self {
         Self { rows: 0, columns: [0; ROWS], heads: [NIL; ROWS * COLUMNS] }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows == 0
     }
 
     #[inline]

@@ -3,42 +3,12 @@
 //! A range links to its neighbours, so a free merges in constant time, and a free range sits in
 //! one of its owner's [`Bins`]. Neither a take nor a free depends on how many ranges there are.
 
-use super::Span;
 use super::bins::{Bins, NIL, bin_of};
+use super::span::Span;
+use super::tag::{Epoch, Owner, Tag};
 
 /// How many ranges of one bin a search compares.
 const SEARCH_DEPTH: usize = 4;
-
-/// Counts the fences of one stream. Epoch 0 lies before any work.
-pub type Epoch = u64;
-
-/// Who may use a free range without waiting: a stream, or one of the two constants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owner(u32);
-
-impl Owner {
-    /// Addresses with no memory behind them.
-    pub const VACANT: Self = Self(0);
-    /// Memory that no queued work can touch.
-    pub const ANYONE: Self = Self(1);
-
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// Whose a free range is, and the epoch of that owner which must pass before it is anyone's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tag {
-    pub owner: Owner,
-    pub epoch: Epoch,
-}
-
-impl Tag {
-    pub const VACANT: Self = Self { owner: Owner::VACANT, epoch: 0 };
-    pub const ANYONE: Self = Self { owner: Owner::ANYONE, epoch: 0 };
-}
 
 /// What a taken range holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,10 +16,19 @@ pub enum Use {
     Block,
     Slab,
     Vector,
+    /// Nothing: a thread is making driver calls for it, with the heap unlocked.
+    Pending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RangeId(u32);
+
+/// Part of a free range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub range: RangeId,
+    pub span: Span,
+}
 
 #[derive(Clone, Copy)]
 struct Node {
@@ -66,7 +45,6 @@ struct Node {
     bin: u16,
     /// `None` while free.
     usage: Option<Use>,
-    is_flagged: bool,
 }
 
 /// Stands at index `NIL`, so that links can be written without a test. It never looks free.
@@ -80,11 +58,12 @@ const SENTINEL: Node = Node {
     next: NIL,
     bin: 0,
     usage: Some(Use::Block),
-    is_flagged: false,
 };
 
-struct Holding {
+/// One owner's free ranges.
+struct FreeList {
     bins: Bins,
+    bytes: usize,
     /// No range of this owner has a later epoch.
     newest: Epoch,
 }
@@ -93,7 +72,7 @@ pub struct Ranges {
     nodes: Vec<Node>,
     /// Unused nodes, linked through `next`.
     spare: u32,
-    holdings: Vec<Holding>,
+    lists: Vec<FreeList>,
     spare_owners: Vec<Owner>,
     taken: usize,
     peak_taken: usize,
@@ -101,11 +80,11 @@ pub struct Ranges {
 
 impl Ranges {
     pub fn new() -> Self {
-        let (holdings, spare_owners) = Default::default();
+        let (lists, spare_owners) = Default::default();
         let mut ranges = Self {
             nodes: vec![SENTINEL],
             spare: NIL,
-            holdings,
+            lists,
             spare_owners,
             taken: 0,
             peak_taken: 0,
@@ -118,21 +97,25 @@ impl Ranges {
 
     pub fn add_owner(&mut self) -> Owner {
         self.spare_owners.pop().unwrap_or_else(|| {
-            self.holdings.push(Holding { bins: Bins::new(), newest: 0 });
-            Owner(self.holdings.len() as u32 - 1)
+            self.lists.push(FreeList { bins: Bins::new(), bytes: 0, newest: 0 });
+            Owner(self.lists.len() as u32 - 1)
         })
     }
 
     /// `owner` has no free range left.
     pub fn remove_owner(&mut self, owner: Owner) {
-        self.holdings[owner.index()].newest = 0;
+        self.lists[owner.index()].newest = 0;
         self.spare_owners.push(owner);
     }
 
     /// An epoch that covers all of an owner's free ranges, if it has any.
     pub fn newest(&self, owner: Owner) -> Option<Epoch> {
-        let holding = &self.holdings[owner.index()];
-        (!holding.bins.is_empty()).then_some(holding.newest)
+        let list = &self.lists[owner.index()];
+        (list.bytes > 0).then_some(list.newest)
+    }
+
+    pub fn free_bytes(&self, owner: Owner) -> usize {
+        self.lists[owner.index()].bytes
     }
 
     /// Adds addresses that never merge with any others.
@@ -152,7 +135,7 @@ impl Ranges {
         is_whole
     }
 
-    /// Bytes in taken ranges, now and at most since [`reset_peak`](Self::reset_peak).
+    /// Bytes in blocks, slabs and vectors, now and at most since [`reset_peak`](Self::reset_peak).
     pub fn taken(&self) -> (usize, usize) {
         (self.taken, self.peak_taken)
     }
@@ -177,10 +160,8 @@ impl Ranges {
         self.node(id.0).usage
     }
 
-    /// One bit in a taken range for the caller's use. A take clears it.
-    #[inline]
-    pub fn flag(&mut self, id: RangeId) -> &mut bool {
-        &mut self.node_mut(id.0).is_flagged
+    pub fn is_free_for(&self, id: RangeId, owner: Owner) -> bool {
+        self.usage(id).is_none() && self.tag(id).owner == owner
     }
 
     /// The ranges to the left and to the right.
@@ -191,8 +172,8 @@ impl Ranges {
 
     /// An owner's free ranges, longest first to within a bin's width.
     pub fn largest(&self, owner: Owner) -> impl Iterator<Item = RangeId> {
-        let bins = &self.holdings[owner.index()].bins;
-        bins.descending().flat_map(|bin| self.list(bins.head(bin))).map(RangeId)
+        let bins = &self.lists[owner.index()].bins;
+        bins.descending().flat_map(|bin| self.chain(bins.head(bin))).map(RangeId)
     }
 
     /// Every range, by address.
@@ -207,7 +188,7 @@ impl Ranges {
     /// is less than a bin's width longer than `len`.
     #[inline(always)]
     pub fn best_fit(&self, owner: Owner, len: usize) -> Option<RangeId> {
-        let bins = &self.holdings[owner.index()].bins;
+        let bins = &self.lists[owner.index()].bins;
         let bin = bin_of(len);
         match self.best_in(bins.head(bin), len) {
             None => self.best_in(bins.head(bins.above(bin)?), len),
@@ -234,11 +215,10 @@ impl Ranges {
         (best != NIL).then_some(RangeId(best))
     }
 
-    /// Takes `span` out of the free range `id`. What lies on either side stays free, and what lies
-    /// before keeps the id.
+    /// What lies on either side of the piece stays free, and what lies before keeps the range's id.
     #[inline(always)]
-    pub fn take(&mut self, id: RangeId, span: Span, usage: Use) -> RangeId {
-        let mut id = id.0;
+    pub fn take(&mut self, Piece { range, span }: Piece, usage: Use) -> RangeId {
+        let mut id = range.0;
         let whole = self.node(id).span;
         debug_assert!(whole.covers(span) && span.len > 0 && self.node(id).usage.is_none());
         self.delist(id);
@@ -250,28 +230,56 @@ impl Ranges {
             let rest = self.split(id, span.end());
             self.enlist(rest);
         }
-        let node = self.node_mut(id);
-        (node.usage, node.is_flagged) = (Some(usage), false);
-        self.taken += span.len;
-        self.peak_taken = self.peak_taken.max(self.taken);
+        self.assign(RangeId(id), usage);
         RangeId(id)
     }
 
-    /// Frees all but the first `len` bytes of a taken range.
-    pub fn truncate(&mut self, id: RangeId, len: usize, tag: Tag) {
-        let span = self.span(id);
-        if len < span.len {
-            let rest = self.split(id.0, span.start + len);
-            self.free(RangeId(rest), tag);
+    /// Takes pieces, of which several may lie in one range. Returns their ids in the same order.
+    pub fn take_all(&mut self, pieces: &[Piece], usage: Use) -> Vec<RangeId> {
+        let mut ids: Vec<_> = pieces.iter().map(|piece| piece.range).collect();
+        let mut order: Vec<_> = (0..pieces.len()).collect();
+        // From the highest address down, since a take leaves the id with what lies before.
+        order.sort_unstable_by_key(|&index| std::cmp::Reverse(pieces[index].span.start));
+        order.into_iter().for_each(|index| ids[index] = self.take(pieces[index], usage));
+        ids
+    }
+
+    /// Gives a pending range its use.
+    #[inline(always)]
+    pub fn assign(&mut self, id: RangeId, usage: Use) {
+        self.node_mut(id.0).usage = Some(usage);
+        if usage != Use::Pending {
+            self.taken += self.span(id).len;
+            self.peak_taken = self.peak_taken.max(self.taken);
         }
+    }
+
+    /// Frees what a taken range has outside `keep`, and returns the id of the rest.
+    pub fn shrink(&mut self, mut id: RangeId, keep: Span, tag: Tag) -> RangeId {
+        if keep.end() < self.span(id).end() {
+            let after = self.split(id.0, keep.end());
+            self.free(RangeId(after), tag);
+        }
+        if keep.start > self.span(id).start {
+            let rest = RangeId(self.split(id.0, keep.start));
+            self.free(std::mem::replace(&mut id, rest), tag);
+        }
+        id
     }
 
     /// Frees a taken range. Returns the range that it becomes part of.
     #[inline(always)]
     pub fn free(&mut self, id: RangeId, tag: Tag) -> RangeId {
         debug_assert!(self.usage(id).is_some());
-        self.taken -= self.span(id).len;
+        if self.usage(id) != Some(Use::Pending) {
+            self.taken -= self.span(id).len;
+        }
         self.merge(id.0, tag)
+    }
+
+    /// Undoes a take.
+    pub fn put_back(&mut self, id: RangeId) {
+        self.free(id, self.tag(id));
     }
 
     /// Hands a free range to another owner. Of that owner's ranges, only its neighbours change.
@@ -302,7 +310,7 @@ impl Ranges {
         let node = self.node_mut(id);
         (node.span, node.left, node.right, node.owner, node.epoch) =
             (span, left, right, owner, epoch);
-        let newest = &mut self.holdings[owner.index()].newest;
+        let newest = &mut self.lists[owner.index()].newest;
         *newest = epoch.max(*newest);
         self.enlist(id);
         RangeId(id)
@@ -324,24 +332,28 @@ impl Ranges {
     fn enlist(&mut self, id: u32) {
         let node = &mut self.nodes[id as usize];
         let bin = bin_of(node.span.len);
-        let next = self.holdings[node.owner.index()].bins.push(bin, id);
+        let list = &mut self.lists[node.owner.index()];
+        list.bytes += node.span.len;
+        let next = list.bins.push(bin, id);
         (node.usage, node.bin, node.previous, node.next) = (None, bin as u16, NIL, next);
         self.node_mut(next).previous = id;
     }
 
     #[inline(always)]
     fn delist(&mut self, id: u32) {
-        let Node { owner, previous, next, bin, .. } = *self.node(id);
+        let Node { span, owner, previous, next, bin, .. } = *self.node(id);
         self.node_mut(next).previous = previous;
+        let list = &mut self.lists[owner.index()];
+        list.bytes -= span.len;
         if previous == NIL {
-            self.holdings[owner.index()].bins.pop(bin.into(), next);
+            list.bins.pop(bin.into(), next);
         } else {
             self.node_mut(previous).next = next;
         }
     }
 
     #[inline]
-    fn list(&self, head: u32) -> impl Iterator<Item = u32> {
+    fn chain(&self, head: u32) -> impl Iterator<Item = u32> {
         let listed = |id: u32| (id != NIL).then_some(id);
         std::iter::successors(listed(head), move |&id| listed(self.node(id).next))
     }
@@ -389,18 +401,21 @@ impl Ranges {
             }
         }
         let mut listed = 0;
-        for (index, holding) in self.holdings.iter().enumerate() {
+        for (index, list) in self.lists.iter().enumerate() {
+            let mut bytes = 0;
             for id in self.largest(Owner(index as u32)) {
                 let node = self.node(id.0);
                 let belongs = node.usage.is_none() && node.owner.index() == index;
                 require(belongs && bin_of(node.span.len) == node.bin.into(), "a bin has a stray")?;
-                require(node.epoch <= holding.newest, "an epoch is ahead of its owner")?;
-                listed += 1;
+                require(node.epoch <= list.newest, "an epoch is ahead of its owner")?;
+                (listed, bytes) = (listed + 1, bytes + node.span.len);
             }
+            require(bytes == list.bytes, "free bytes are miscounted")?;
         }
         let (taken, free): (Vec<_>, Vec<_>) = all.iter().partition(|&&id| self.usage(id).is_some());
         require(free.len() == listed, "a free range is in no bin")?;
-        let taken = taken.into_iter().map(|id| self.span(id).len).sum();
+        let in_use = taken.into_iter().filter(|&id| self.usage(id) != Some(Use::Pending));
+        let taken = in_use.map(|id| self.span(id).len).sum();
         require(self.taken == taken, "taken bytes are miscounted")
     }
 }

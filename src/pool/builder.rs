@@ -4,23 +4,20 @@ use std::ffi::c_void;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use super::lane::{Role, Stream};
-use super::locked::Locked;
-use super::observers::Observers;
-use super::state::State;
-use super::{Pool, Shared};
+use super::handle::Pool;
 use crate::backend::cuda::{Context, Cuda, Keeper};
 use crate::backend::host::HostCard;
 use crate::backend::{Backend, Code, MemoryKind, Purpose};
 use crate::bytes::{Bytes, MIB};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fork::Process;
 use crate::heap::{Heap, Settings};
-use crate::memory::{self, AddressRange, Device, Physical, Probe};
+use crate::lane::{Shared, Stream};
+use crate::lock::Locked;
+use crate::memory::{Device, PageTable, Probe, Source};
+use crate::observe::{Observers, explain};
 use crate::placement::{MAX_LEN, round_down, round_up};
-use crate::streams::RawStream;
+use crate::streams::{RawStream, Role};
 use crate::sync::has_heavy_fence;
 
 const DEFAULT_MAX_CHUNK: usize = 128 * MIB;
@@ -48,8 +45,20 @@ pub struct PoolBuilder {
     trace: Option<PathBuf>,
     debug: bool,
     probe: Option<Probe>,
-    compacts_when_short: bool,
+    may_compact: bool,
     checks_captures: bool,
+}
+
+impl Pool {
+    /// A pool on this GPU with default settings.
+    pub fn new(device: u32) -> Result<Self> {
+        Self::builder().device(device).build()
+    }
+
+    /// The way to any other settings.
+    pub fn builder() -> PoolBuilder {
+        PoolBuilder::default()
+    }
 }
 
 impl Default for PoolBuilder {
@@ -65,7 +74,7 @@ impl Default for PoolBuilder {
             trace: None,
             debug: false,
             probe: None,
-            compacts_when_short: false,
+            may_compact: false,
             checks_captures: true,
         }
     }
@@ -148,7 +157,7 @@ impl PoolBuilder {
     /// The contract of [`Pool::compact`] must hold during every allocation, as it does when one
     /// thread alone queues work on the pool's memory.
     pub unsafe fn compact_before_out_of_memory(self) -> Self {
-        Self { compacts_when_short: true, ..self }
+        Self { may_compact: true, ..self }
     }
 
     /// Stops allocations from asking the driver whether their stream is in a capture, which they
@@ -162,7 +171,6 @@ impl PoolBuilder {
 
     /// Makes the pool, or says why this machine or these settings cannot have one.
     pub fn build(mut self) -> Result<Pool> {
-        let born = Process::current();
         // Asked now, so that no allocation has to wait for the answer.
         has_heavy_fence();
         let backend: Box<dyn Backend> = match std::mem::replace(&mut self.target, Target::Device(0))
@@ -177,25 +185,19 @@ impl PoolBuilder {
         };
         let device = Arc::new(Device::new(backend, self.probe.take()));
         let settings = self.settings(device.backend().granule())?;
-        let mut state = State::new(Heap::new(&device, settings)?);
-        if self.premap > 0 {
-            let len = round_up(self.premap, settings.granule);
-            state.heap.premap(len).map_err(|error| state.explain(error, len))?;
-        } else if self.kind != MemoryKind::Managed {
+        let heap = Heap::new(&device, settings)?;
+        if self.premap == 0 && self.kind != MemoryKind::Managed {
             try_mapping(&device, settings.granule)?;
         }
+        let heap = Locked::new(heap);
+        if self.premap > 0 {
+            let (heap, len) = (&mut heap.lock(), round_up(self.premap, settings.granule));
+            heap.premap(len).map_err(|error| explain(heap, error, len))?;
+        }
         let raw = Arc::new(RawStream::create(&device)?);
-        let shared = Arc::new(Shared {
-            state: Locked::new(state),
-            is_asleep: AtomicBool::new(false),
-            observers: Observers::new(self.trace.as_deref(), self.debug)?,
-            compacts_when_short: self.compacts_when_short,
-            checks_captures: self.checks_captures,
-            settings,
-            born,
-            device,
-        });
-        let open = |role| Stream::open(&shared, &mut shared.lock(), Arc::clone(&raw), role);
+        let observers = Observers::new(self.trace.as_deref(), self.debug)?;
+        let shared = Arc::new(Shared::new(heap, observers, self.checks_captures));
+        let open = |role| Stream::open(&shared, &mut shared.heap.lock(), raw.clone(), (role, None));
         let cpu = (self.kind != MemoryKind::Device).then(|| open(Role::Cpu));
         Ok(Pool { stream: open(Role::Stream), cpu })
     }
@@ -219,9 +221,9 @@ impl PoolBuilder {
         }
         let max_chunk = self.max_chunk.unwrap_or(DEFAULT_MAX_CHUNK.max(granule));
         let max_chunk = round_down(at_least_a_granule("max_chunk", max_chunk)?, granule);
-        let Self { kind, headroom, is_fixed, .. } = *self;
-        let settings = Settings { kind, granule, max_chunk, limit, headroom, is_fixed };
-        if self.compacts_when_short {
+        let Self { kind, headroom, is_fixed, may_compact, .. } = *self;
+        let settings = Settings { kind, granule, max_chunk, limit, headroom, is_fixed, may_compact };
+        if may_compact {
             settings.check_can_move()?;
         }
         Ok(settings)
@@ -237,10 +239,9 @@ impl PoolBuilder {
 /// reason to refuse a pool, though.
 fn try_mapping(device: &Arc<Device>, granule: usize) -> Result<()> {
     let attempt = || {
-        let addresses = AddressRange::reserve(device, granule, granule)?;
-        let chunk = Physical::create(device, granule, Purpose::General)?;
-        let _mapping = chunk.map(addresses.span.start)?;
-        memory::open(device, addresses.span, &[])
+        let mut pages = PageTable::new(device);
+        let span = pages.reserve(granule, granule)?;
+        pages.batch([(span, Source::New(Purpose::General))]).run().map(drop)
     };
     let outcome = attempt();
     device.reset_peak();

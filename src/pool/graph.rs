@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::Shared;
-use super::block::Block;
-use super::lane::{Detours, Lane, Role, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lane::{Kept, Scope, Shared, Stream};
+use crate::streams::Role;
 use crate::sync::Unpoisoned;
 
 /// Keeps the memory of captured graphs mapped, and away from everyone else.
@@ -19,24 +18,21 @@ use crate::sync::Unpoisoned;
 /// must be over by then, or be [waited for](Stream::wait_for). Buffers that are still alive stay so.
 pub struct GraphMemory(Arc<Graph>);
 
-pub(super) struct Graph {
+struct Graph {
     shared: Arc<Shared>,
     /// A private lane for each stream that has had a scope.
     lanes: Mutex<Vec<Stream>>,
-    /// Blocks from before a scope that were dropped in it. The graph may well use them.
-    kept: Mutex<Vec<Block>>,
-}
-
-pub(super) struct Scope {
-    graph: Arc<Graph>,
-    lane: Stream,
+    kept: Kept,
 }
 
 /// While it lives, a stream allocates from a [`GraphMemory`], which also takes over any older
 /// buffer of that stream that is dropped.
 #[must_use = "the scope ends when this is dropped"]
-#[derive(Debug)]
-pub struct CaptureScope(Stream);
+pub struct CaptureScope {
+    stream: Stream,
+    /// Dropped once the scope has ended, since the blocks that it keeps look for a scope.
+    _graph: Arc<Graph>,
+}
 
 impl GraphMemory {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
@@ -65,29 +61,25 @@ impl GraphMemory {
         if scope.is_some() {
             return Err(Error::new(ErrorKind::Capturing, "the stream already has a capture scope"));
         }
-        *scope = Some(Scope { graph: Arc::clone(graph), lane: graph.lane_for(stream) });
-        parent.set_detour(Detours::SCOPED, true);
-        // Under the pool's lock, which is where other threads make this stream wait.
-        let state = parent.shared.lock();
+        let (own, kept) = (graph.lane_for(stream), Arc::clone(&graph.kept));
+        parent.set_scope(&mut scope, Some(Scope { stream: own, kept }));
+        // Under the heap's lock, which is where other threads make this stream wait.
+        let heap = parent.shared.heap.lock();
         let fenced = parent.timeline.claim(&parent.raw);
-        drop((state, scope));
-        let scope = CaptureScope(stream.clone());
+        drop((heap, scope));
+        let scope = CaptureScope { stream: stream.clone(), _graph: Arc::clone(graph) };
         fenced.map(|_| scope)
     }
 }
 
 impl Graph {
-    pub fn keep(&self, block: Block) {
-        self.kept.lock().unpoisoned().push(block);
-    }
-
     fn lane_for(&self, stream: &Stream) -> Stream {
         let mut lanes = self.lanes.lock().unpoisoned();
         if let Some(lane) = lanes.iter().find(|&lane| lane == stream) {
             return lane.clone();
         }
-        let (raw, role) = (Arc::clone(&stream.lane().raw), Role::Graph { parent: stream.clone() });
-        let lane = Stream::open(&self.shared, &mut self.shared.lock(), raw, role);
+        let (raw, role) = (Arc::clone(&stream.lane().raw), (Role::Graph, Some(stream.clone())));
+        let lane = Stream::open(&self.shared, &mut self.shared.heap.lock(), raw, role);
         lane.lane().timeline.set_frozen(true);
         lanes.push(lane.clone());
         lane
@@ -108,41 +100,19 @@ impl Drop for Graph {
 
 impl Drop for CaptureScope {
     fn drop(&mut self) {
-        let lane = self.0.lane();
+        let lane = self.stream.lane();
         if lane.born.is_current() {
             let mut scope = lane.scope.lock().unpoisoned();
-            lane.set_detour(Detours::SCOPED, false);
+            let _ended = lane.set_scope(&mut scope, None);
             lane.raw.set_capturer(None);
-            let ended = scope.take();
-            // This may drop the graph, whose kept blocks look at the scope.
             drop(scope);
-            drop(ended);
         }
     }
 }
 
-impl Lane {
-    /// The lane that allocates in this one's stead.
-    pub(super) fn scoped_stream(&self) -> Option<Stream> {
-        self.in_scope(|scope| scope.lane.clone())
-    }
-
-    /// The graph that takes over this lane's blocks when they are dropped.
-    pub(super) fn scoped_graph(&self) -> Option<Arc<Graph>> {
-        let is_foreign = |scope: &Scope| scope.lane.lane().owner != self.owner;
-        self.in_scope(|scope| is_foreign(scope).then(|| Arc::clone(&scope.graph)))?
-    }
-
-    pub(crate) fn is_scoped(&self) -> bool {
-        self.born.is_current() && self.in_scope(|_| ()).is_some()
-    }
-
-    fn in_scope<T>(&self, read: impl FnOnce(&Scope) -> T) -> Option<T> {
-        let lane = self.parent().map_or(self, Stream::lane);
-        if !lane.detours().contains(Detours::SCOPED) {
-            return None;
-        }
-        lane.scope.lock().unpoisoned().as_ref().map(read)
+impl fmt::Debug for CaptureScope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CaptureScope").field(&self.stream).finish()
     }
 }
 

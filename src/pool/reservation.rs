@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use super::lane::{Role, Stream};
-use super::shape::Shape;
-use super::state::State;
 use crate::error::Result;
-use crate::placement::{UNIT, round_up};
+use crate::lane::{Shape, Stream};
+use crate::streams::Role;
 
 /// Memory that only one piece of work can use. Made by [`Stream::reserve`].
 ///
@@ -26,32 +24,9 @@ impl Stream {
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
         let (shape, parent) = (Shape::of::<u8>(bytes, 1)?, self.primary());
         let (shared, raw) = (&parent.lane().shared, Arc::clone(&parent.lane().raw));
-        shared.born.check()?;
-        let role = Role::Reservation { parent: parent.clone() };
-        let stream = Self::open(shared, &mut shared.lock(), raw, role);
-        let size = round_up(bytes, UNIT);
-        if size > 0 {
-            let (state, lane) = (&mut *shared.lock(), stream.lane());
-            // A private lane keeps what it frees.
-            let (_, ticket) = state.take_from_heap(lane, shape)?;
-            state.heap.free(ticket, state.heap.now(lane.owner));
-            state.account(lane.owner).allowance = size;
-        }
-        Ok(Reservation { stream, size })
-    }
-}
-
-impl State {
-    /// Takes back what reservations have drawn from the rest of the pool and freed since.
-    pub(super) fn shed_surpluses(&mut self) {
-        for pointer in self.lanes().collect::<Vec<_>>() {
-            // SAFETY: `self` is borrowed from the lock, and the lane is in its account.
-            let lane = unsafe { pointer.get() };
-            if let Role::Reservation { parent } = &lane.role {
-                let allowance = self.account(lane.owner).allowance;
-                self.heap.shed(lane.owner, allowance, parent.lane().owner);
-            }
-        }
+        let role = Role::Reservation { parent: parent.lane().owner };
+        let stream = Self::open(shared, &mut shared.enter()?, raw, (role, Some(parent.clone())));
+        Ok(Reservation { size: stream.stock(shape)?, stream })
     }
 }
 
@@ -69,6 +44,6 @@ impl Reservation {
     /// The bytes not yet charged to a block.
     pub fn remaining(&self) -> usize {
         let lane = self.stream.lane();
-        if lane.born.is_current() { lane.shared.lock().account(lane.owner).allowance } else { 0 }
+        lane.shared.enter().map_or(0, |mut heap| heap.streams.of(lane.owner).allowance)
     }
 }

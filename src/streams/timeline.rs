@@ -4,12 +4,13 @@
 //! which closes that epoch; once the fence passes, so has everything freed in or before it.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Event, RawStream};
+use super::event::Event;
+use super::raw::RawStream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Device;
 use crate::placement::Epoch;
@@ -17,12 +18,27 @@ use crate::sync::Unpoisoned;
 
 /// Even on an idle stream a fence takes some microseconds to pass. Polling a new one this long
 /// costs about as much as creating the chunk that its passing would save.
-const PATIENCE: Duration = Duration::from_micros(50);
+const BRIEF: Duration = Duration::from_micros(50);
+
+/// A stream whose fence has not passed in this time is not worth polling for, or fencing again.
+const STUCK: Duration = Duration::from_millis(250);
+
+/// How long the host waits for a fence. Only the last blocks in the driver; the rest poll.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    None,
+    /// As long as an idle stream would take.
+    Brief,
+    Until(Instant),
+    Endless,
+}
 
 pub(crate) struct Timeline {
     device: Arc<Device>,
     open: AtomicU64,
     passed: AtomicU64,
+    /// The pool queues nothing more here, so the open epoch is the last. Set under `state`.
+    is_detached: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -34,8 +50,6 @@ struct State {
     fences: VecDeque<Fence>,
     /// While a graph may replay the work, no fence says that it is over.
     is_frozen: bool,
-    /// The pool queues nothing more here, so the open epoch is the last.
-    is_detached: bool,
     /// Once detached, the point in another timeline of the same stream that answers for this one.
     heir: Option<Mark>,
 }
@@ -49,10 +63,11 @@ struct Fence {
 
 impl Timeline {
     /// With no stream it is the CPU's, whose work is over by the time of a free.
-    pub fn new(device: &Arc<Device>, stream: Option<Arc<RawStream>>) -> Self {
-        let open = AtomicU64::new(stream.is_some().into());
+    pub fn new(device: &Arc<Device>, stream: Option<Arc<RawStream>>, passed: Epoch) -> Self {
+        let open = AtomicU64::new(passed + Epoch::from(stream.is_some()));
         let state = Mutex::new(State { stream, ..State::default() });
-        Self { device: Arc::clone(device), open, passed: AtomicU64::new(0), state }
+        let is_detached = AtomicBool::new(false);
+        Self { device: Arc::clone(device), open, passed: AtomicU64::new(passed), state, is_detached }
     }
 
     /// The epoch that covers all work queued so far.
@@ -83,6 +98,10 @@ impl Timeline {
         self.lock().is_frozen = is_frozen;
     }
 
+    pub fn is_detached(&self) -> bool {
+        self.is_detached.load(SeqCst)
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.lock().is_frozen
     }
@@ -100,37 +119,51 @@ impl Timeline {
         self.fence_in(state, self.now())
     }
 
-    /// Asks the driver which fences have passed, and returns the last epoch that has.
+    /// Asks the driver which fences have passed, unless another thread is busy here, and returns
+    /// the last epoch that is known to have.
     pub fn poll(&self) -> Result<Epoch> {
-        self.poll_in(&mut self.lock(), Duration::ZERO)
+        self.state.try_lock().map_or(Ok(self.passed()), |mut state| self.poll_in(&mut state))
     }
 
-    /// As [`poll`](Self::poll), but gives a fence that was only just recorded time to pass.
-    pub fn poll_patiently(&self) -> Result<Epoch> {
-        self.poll_in(&mut self.lock(), PATIENCE)
-    }
-
-    /// Whether `epoch` has passed. Records a fence to find out, unless an older one is pending.
-    pub fn has_passed(&self, epoch: Epoch) -> Result<bool> {
-        if epoch <= self.passed() {
-            return Ok(true);
+    /// Waits for `epoch`, and says whether it has passed. A capture or a graph can make that
+    /// impossible. No lock is held meanwhile.
+    pub fn wait_on_host(&self, epoch: Epoch, patience: Patience) -> Result<bool> {
+        if patience == Patience::Endless {
+            return self.block_until(epoch);
         }
-        let state = &mut *self.lock();
-        self.poll_in(state, Duration::ZERO)?;
-        if state.fences.is_empty() {
-            self.fence_in(state, epoch)?;
+        let (start, mut pause) = (Instant::now(), BRIEF / 8);
+        loop {
+            let mut state = self.lock();
+            if epoch <= self.passed() || epoch <= self.poll_in(&mut state)? {
+                return Ok(true);
+            }
+            let oldest = state.fences.front().map_or(start, |fence| fence.recorded);
+            if oldest.elapsed() > STUCK || !self.fence_in(&mut state, epoch)? {
+                return Ok(false);
+            }
+            drop(state);
+            let deadline = match patience {
+                Patience::Brief => oldest + BRIEF,
+                Patience::Until(deadline) => deadline.max(oldest + BRIEF),
+                Patience::None | Patience::Endless => start,
+            };
+            let (now, next) = (Instant::now(), deadline.min(Instant::now() + pause));
+            if now >= deadline {
+                return Ok(patience != Patience::None && epoch <= self.poll()?);
+            }
+            while Instant::now() < next {
+                std::hint::spin_loop();
+            }
+            pause = (2 * pause).min(2 * BRIEF);
         }
-        Ok(epoch <= self.poll_in(state, PATIENCE)?)
     }
 
-    /// Blocks until `epoch` has passed. False if a capture or a graph makes that impossible.
-    ///
-    /// No lock is held meanwhile, since the pool polls timelines under its own.
-    pub fn wait(&self, epoch: Epoch) -> Result<bool> {
+    fn block_until(&self, epoch: Epoch) -> Result<bool> {
         let mut state = self.lock();
         if let Some(heir) = self.heir_for(&state, epoch) {
             drop(state);
-            return Ok(heir.reach(true)? && epoch <= self.poll()?);
+            return Ok(heir.wait_on_host(Patience::Endless)?
+ && epoch <= self.poll_in(&mut self.lock())?);
         }
         if !self.fence_in(&mut state, epoch)? {
             if state.stream.is_some() {
@@ -151,10 +184,10 @@ impl Timeline {
     }
 
     /// Makes later work on `other` wait for `epoch`. False if no fence can be recorded now.
-    pub fn hold_back(&self, other: &RawStream, epoch: Epoch) -> Result<bool> {
+    pub fn wait_on_gpu(&self, other: &RawStream, epoch: Epoch) -> Result<bool> {
         let state = &mut *self.lock();
         if let Some(heir) = self.heir_for(state, epoch) {
-            return heir.timeline.hold_back(other, heir.epoch);
+            return heir.timeline.wait_on_gpu(other, heir.epoch);
         }
         if !self.fence_in(state, epoch)? {
             return Ok(false);
@@ -169,13 +202,13 @@ impl Timeline {
     ///
     /// If this stream is in a capture that `other` is not, or in another thread's scope, the wait
     /// ends at the last fence. In the scope it is an error if that leaves out the epoch `needed`.
-    pub fn lead(&self, other: &RawStream, needed: Epoch) -> Result<bool> {
+    pub fn wait_on_gpu_for_all(&self, other: &RawStream, needed: Epoch) -> Result<bool> {
         let state = self.lock();
         if let Some(stream) = &state.stream {
             if std::ptr::eq(other, &**stream) || other.is_capturing()? {
-                return other.follow(stream);
+                return other.try_wait_on_gpu(stream);
             }
-            let waited = stream.unasked(|| other.follow(stream).map(Some))?;
+            let waited = stream.unasked(|| other.try_wait_on_gpu(stream).map(Some))?;
             if waited == Some(true) {
                 return Ok(true);
             }
@@ -190,16 +223,16 @@ impl Timeline {
             return Ok(false);
         }
         drop(state);
-        let end = self.now();
-        Ok(end <= self.poll()?
-            || !other.is_capturing()? && (self.hold_back(other, end)? || self.wait(end)?))
+        let (end, passed) = (self.now(), self.poll_in(&mut self.lock())?);
+        Ok(end <= passed
+            || !other.is_capturing()? && (self.wait_on_gpu(other, end)? || self.block_until(end)?))
     }
 
     /// Lets go of the stream, on which the pool queues nothing more. What is left is up to `heir`,
     /// or else to a last fence.
     pub fn detach(&self, heir: Option<Mark>) {
         let state = &mut *self.lock();
-        state.is_detached = true;
+        self.is_detached.store(true, SeqCst);
         if heir.is_some() {
             (state.stream, state.heir) = (None, heir);
             return;
@@ -242,29 +275,27 @@ impl Timeline {
             return Ok(false);
         };
         // The epoch closes first: a free that still saw it open queued its work before the event.
-        let epoch = self.open.fetch_add((!state.is_detached).into(), SeqCst);
+        let epoch = self.open.fetch_add((!self.is_detached()).into(), SeqCst);
         let event = stream.unasked(|| stream.record_outside_capture())?;
         let Some(event) = event.map(Arc::new) else { return Ok(false) };
         state.fences.push_back(Fence { epoch, event, recorded: Instant::now() });
-        if state.is_detached {
+        if self.is_detached() {
             state.stream = None;
         }
         Ok(true)
     }
 
-    fn poll_in(&self, state: &mut State, patience: Duration) -> Result<Epoch> {
+    fn poll_in(&self, state: &mut State) -> Result<Epoch> {
         if let Some(Mark { timeline, epoch }) = &state.heir
-            && *epoch <= timeline.poll_in(&mut timeline.lock(), patience)?
+            && *epoch <= timeline.poll_in(&mut timeline.lock())?
         {
             self.pass_all(state);
         }
-        while let Some(fence) = state.fences.front() {
-            if fence.event.has_passed()? {
-                self.passed.store(fence.epoch, SeqCst);
-                state.fences.pop_front();
-            } else if fence.recorded.elapsed() >= patience {
-                break;
-            }
+        while let Some(fence) = state.fences.front()
+            && fence.event.has_passed()?
+        {
+            self.passed.store(fence.epoch, SeqCst);
+            state.fences.pop_front();
         }
         Ok(self.passed())
     }
@@ -283,8 +314,24 @@ impl Mark {
         self.epoch <= self.timeline.passed()
     }
 
-    /// Whether the point has passed, found out with as much effort as `wait` allows.
-    pub fn reach(&self, wait: bool) -> Result<bool> {
-        if wait { self.timeline.wait(self.epoch) } else { self.timeline.has_passed(self.epoch) }
+    pub fn wait_on_host(&self, patience: Patience) -> Result<bool> {
+        self.timeline.wait_on_host(self.epoch, patience)
+    }
+
+    /// Waits for each of `marks`, with every stream's fence recorded first.
+    pub fn wait_on_host_for_all(mut marks: Vec<Self>, patience: Patience) -> Result<()> {
+        marks.sort_unstable_by_key(|mark| (Arc::as_ptr(&mark.timeline), mark.epoch));
+        let by_stream = || marks.chunk_by(|a, b| Arc::ptr_eq(&a.timeline, &b.timeline));
+        for last in by_stream().filter_map(<[_]>::last) {
+            last.wait_on_host(Patience::None)?;
+        }
+        for same in by_stream().filter(|_| patience != Patience::None) {
+            for mark in same {
+                if !mark.wait_on_host(patience)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -6,8 +6,9 @@ use super::DeviceVec;
 use crate::buffer::View;
 use crate::error::{Error, Result};
 use crate::heap::Growth;
+use crate::streams::Patience;
 use crate::placement::{MAX_LEN, Span, UNIT, round_down};
-use crate::pool::{Block, Shape, Stream};
+use crate::lane::{Block, Shape, Stream};
 
 /// A mapped vector grows by at least this fraction, so that small appends share driver calls.
 const LEAD: usize = 36;
@@ -26,7 +27,7 @@ pub(super) enum Prepared {
 /// memory, which keep blocks only.
 fn can_map(stream: &Stream) -> bool {
     let lane = stream.lane();
-    lane.shared.settings.can_remap() && !lane.is_reservation() && !lane.is_scoped()
+    lane.shared.settings.can_remap() && !lane.is_reservation() && lane.scope().is_none()
 }
 
 impl<T: Pod> DeviceVec<T> {
@@ -72,7 +73,7 @@ impl<T: Pod> DeviceVec<T> {
         let mut vecs: Vec<_> = vecs.into_iter().collect();
         match Self::grow_together(&mut vecs, additional) {
             // One may have taken more than it needs, since queued work kept it from giving any back.
-            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::outwait(&vecs)? => {
+            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::wait_on_host(&vecs)? => {
                 Self::grow_together(&mut vecs, additional)
             }
             outcome => outcome,
@@ -155,9 +156,9 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     /// Blocks until what the vectors have given up is free for others. False in a capture.
-    fn outwait(vecs: &[&mut Self]) -> Result<bool> {
+    fn wait_on_host(vecs: &[&mut Self]) -> Result<bool> {
         let marks: Vec<_> = vecs.iter().map(|vec| vec.stream.lane().timeline.mark()).collect();
-        marks.iter().try_fold(true, |all, mark| Ok(mark.reach(true)? && all))
+        marks.iter().try_fold(true, |all, mark| Ok(mark.wait_on_host(Patience::Endless)? && all))
     }
 
     pub(super) fn abandon(&mut self, prepared: Prepared) {
@@ -172,11 +173,11 @@ impl<T: Pod> DeviceVec<T> {
         let lane = self.stream.lane();
         self.stream.admit(&self.stream)?;
         // A graph may have captured work on the very memory that would go.
-        if lane.is_scoped() || lane.raw.is_capturing()? {
+        if lane.scope().is_some() || lane.raw.is_capturing()? {
             return Ok(());
         }
         if self.block.is_growable() {
-            self.block.guests.join(&self.stream)?;
+            self.block.guests.wait_on_gpu(&self.stream)?;
             self.block.shrink(shape.bytes);
         } else if self.max_capacity.is_none() && shape.bytes < self.block.bytes {
             self.block = self.copied_to(Block::new(&self.stream, shape)?)?;

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use crate::buffer::{DeviceSliceMut, View, read_methods, write_methods};
 use crate::error::{Error, Result};
-use crate::pool::{Block, Stream};
+use crate::lane::{Block, Stream};
 
 /// A `Vec<T>` in device memory. Methods have `Vec`'s names and meanings, and return an error where
 /// `Vec` would panic.

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
 
-use super::Stream;
+use super::handle::Stream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::Epoch;
-use crate::streams::{Mark, Timeline};
+use crate::streams::{Mark, Patience, Timeline};
 use crate::sync::Unpoisoned;
 
 #[derive(Clone)]
@@ -20,8 +20,8 @@ struct Guest {
 }
 
 impl Guest {
-    fn wait(&self) -> Result<()> {
-        if self.timeline.mark().reach(true)? { Ok(()) } else { Err(in_capture()) }
+    fn wait_on_host(&self) -> Result<()> {
+        if self.timeline.mark().wait_on_host(Patience::Endless)? { Ok(()) } else { Err(in_capture()) }
     }
 }
 
@@ -51,30 +51,30 @@ impl Guests {
 
     /// Makes `stream` wait for what every guest has queued so far. Says whether that could be
     /// done for all: no wait crosses the edge of a capture.
-    pub fn precede(&self, stream: &Stream) -> Result<bool> {
+    pub fn try_wait_on_gpu(&self, stream: &Stream) -> Result<bool> {
         let raw = &stream.lane().raw;
         self.list()
             .iter()
-            .try_fold(true, |all, guest| Ok(guest.timeline.lead(raw, guest.epoch)? && all))
+            .try_fold(true, |all, guest| Ok(guest.timeline.wait_on_gpu_for_all(raw, guest.epoch)? && all))
     }
 
-    /// As [`precede`](Self::precede), for when memory is about to go and no guest may be missed.
-    pub fn join(&self, stream: &Stream) -> Result<()> {
-        if self.precede(stream)? { Ok(()) } else { Err(in_capture()) }
+    /// As [`try_wait_on_gpu`](Self::try_wait_on_gpu), for when memory is about to go and no guest may be missed.
+    pub fn wait_on_gpu(&self, stream: &Stream) -> Result<()> {
+        if self.try_wait_on_gpu(stream)? { Ok(()) } else { Err(in_capture()) }
     }
 
     /// Blocks until every guest's work is done.
     #[cfg(feature = "cudarc")]
-    pub fn synchronize(&self) -> Result<()> {
-        self.list().iter().try_for_each(Guest::wait)
+    pub fn wait_on_host(&self) -> Result<()> {
+        self.list().iter().try_for_each(Guest::wait_on_host)
     }
 
     /// Blocks until every guest's work is done, and then forgets them.
-    pub fn see_out(&self) -> Result<()> {
+    pub fn wait_on_host_and_forget(&self) -> Result<()> {
         let Some(guests) = self.0.get() else { return Ok(()) };
         // Held throughout, so that a second thread cannot find the list empty too early.
         let mut guests = guests.lock().unpoisoned();
-        guests.iter().try_for_each(Guest::wait)?;
+        guests.iter().try_for_each(Guest::wait_on_host)?;
         guests.clear();
         Ok(())
     }

@@ -3,16 +3,21 @@
 use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
 
+use super::cold;
 use super::guests::Guests;
-use super::lane::{Detours, Lane, LanePointer, Role, Stream};
+use super::handle::{Detours, Lane, LanePointer, Stream};
 use super::shape::Shape;
-use super::shard::{self, SHARDS};
-use super::state::{Deferred, Origin, State};
-use crate::backend::Address;
+use crate::backend::{Address, Pattern};
 use crate::classes::{Class, ListId};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::Ticket;
-use crate::placement::{Tag, UNIT, round_up};
+use crate::heap::{Heap, Origin};
+use crate::lock::shard::{self, SHARDS};
+use crate::placement::{Span, Tag, Ticket, UNIT, round_up};
+use crate::streams::Role;
+use crate::sync::Unpoisoned;
+
+/// What the debug mode writes over freed memory. As any float it is a NaN.
+const POISON: u8 = 0xFF;
 
 pub(crate) struct Block {
     pub address: Address,
@@ -20,7 +25,7 @@ pub(crate) struct Block {
     pub(super) origin: Origin,
     /// The shard that a small block goes back to.
     shard: usize,
-    /// Counted as a handle only if the block is empty. Any other is counted in its account.
+    /// Counted as a handle only if the block is empty. Any other is counted in its stream's record.
     pub(super) home: ManuallyDrop<Stream>,
     /// Dropped on the detour, which every block that has had a guest takes.
     pub guests: ManuallyDrop<Guests>,
@@ -69,12 +74,12 @@ impl Lane {
             return None;
         }
         // SAFETY: no block is made under the lock.
-        let found = self.shared.state.bypass().and_then(
+        let found = self.shared.heap.bypass().and_then(
             #[inline(always)]
             |bypass| unsafe {
                 bypass.run(
                     #[inline(always)]
-                    |state| state.take_large(self, shape.bytes),
+                    |heap| heap.take_large(self, shape.bytes),
                 )
             },
         );
@@ -84,12 +89,7 @@ impl Lane {
     #[inline(never)]
     fn take_large(&self, bytes: usize) -> Option<(Address, Origin)> {
         shard::settle();
-        self.shared.lock().take_large(self, bytes)
-    }
-
-    #[inline(never)]
-    fn take_cold(&self, shape: Shape) -> Result<(Address, Origin)> {
-        self.shared.lock().take_cold(self, shape)
+        self.shared.heap.lock().take_large(self, bytes)
     }
 
     /// Fails if an allocation now would end up in a graph that nobody keeps memory for.
@@ -102,22 +102,25 @@ impl Lane {
     }
 }
 
-impl State {
+impl Heap {
     #[inline(always)]
     fn take_large(&mut self, lane: &Lane, bytes: usize) -> Option<(Address, Origin)> {
-        let (address, ticket) = self.heap.take_own(lane.owner, round_up(bytes, UNIT))?;
-        let account = self.account(lane.owner);
-        account.blocks += 1;
-        account.live += bytes;
-        Some((address, ticket.into()))
+        if self.asleep.is_some() {
+            return None;
+        }
+        let (address, range) = self.books.take_warm(lane.owner, round_up(bytes, UNIT))?;
+        let record = self.streams.of(lane.owner);
+        record.blocks += 1;
+        record.live += bytes;
+        Some((address, Origin::Range(range)))
     }
 
     #[inline(always)]
     fn free_large(&mut self, lane: &Lane, ticket: Ticket, bytes: usize) {
-        self.heap.free(ticket, Tag { owner: lane.owner, epoch: lane.timeline.now() });
-        let account = self.account(lane.owner);
-        account.blocks -= 1;
-        account.live -= bytes;
+        self.books.free(ticket, Tag { owner: lane.owner, epoch: lane.timeline.now() });
+        let record = self.streams.of(lane.owner);
+        record.blocks -= 1;
+        record.live -= bytes;
     }
 }
 
@@ -132,7 +135,7 @@ impl Grant {
             return Ok(Block::empty(stream).into_grant());
         }
         let lane = stream.lane();
-        let found = lane.take_warm(shape).map_or_else(|| lane.take_cold(shape), Ok)?;
+        let found = lane.take_warm(shape).map_or_else(|| cold::take(lane, shape), Ok)?;
         Ok(Self::new(stream, found))
     }
 
@@ -143,7 +146,7 @@ impl Grant {
         if shape.bytes == 0 {
             return Ok(Block::empty(stream).into_grant());
         }
-        let scoped = lane.scoped_stream();
+        let scoped = lane.scope().map(|scope| scope.stream);
         if scoped.is_none() {
             lane.check_capture()?;
         }
@@ -151,9 +154,9 @@ impl Grant {
         let lane = stream.lane();
         let take = || lane.take_own(shard::own(), shape).or_else(|| lane.take_warm(shape));
         let warm = (!lane.is_reservation()).then(take).flatten();
-        let found = warm.map_or_else(|| lane.take_cold(shape), Ok)?;
+        let found = warm.map_or_else(|| cold::take(lane, shape), Ok)?;
         let block = Block::with(stream, shape.bytes, found);
-        lane.shared.observers.allocated(&block, caller);
+        block.show_observers(caller);
         Ok(block.into_grant())
     }
 
@@ -161,7 +164,7 @@ impl Grant {
     #[inline]
     fn into_block(self, bytes: usize) -> Block {
         let Self { home, address, origin, shard } = self;
-        // SAFETY: the block is in use in the lane's account, or is empty and has a counted handle,
+        // SAFETY: the block is in use in the lane's record, or is empty and has a counted handle,
         // until `drop` gives it back.
         let home = unsafe { home.uncounted() };
         Block { address, bytes, origin, shard, home, guests: ManuallyDrop::default() }
@@ -191,13 +194,22 @@ impl Block {
     /// The stream in whose order the block was made and will be freed.
     #[inline]
     pub fn stream(&self) -> &Stream {
-        match &self.home.lane().role {
-            Role::Graph { parent } => parent,
-            _ => &self.home,
+        if self.home.lane().role == Role::Graph { self.home.primary() } else { &self.home }
+    }
+
+    #[inline]
+    pub(super) fn show_observers(&self, caller: &'static Location) {
+        let observers = &self.home.lane().shared.observers;
+        if observers.any() && self.bytes > 0 {
+            observers.allocated(self.span(), self.home.primary().lane().owner, caller);
         }
     }
 
-    /// Wraps memory that this thread has just taken, and that the lane's account has as in use.
+    fn span(&self) -> Span {
+        Span { start: self.address, len: self.bytes }
+    }
+
+    /// Wraps memory that this thread has just taken, and that the lane's record has as in use.
     pub(super) fn with(stream: &Stream, bytes: usize, found: (Address, Origin)) -> Self {
         Grant::new(stream, found).into_block(bytes)
     }
@@ -226,7 +238,7 @@ impl Block {
         match (self.origin, self.origin.ticket()) {
             (Origin::Small(slot), _)
                 if is_direct && lane.lists.target(self.list(), slot).push() => {}
-            (Origin::Range(_) | Origin::Window(_), Some(ticket)) if is_direct => {
+            (_, Some(ticket)) if is_direct => {
                 // SAFETY: this is the block's one drop.
                 unsafe { free_large(home, ticket, self.bytes) }
             }
@@ -248,12 +260,16 @@ impl Block {
             // SAFETY: an empty block's handle is counted, and this is its last use.
             return unsafe { ManuallyDrop::drop(&mut self.home) };
         }
-        if let Some(graph) = lane.scoped_graph() {
+        if let Some(scope) = lane.scope().filter(|it| it.stream.lane().owner != lane.owner) {
             let mut heir = self.grant().into_block(self.bytes);
             mem::swap(&mut heir.guests, &mut self.guests);
-            return graph.keep(heir);
+            scope.kept.lock().unpoisoned().push(Box::new(heir));
+            return;
         }
-        lane.shared.observers.freeing(self);
+        if lane.shared.observers.is_debugging() && self.bytes > 0 {
+            poison(self).unwrap_or_else(|error| lane.shared.device.report(error));
+        }
+        lane.shared.observers.freed(self.address);
         let mut marks = self.guests.leave();
         if matches!(self.origin, Origin::Dedicated(_)) {
             marks.push(lane.timeline.mark());
@@ -264,22 +280,19 @@ impl Block {
             }
             lane.lists.park(slot);
         }
-        let mut state = lane.shared.lock();
-        if !matches!(self.origin, Origin::Small(_)) {
-            let account = state.account(lane.owner);
-            account.blocks -= 1;
-            account.live -= self.bytes;
-            account.allowance += if lane.is_reservation() { round_up(self.bytes, UNIT) } else { 0 };
+        let mut heap = lane.shared.heap.lock();
+        if !self.origin.is_small() {
+            let record = heap.streams.of(lane.owner);
+            record.blocks -= 1;
+            record.live -= self.bytes;
+            record.allowance += if lane.is_reservation() { round_up(self.bytes, UNIT) } else { 0 };
         }
-        if !marks.is_empty() {
-            let Self { origin, bytes, .. } = *self;
-            state.defer(Deferred { owner: lane.owner, origin, bytes, marks });
-            state.finish_oldest().unwrap_or_else(|error| lane.shared.device.report(error));
-        } else {
-            state.free(lane.owner, self.origin);
+        match marks.is_empty() {
+            true => heap.free(lane.owner, self.origin),
+            false => heap.free_later(lane.owner, self.origin, self.bytes, marks),
         }
         // SAFETY: locked since before the block was given up.
-        unsafe { self.home.pointer().unlock(state) }
+        unsafe { self.home.pointer().unlock(heap) }
     }
 }
 
@@ -289,18 +302,18 @@ impl Block {
 unsafe fn free_large(home: LanePointer, ticket: Ticket, bytes: usize) {
     // SAFETY: the block is in use until the warm step ends or the lock takes over.
     let lane = unsafe { home.get() };
-    let step = move |state: &mut State| {
+    let step = move |heap: &mut Heap| {
         // SAFETY: as above. The step holds a pointer, as the lane may go before it is dropped.
         let lane = unsafe { home.get() };
         // Only a holder of the lock can go on to destroy a lane that has closed.
-        (!lane.is_closed()).then(|| state.free_large(lane, ticket, bytes))
+        (!lane.is_closed()).then(|| heap.free_large(lane, ticket, bytes))
     };
     // SAFETY: no block is dropped under the lock.
-    if lane.shared.state.bypass().and_then(|bypass| unsafe { bypass.run(step) }).is_none() {
-        let mut state = lane.shared.lock();
-        state.free_large(lane, ticket, bytes);
+    if lane.shared.heap.bypass().and_then(|bypass| unsafe { bypass.run(step) }).is_none() {
+        let mut heap = lane.shared.heap.lock();
+        heap.free_large(lane, ticket, bytes);
         // SAFETY: locked since before the block was given up.
-        unsafe { home.unlock(state) }
+        unsafe { home.unlock(heap) }
     }
 }
 
@@ -320,4 +333,27 @@ impl Drop for Block {
         }
         self.free(is_direct);
     }
+}
+
+/// Queues the poison after all known work on the block.
+fn poison(block: &Block) -> Result<()> {
+    let (stream, lane) = (block.stream(), block.stream().lane());
+    let may_queue = lane.raw.unasked(|| Ok(!lane.raw.is_capturing()?))?;
+    if lane.shared.is_asleep() || !may_queue || !block.guests.try_wait_on_gpu(stream)? {
+        return Ok(());
+    }
+    lane.raw.unasked(|| {
+        // A captured fill would run again at every replay, when the memory may be someone else's.
+        if lane.raw.is_capturing()? {
+            return Ok(());
+        }
+        // SAFETY: the block is still allocated, and its free is ordered after this fill.
+        unsafe { lane.raw.fill(block.span(), Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
+        // The CPU's next block comes in no stream's order.
+        if lane.is_cpu() {
+            lane.raw.synchronize().or_else(|_| lane.raw.synchronize())
+        } else {
+            Ok(())
+        }
+    })
 }

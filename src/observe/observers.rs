@@ -9,18 +9,13 @@ use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::block::Block;
-use super::lane::Stream;
-use crate::backend::{Address, Pattern};
+use crate::backend::Address;
 use crate::bytes::Bytes;
 use crate::error::{Error, ErrorKind, Result};
-use crate::placement::Span;
+use crate::placement::{Owner, Span};
 use crate::sync::Unpoisoned;
 
 const TRACE_HEADER: &str = "# vmpool trace 1";
-
-/// What the debug mode writes over freed memory. As any float it is a NaN.
-const POISON: u8 = 0xFF;
 
 /// A block that has not been freed. See [`Pool::live_blocks`](crate::Pool::live_blocks).
 #[derive(Clone, Debug)]
@@ -67,7 +62,7 @@ impl Recorder {
     }
 }
 
-pub(super) struct Observers {
+pub(crate) struct Observers {
     recorder: Option<Mutex<Recorder>>,
     live: Option<Mutex<BTreeMap<Address, LiveBlock>>>,
 }
@@ -88,29 +83,18 @@ impl Observers {
         self.recorder.is_some() || self.live.is_some()
     }
 
-    #[inline]
-    pub fn allocated(&self, block: &Block, location: &'static Location) {
-        if self.any() && block.bytes > 0 {
-            self.note(block, location);
-        }
+    pub fn is_debugging(&self) -> bool {
+        self.live.is_some()
     }
 
     /// Call while the block is still its holder's, or another could get its address first.
-    pub fn freeing(&self, block: &Block) {
-        if self.live.is_some() && block.bytes > 0 {
-            let stream = block.stream();
-            poison(block, stream).unwrap_or_else(|error| stream.lane().shared.device.report(error));
-        }
-        self.forget(block);
-    }
-
-    pub fn forget(&self, block: &Block) {
+    pub fn freed(&self, address: Address) {
         if let Some(live) = &self.live {
-            live.lock().unpoisoned().remove(&block.address);
+            live.lock().unpoisoned().remove(&address);
         }
         if let Some(recorder) = &self.recorder {
             let recorder = &mut *recorder.lock().unpoisoned();
-            if let Some(id) = recorder.ids.remove(&block.address) {
+            if let Some(id) = recorder.ids.remove(&address) {
                 recorder.write(|file| writeln!(file, "f {id}"));
             }
         }
@@ -124,42 +108,18 @@ impl Observers {
         Some(self.live.as_ref()?.lock().unpoisoned().values().cloned().collect())
     }
 
-    fn note(&self, block: &Block, location: &'static Location) {
+    pub fn allocated(&self, block: Span, stream: Owner, location: &'static Location) {
         if let Some(live) = &self.live {
-            let (address, backtrace) = (block.address as u64, Arc::new(Backtrace::capture()));
-            let entry = LiveBlock { address, len: block.bytes, location, backtrace };
-            live.lock().unpoisoned().insert(block.address, entry);
+            let (address, backtrace) = (block.start as u64, Arc::new(Backtrace::capture()));
+            let entry = LiveBlock { address, len: block.len, location, backtrace };
+            live.lock().unpoisoned().insert(block.start, entry);
         }
         if let Some(recorder) = &self.recorder {
             let recorder = &mut *recorder.lock().unpoisoned();
-            let (id, stream) = (recorder.next_id, block.stream().primary().lane().owner.index());
+            let (id, stream) = (recorder.next_id, stream.index());
             recorder.next_id += 1;
-            recorder.ids.insert(block.address, id);
-            recorder.write(|file| writeln!(file, "a {id} {} {stream}", block.bytes));
+            recorder.ids.insert(block.start, id);
+            recorder.write(|file| writeln!(file, "a {id} {} {stream}", block.len));
         }
     }
-}
-
-/// Queues the poison after all known work on the block.
-fn poison(block: &Block, stream: &Stream) -> Result<()> {
-    let lane = stream.lane();
-    let may_queue = lane.raw.unasked(|| Ok(!lane.raw.is_capturing()?))?;
-    if lane.shared.is_asleep() || !may_queue || !block.guests.precede(stream)? {
-        return Ok(());
-    }
-    lane.raw.unasked(|| {
-        // A captured fill would run again at every replay, when the memory may be someone else's.
-        if lane.raw.is_capturing()? {
-            return Ok(());
-        }
-        let span = Span { start: block.address, len: block.bytes };
-        // SAFETY: the block is still allocated, and its free is ordered after this fill.
-        unsafe { lane.raw.fill(span, Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
-        // The CPU's next block comes in no stream's order.
-        if lane.is_cpu() {
-            lane.raw.synchronize().or_else(|_| lane.raw.synchronize())
-        } else {
-            Ok(())
-        }
-    })
 }

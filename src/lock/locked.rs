@@ -1,4 +1,4 @@
-//! The pool's lock, with the state behind it.
+//! A lock with the state behind it, which its usual user gets round.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -11,7 +11,7 @@ use crate::exclusion::{BiasedGuard, BiasedLock, Turnstile};
 /// call, which costs about as much as the locked instructions of so many turns.
 const STREAK: usize = 1024;
 
-pub(super) struct Locked<T> {
+pub(crate) struct Locked<T> {
     lock: BiasedLock,
     value: UnsafeCell<T>,
 }
@@ -22,9 +22,26 @@ unsafe impl<T: Send> Sync for Locked<T> {}
 // No caller's code runs under the lock, so no caller's panic can leave the value half changed.
 impl<T> RefUnwindSafe for Locked<T> {}
 
-pub(super) struct Guard<'a, T> {
-    value: &'a UnsafeCell<T>,
-    _lock: BiasedGuard<'a>,
+pub(crate) struct Guard<'a, T> {
+    locked: &'a Locked<T>,
+    /// `None` only inside [`unlocked`](Self::unlocked).
+    held: Option<BiasedGuard<'a>>,
+}
+
+impl<T> Guard<'_, T> {
+    /// Runs `step` with the lock let go. Anything behind it may have changed afterwards.
+    pub fn unlocked<R>(&mut self, step: impl FnOnce() -> R) -> R {
+        /// Takes the lock again, even in a panic.
+        struct Relock<'g, 'a, T>(&'g mut Guard<'a, T>);
+        impl<T> Drop for Relock<'_, '_, T> {
+            fn drop(&mut self) {
+                self.0.held = Some(self.0.locked.lock.lock(shard::own()));
+            }
+        }
+        self.held = None;
+        let _relock = Relock(self);
+        step()
+    }
 }
 
 impl<T> Locked<T> {
@@ -34,7 +51,7 @@ impl<T> Locked<T> {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        Guard { _lock: self.lock.lock(shard::own()), value: &self.value }
+        Guard { held: Some(self.lock.lock(shard::own())), locked: self }
     }
 
     /// The way round the lock, which is open if this thread is the favourite.
@@ -45,7 +62,7 @@ impl<T> Locked<T> {
 }
 
 /// It borrows only atomics, since another thread may destroy the pool as soon as a step is over.
-pub(super) struct Bypass<'a, T> {
+pub(crate) struct Bypass<'a, T> {
     turnstile: &'a Turnstile,
     value: *mut T,
 }
@@ -70,15 +87,15 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: the lock is held.
-        unsafe { &*self.value.get() }
+        // SAFETY: the lock is held, as `unlocked` has this guard to itself.
+        unsafe { &*self.locked.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the lock is held.
-        unsafe { &mut *self.value.get() }
+        // SAFETY: the lock is held, as `unlocked` has this guard to itself.
+        unsafe { &mut *self.locked.value.get() }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) struct Shape {
     pub align: usize,
     /// It gets a chunk of its own.
     pub is_dedicated: bool,
+    /// The host may wait for the GPU to get it.
+    pub may_wait: bool,
 }
 
 impl Shape {
@@ -21,7 +23,8 @@ impl Shape {
             Some(bytes)
                 if bytes <= isize::MAX as usize && align.is_power_of_two() && align < MAX_LEN =>
             {
-                Ok(Self { bytes, align: align.max(align_of::<T>()).max(UNIT), is_dedicated: false })
+                let align = align.max(align_of::<T>()).max(UNIT);
+Ok(Self { bytes, align, is_dedicated: false, may_wait: true })
             }
             _ => Err(bad_shape(len, size_of::<T>(), align)),
         }

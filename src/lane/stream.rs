@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use super::lane::{Detours, Stream};
-use super::pressure::asleep;
+use super::handle::{Detours, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::heap::asleep;
 
 impl Stream {
     /// Blocks until all work queued here is done.
@@ -28,7 +28,7 @@ impl Stream {
             (None, Some(_)) => _ = self.as_raw(),
             _ => {}
         }
-        ours.wait_for(theirs)
+        ours.wait_on_gpu(theirs)
     }
 
     /// The `CUstream`, for launching kernels. It is valid for as long as this stream or any of its
@@ -43,11 +43,6 @@ impl Stream {
         lane.raw.handle.as_raw()
     }
 
-    /// The stream that this one queues on: itself, unless it is a reservation's.
-    pub(crate) fn primary(&self) -> &Self {
-        self.lane().parent().unwrap_or(self)
-    }
-
     /// Fails unless work on `user` may touch memory of this stream's pool now.
     pub(crate) fn admit(&self, user: &Self) -> Result<()> {
         let (shared, theirs) = (&self.lane().shared, user.lane().shared.device.backend());
@@ -60,7 +55,7 @@ impl Stream {
         if ours.machine() != theirs.machine() {
             return Err(Error::invalid("this memory and this stream belong to different backends"));
         }
-        if device != ours.ordinal() && !shared.lock().heap.is_open_to(device) {
+        if device != ours.ordinal() && !shared.heap.lock().is_open_to(device) {
             let message =
                 format!("device {device} cannot reach this memory: see `Pool::allow_peer`");
             return Err(Error::invalid(message));

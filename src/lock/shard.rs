@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use crate::classes::{Class, ListId};
 use crate::sync::has_heavy_fence;
 
-pub(super) const SHARDS: usize = u32::BITS as usize;
+pub(crate) const SHARDS: usize = u32::BITS as usize;
 
 /// A bit for each shard that has an owner.
 static OWNED: AtomicU32 = AtomicU32::new(0);
@@ -23,26 +23,26 @@ thread_local! {
 
 /// The shard that this thread owns, or else [`SHARDS`].
 #[inline]
-pub(super) fn own() -> usize {
+pub(crate) fn own() -> usize {
     OWN.get()
 }
 
 /// The shard that this thread allocates from, or [`SHARDS`] until it has [settled](settle).
 #[inline]
-pub(super) fn usual() -> usize {
+pub(crate) fn usual() -> usize {
     USUAL.get()
 }
 
 /// This thread's list for a size.
 #[inline]
-pub(super) fn list_for(bytes: usize) -> ListId {
+pub(crate) fn list_for(bytes: usize) -> ListId {
     settle();
     ListId { shard: usual(), class: Class::of(bytes) }
 }
 
 /// Gives this thread a shard, unless it has one.
 #[inline]
-pub(super) fn settle() {
+pub(crate) fn settle() {
     if usual() == SHARDS {
         choose();
     }

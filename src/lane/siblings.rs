@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lane::{Role, Stream};
+use super::handle::Stream;
 use crate::backend::StreamHandle;
 use crate::error::Result;
 use crate::streams::RawStream;
@@ -14,11 +14,11 @@ impl Stream {
         let shared = &self.lane().shared;
         if !handle.as_raw().is_null() {
             let is_kept = |raw: &RawStream| raw.handle == handle && raw.keeper().is_some();
-            return Ok(Self::find(&*shared.enter()?, is_kept));
+            return Ok(Self::find(shared, &shared.enter()?, is_kept));
         }
         // SAFETY: the default stream lives as long as the context.
-        let adopt = || unsafe { RawStream::adopt(&shared.device, handle, None) };
-        let stream = self.find_or_open(|raw| raw.handle == handle, adopt)?;
+        let adopt = || unsafe { RawStream::adopt(&shared.device, handle, None) }.map(Arc::new);
+        let stream = Self::find_or_open(shared, |raw| raw.handle == handle, adopt)?;
         stream.as_raw();
         Ok(Some(stream))
     }
@@ -28,22 +28,8 @@ impl Stream {
         let create = || {
             let mut raw = RawStream::create(&self.lane().shared.device)?;
             raw.is_stand_in = true;
-            Ok(raw)
+            Ok(Arc::new(raw))
         };
-        self.find_or_open(|raw| raw.is_stand_in, create)
-    }
-
-    fn find_or_open(
-        &self,
-        suits: impl Fn(&RawStream) -> bool,
-        make: impl FnOnce() -> Result<RawStream>,
-    ) -> Result<Self> {
-        let shared = &self.lane().shared;
-        let mut state = shared.enter()?;
-        if let Some(known) = Self::find(&state, suits) {
-            return Ok(known);
-        }
-        state.heap.collect_leavers()?;
-        Ok(Self::open(shared, &mut state, Arc::new(make()?), Role::Stream))
+        Self::find_or_open(&self.lane().shared, |raw| raw.is_stand_in, create)
     }
 }

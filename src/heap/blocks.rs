@@ -1,0 +1,135 @@
+//! Places a large block or a slab: asks the policy, and does what it says.
+
+use super::state::{Heap, HeapGuard};
+use crate::backend::{Address, Purpose};
+use crate::error::Result;
+use crate::memory::Source;
+use crate::placement::{
+    Decision, Discards, Effort, Owner, Piece, RangeId, Request, Reuse, Situation, Span, Stitch, Tag,
+    Ticket, Use, round_up,
+};
+use crate::streams::Patience;
+
+/// How far one try at a request may go.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    pub effort: Effort,
+    /// For the fence of a large chunk that is in the way.
+    pub patience: Patience,
+}
+
+impl HeapGuard<'_> {
+    /// Places a block in memory that its owner may use at once, or in new memory. `None` if that
+    /// takes more effort.
+    pub fn allocate(
+        &mut self,
+        request: Request,
+        attempt: Attempt,
+    ) -> Result<Option<(Address, Ticket)>> {
+        let range = match self.decide(request, attempt)? {
+            Decision::Fit(piece) => self.books.ranges.take(piece, request.usage),
+            Decision::Grow(site) => self.grow(request, site)?,
+            Decision::Reuse(spot) => return Ok(Some(self.books.take_spot(spot))),
+            Decision::Stitch(stitch) => return self.stitch(request, &stitch).map(Some),
+            Decision::Break(_) | Decision::Miss => return Ok(None),
+        };
+        Ok(Some((self.books.ranges.span(range).start, Ticket::Range(range))))
+    }
+
+    /// Asks the policy, and breaks chunks until it has another answer.
+    pub(super) fn decide(&mut self, request: Request, attempt: Attempt) -> Result<Decision> {
+        let mut is_busy = false;
+        loop {
+            match self.ask_policy(request, attempt.effort, is_busy) {
+                Decision::Break(chunk) => is_busy |= !self.break_chunk(chunk, attempt.patience)?,
+                decision => return Ok(decision),
+            }
+        }
+    }
+
+    /// Replaces a free chunk with granules at the same home. False if its fence did not pass.
+    fn break_chunk(&mut self, chunk: Piece, patience: Patience) -> Result<bool> {
+        let (home, tag) = (chunk.span, self.books.ranges.tag(chunk.range));
+        let range = self.books.ranges.take(chunk, Use::Pending);
+        let has_passed = self.wait_in_job(tag, patience);
+        if !matches!(has_passed, Ok(true)) {
+            self.books.ranges.put_back(range);
+            return has_passed;
+        }
+        let mut discards = Discards::default();
+        self.books.remove_chunks(home, &mut discards);
+        // The promise keeps other threads from taking the room in between.
+        self.budget.promise(home.len);
+        self.discard(discards);
+        self.budget.end_promise(home.len);
+        self.policy.note_broken(home.len);
+
+        let granules = home.tiles(self.settings.granule);
+        let batch = self.pages.batch(granules.map(|it| (it, Source::New(Purpose::General))));
+        let outcome = self.budget.check_limit(home.len).and_then(|()| self.map(batch));
+        self.books.ranges.free(range, if outcome.is_ok() { tag } else { Tag::VACANT });
+        outcome.map(|()| true)
+    }
+
+    /// Puts a block in a new window, with new memory for what is missing.
+    fn stitch(&mut self, request: Request, stitch: &Stitch) -> Result<(Address, Ticket)> {
+        let new_len = round_up(stitch.missing, self.settings.granule);
+        self.budget.check_room(new_len)?;
+        let mut ranges = self.books.ranges.take_all(&stitch.pieces, Use::Pending);
+        let outcome = self.bound_windows(request.len).and_then(|()| {
+            if new_len > 0 {
+                let piece = self.vacant(new_len)?;
+                let chunks = self.cut(piece.span, stitch.missing, request);
+                ranges.push(self.create(piece, &chunks, Purpose::General)?);
+            }
+            self.open_window(&ranges, request.align)
+        });
+        let new = ranges.get(stitch.pieces.len()).copied();
+        let (addresses, homes) = outcome.inspect_err(|_| {
+            ranges.drain(..stitch.pieces.len()).for_each(|it| self.books.ranges.put_back(it));
+            self.release(new.as_slice());
+        })?;
+
+        let Heap { books, policy, .. } = &mut **self;
+        if let Some(new) = new {
+            let used = Span { len: stitch.missing, ..books.ranges.span(new) };
+            books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
+        }
+        ranges.iter().for_each(|&range| books.ranges.assign(range, request.usage));
+        policy.note_stitched(addresses.len);
+        let address = addresses.start + (books.ranges.span(ranges[0]).start - homes[0].start);
+        let window = books.windows.add(addresses, &homes, Reuse::ByBlocks, Tag::ANYONE);
+        Ok((address, Ticket::Stitched(books.windows.enter(window, ranges))))
+    }
+
+    /// Maps the chunks under `ranges` side by side. Returns where, and the homes of those chunks.
+    fn open_window(&mut self, ranges: &[RangeId], align: usize) -> Result<(Span, Vec<Span>)> {
+        let home = |&range: &RangeId| self.books.chunks.cover(self.books.ranges.span(range));
+        let homes: Vec<_> = ranges.iter().map(home).collect();
+        let (len, align) = (homes.iter().map(|it| it.len).sum(), align.max(self.settings.granule));
+        let addresses = self.pages.reserve(len, align)?;
+        let batch = self.pages.batch(self.pages.copies_in_row(&homes, addresses.start));
+        self.map(batch).inspect_err(|_| self.discard(Discards::unreserve(addresses)))?;
+        Ok((addresses, homes))
+    }
+}
+
+impl Heap {
+    /// `is_busy` says that a fence has just failed to pass in time.
+    fn ask_policy(&mut self, request: Request, effort: Effort, is_busy: bool) -> Decision {
+        let Self { books, streams, budget, .. } = self;
+        let misses = |list| books.best_fit(list, request).is_none();
+        if misses(request.owner) && misses(Owner::ANYONE) && !streams.of(request.owner).is_private {
+            books.ranges.join_neighbours(request.owner, effort.depth());
+        }
+        let others = streams.public(request.owner).take_while(|_| effort > Effort::Mapped);
+        let situation = Situation {
+            effort,
+            held: budget.held(),
+            room: budget.room(),
+            freed_by_others: others.map(|it| books.ranges.free_bytes(it.owner)).sum(),
+            can_break: &|tag| !is_busy || streams.has_passed(tag),
+        };
+        self.policy.decide(books, request, situation)
+    }
+}

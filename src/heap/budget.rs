@@ -1,0 +1,112 @@
+//! How much more the pool may hold, under its limit and on the card.
+
+use std::sync::Arc;
+
+use super::settings::Settings;
+use crate::backend::MemoryKind;
+use crate::bytes::{GIB, MIB};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Device;
+use crate::placement::MAX_LEN;
+
+/// Unmapping windows could give the card back this much in page tables.
+const PAGE_TABLES: usize = 64 * MIB;
+
+pub(crate) struct Budget {
+    device: Arc<Device>,
+    settings: Settings,
+    /// Set aside for chunks that threads are creating with the heap unlocked.
+    promised: usize,
+    card_size: usize,
+    /// The most that the pool could hold, when the card was last asked.
+    ceiling: usize,
+    /// Ask again before holding more than this, since other processes come and go.
+    trusted_up_to: usize,
+}
+
+impl Budget {
+    pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
+        let (promised, card_size, ceiling, trusted_up_to) = Default::default();
+        let device = Arc::clone(device);
+        let mut budget = Self { device, settings, promised, card_size, ceiling, trusted_up_to };
+        budget.look_at_card().map(|()| budget)
+    }
+
+    /// The most that the pool could ever hold.
+    pub fn capacity(&self) -> usize {
+        self.settings.limit.min(self.card_size).min(MAX_LEN / 2)
+    }
+
+    /// What is held, or is about to be.
+    pub fn held(&self) -> usize {
+        self.device.held() + self.promised
+    }
+
+    pub fn room(&self) -> usize {
+        self.settings.limit.min(self.ceiling).saturating_sub(self.held())
+    }
+
+    pub fn promise(&mut self, len: usize) {
+        self.promised += len;
+    }
+
+    pub fn end_promise(&mut self, len: usize) {
+        self.promised -= len;
+    }
+
+    pub fn look_at_card(&mut self) -> Result<()> {
+        let (info, held) = (self.device.memory_info()?, self.device.held());
+        let room = info.free.saturating_sub(self.settings.headroom);
+        let is_shared = self.settings.headroom > 0 || self.settings.kind == MemoryKind::Managed;
+        let trust = if is_shared { 0 } else { (room / 4).min(GIB) };
+        (self.card_size, self.ceiling, self.trusted_up_to) = (info.total, held + room, held + trust);
+        Ok(())
+    }
+
+    /// Fails unless the limit allows `len` more bytes.
+    pub fn check_limit(&self, len: usize) -> Result<()> {
+        // A release that is still owed counts as held.
+        self.device.retry_owed()?;
+        let fits = self.held().saturating_add(len) <= self.settings.limit;
+        if fits { Ok(()) } else { Err(self.shortage(true)) }
+    }
+
+    /// Fails unless both the limit and the card allow `len` more bytes.
+    pub fn check_room(&mut self, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        self.check_limit(len)?;
+        if self.held().saturating_add(len) > self.trusted_up_to {
+            self.look_at_card()?;
+        }
+        if len <= self.room() { Ok(()) } else { Err(self.shortage(false)) }
+    }
+
+    /// Fails if `len` more bytes could not fit even with everything but `live` given back.
+    pub fn check_hope(&mut self, live: usize, len: usize) -> Result<()> {
+        let needed = live.saturating_add(len);
+        if needed > self.capacity() {
+            return Err(self.shortage(self.settings.limit <= self.card_size));
+        }
+        let most = |budget: &Self| budget.ceiling + budget.promised + PAGE_TABLES;
+        if needed > most(self) {
+            self.look_at_card()?;
+        }
+        if needed <= most(self) { Ok(()) } else { Err(self.shortage(false)) }
+    }
+
+    /// The error for a request that found no room, and no other reason.
+    pub fn no_room(&self) -> Error {
+        self.shortage(self.settings.limit <= self.ceiling)
+    }
+
+    fn shortage(&self, is_limit: bool) -> Error {
+        match is_limit {
+            true => Error::out_of_memory(ErrorKind::Limit, self.settings.limit),
+            false => {
+                Error::out_of_memory(ErrorKind::CardFull, self.ceiling.saturating_sub(self.held()))
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What the builder has settled about a pool's memory.
+
+use crate::backend::MemoryKind;
+use crate::error::{Error, ErrorKind, Result};
+use crate::placement::MAX_LEN;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub kind: MemoryKind,
+    pub granule: usize,
+    pub max_chunk: usize,
+    pub limit: usize,
+    pub headroom: usize,
+    /// All memory is taken at the start, and no call to create or map any is made after.
+    pub is_fixed: bool,
+    /// The pool may compact before it reports that memory has run out.
+    pub may_compact: bool,
+}
+
+impl Settings {
+    pub fn can_remap(&self) -> bool {
+        self.kind != MemoryKind::Managed && !self.is_fixed
+    }
+
+    /// The driver refuses a fill that runs from one pinned chunk into the next.
+    pub fn fill_step(&self) -> usize {
+        if self.kind == MemoryKind::Pinned { self.granule } else { MAX_LEN }
+    }
+
+    /// Fails unless chunks can be taken away and brought back, as sleep and compaction do.
+    pub fn check_can_move(&self) -> Result<()> {
+        if self.kind == MemoryKind::Device && !self.is_fixed {
+            return Ok(());
+        }
+        let message = "only a pool of device memory that is not fixed can compact or sleep";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+}

@@ -1,0 +1,99 @@
+//! Everything behind the pool's lock.
+
+use std::sync::Arc;
+
+use super::budget::Budget;
+use super::deferred::Deferred;
+use super::settings::Settings;
+use super::vectors::Vectors;
+use crate::backend::{Address, Code};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::Guard;
+use crate::memory::{Chunk, Device, PageTable};
+use crate::placement::{Books, Policy};
+use crate::streams::{Patience, Streams};
+
+pub(crate) type HeapGuard<'a> = Guard<'a, Heap>;
+
+pub(crate) struct Heap {
+    pub books: Books,
+    pub policy: Policy,
+    pub streams: Streams,
+    pub deferred: Deferred,
+    pub vectors: Vectors,
+    pub budget: Budget,
+    pub pages: PageTable,
+    /// The chunks that are to come back, while the heap is asleep.
+    pub asleep: Option<Vec<SavedChunk>>,
+    /// How many threads have let the lock go in the middle of a change.
+    pub jobs: usize,
+    /// The other devices that all memory is open to.
+    pub peers: Vec<u32>,
+    pub settings: Settings,
+    pub device: Arc<Device>,
+}
+
+pub(crate) struct SavedChunk {
+    pub len: usize,
+    /// Everywhere that it was mapped.
+    pub places: Vec<Address>,
+    pub contents: Contents,
+}
+
+pub(crate) enum Contents {
+    Discarded,
+    OnHost(Vec<u8>),
+    /// Already in the new chunk, which is not mapped anywhere.
+    OnCard(Arc<Chunk>),
+}
+
+pub(crate) fn asleep() -> Error {
+    Error::new(ErrorKind::Asleep, "the pool is asleep: wake it first")
+}
+
+impl Heap {
+    pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
+        Ok(Self {
+            // Compaction can split a shared chunk later, and a pool that cannot remap never can.
+            books: Books::new(settings.granule, settings.can_remap() && !settings.may_compact),
+            policy: Policy::new(settings.max_chunk, settings.can_remap()),
+            streams: Streams::default(),
+            deferred: Deferred::default(),
+            vectors: Vectors::default(),
+            budget: Budget::new(device, settings)?,
+            pages: PageTable::new(device),
+            asleep: None,
+            jobs: 0,
+            peers: Vec::new(),
+            settings,
+            device: Arc::clone(device),
+        })
+    }
+
+    pub fn check_awake(&self) -> Result<()> {
+        if self.asleep.is_some() { Err(asleep()) } else { Ok(()) }
+    }
+
+    /// Bytes in blocks, slabs and vectors, less what vectors could give back.
+    pub fn in_use(&self) -> usize {
+        self.books.ranges.taken().0 - self.vectors.spare()
+    }
+
+    /// Blocks until all work that could touch the heap has passed. False if some cannot be waited
+    /// for. The guests of deferred frees count, as they may be streams of other pools.
+    fn wait_for_all_work(&self) -> Result<bool> {
+        let mut ends = self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
+        ends.try_fold(true, |all, mark| Ok(mark.wait_on_host(Patience::Endless)? && all))
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        let is_dead = |error: Error| error.code().is_some_and(Code::is_fatal);
+        let outcome = self.wait_for_all_work().or_else(|_| self.wait_for_all_work());
+        if !outcome.unwrap_or_else(is_dead) {
+            // Queued work may still reach this memory, and a leak is better than a fault.
+            self.pages.leak();
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Gives memory and addresses back to the driver, only ever after their fences have passed.
+
+use super::state::HeapGuard;
+use crate::error::Result;
+use crate::placement::{Discards, Owner, Piece, RangeId, Tag, Use};
+use crate::streams::Patience;
+
+impl HeapGuard<'_> {
+    /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses.
+    pub fn release_free(&mut self, patience: Patience) -> Result<()> {
+        if self.settings.is_fixed {
+            return Ok(());
+        }
+        self.device.retry_owed()?;
+        self.evict_windows(usize::MAX, patience)?;
+        let books = &mut self.books;
+        let whole = books.ranges.largest(Owner::ANYONE).filter_map(|range| {
+            let span = books.chunks.whole(books.ranges.span(range))?;
+            (span.len > 0).then_some(Piece { range, span })
+        });
+        let whole: Vec<_> = whole.collect();
+        let ranges = books.ranges.take_all(&whole, Use::Pending);
+        self.release(&ranges);
+        let discards = self.books.remove_vacant_regions();
+        self.discard(discards);
+        self.books.ranges.reset_peak();
+        self.policy.forget_history();
+        self.device.check_owed()?;
+        self.budget.look_at_card()
+    }
+
+    /// Releases pending ranges, which are whole chunks that no work can touch.
+    pub(super) fn release(&mut self, ranges: &[RangeId]) {
+        let (mut discards, books) = (Discards::default(), &mut self.books);
+        ranges.iter().for_each(|&it| books.remove_chunks(books.ranges.span(it), &mut discards));
+        self.discard(discards);
+        ranges.iter().for_each(|&range| _ = self.books.ranges.free(range, Tag::VACANT));
+    }
+
+    /// Makes room among the windows for one of `len` bytes.
+    pub(super) fn bound_windows(&mut self, len: usize) -> Result<()> {
+        match self.policy.eviction(&self.books, len, self.budget.held()) {
+            0 => Ok(()),
+            bytes => self.evict_windows(bytes, Patience::None),
+        }
+    }
+
+    /// Unmaps about `bytes` of the windows that have no block in them.
+    pub(super) fn evict_windows(&mut self, bytes: usize, patience: Patience) -> Result<()> {
+        self.wait_on_host(self.books.windows.idle_frees().collect(), patience)?;
+        let heap = &mut **self;
+        let (chunks, streams) = (&heap.books.chunks, &heap.streams);
+        let chunk_start = |address| chunks.around(address).start;
+        let discards = heap.books.windows.evict(bytes, |tag| streams.has_passed(tag), chunk_start);
+        self.discard(discards);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The slow steps, each made with the heap unlocked so that other streams go on.
+
+use std::thread;
+use std::time::Duration;
+
+use super::state::HeapGuard;
+use crate::backend::Call;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Batch;
+use crate::placement::{Discards, Tag};
+use crate::streams::{Mark, Patience};
+
+/// How often a thread looks whether others have finished their driver calls.
+const POLL: Duration = Duration::from_micros(100);
+
+impl HeapGuard<'_> {
+    /// Runs `step` as part of a change to the heap, which cannot go to sleep meanwhile.
+    pub(super) fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
+        self.jobs += 1;
+        let outcome = self.unlocked(step);
+        self.jobs -= 1;
+        outcome
+    }
+
+    /// Makes a batch's mappings, or else none. The budget has room for its new chunks.
+    pub(super) fn map(&mut self, batch: Batch) -> Result<()> {
+        let new_bytes = batch.new_bytes();
+        self.budget.promise(new_bytes);
+        let mappings = self.job(|| batch.run());
+        self.budget.end_promise(new_bytes);
+        mappings.map(|mappings| self.pages.insert(mappings))
+    }
+
+    /// Gives back addresses that no queued work can reach, and the chunks that were only there.
+    pub(super) fn discard(&mut self, discards: Discards) {
+        let garbage = self.pages.remove(discards);
+        self.job(|| drop(garbage));
+    }
+
+    /// Waits for the frees that `tags` name. Each is then known to have passed, if it has.
+    pub(super) fn wait_on_host(&mut self, tags: Vec<Tag>, patience: Patience) -> Result<()> {
+        let marks = tags.into_iter().filter_map(|tag| self.streams.mark(tag)).collect();
+        self.wait_on_host_for_marks(marks, patience)
+    }
+
+    pub(super) fn wait_on_host_for_marks(
+        &mut self,
+        marks: Vec<Mark>,
+        patience: Patience,
+    ) -> Result<()> {
+        if !marks.is_empty() {
+            self.unlocked(|| Mark::wait_on_host_for_all(marks, patience))?;
+        }
+        self.check_awake()
+    }
+
+    /// Waits for one free in the middle of a change, and says whether it has passed.
+    pub(super) fn wait_in_job(&mut self, tag: Tag, patience: Patience) -> Result<bool> {
+        self.streams.mark(tag).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(patience)))
+    }
+
+    /// Lets other threads go on with their jobs for as long as `is_waiting`.
+    pub(super) fn wait_for_jobs(&mut self, is_waiting: impl Fn(&Self) -> bool) {
+        while is_waiting(self) {
+            self.unlocked(|| thread::sleep(POLL));
+        }
+    }
+
+    /// Opens all memory, now and later, to another device.
+    pub fn allow_peer(&mut self, peer: u32) -> Result<()> {
+        if self.is_open_to(peer) {
+            return Ok(());
+        }
+        if !self.device.call(Call::CanAccessPeer, |backend| backend.can_be_reached_by(peer))? {
+            let message = format!("device {peer} has no path to this device's memory");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.pages.add_peer(peer);
+        // A batch that is under way knows nothing of the peer.
+        self.wait_for_jobs(|heap| heap.jobs > 0);
+        let mut done_up_to = 0;
+        while let Some(end) = self.pages.open_next(done_up_to)? {
+            done_up_to = end;
+            self.unlocked(thread::yield_now);
+        }
+        self.peers.push(peer);
+        Ok(())
+    }
+
+    pub fn is_open_to(&self, device: u32) -> bool {
+        device == self.device.backend().ordinal() || self.peers.contains(&device)
+    }
+}

@@ -1,0 +1,127 @@
+//! Allocation when nothing warm fits: a new slab, or a large block by way of the heap's policy.
+
+use super::handle::{Lane, Stream};
+use super::shape::Shape;
+use crate::backend::Address;
+use crate::classes::{Drain, SLAB_BLOCKS};
+use crate::error::{Error, ErrorKind, Result};
+use crate::heap::{Attempt, HeapGuard, Need, Origin};
+use crate::lock::shard::list_for;
+use crate::observe::explain;
+use crate::placement::{Effort, Request, Ticket, UNIT, Use, round_up};
+
+/// Takes memory for a block, and counts it as in use.
+#[inline(never)]
+pub(super) fn take(lane: &Lane, shape: Shape) -> Result<(Address, Origin)> {
+    let heap = &mut lane.shared.heap.lock();
+    // A slab would take more from a reservation than the block that it is charged for.
+    if shape.is_small() && !lane.is_reservation() {
+        return refill(lane, heap, shape);
+    }
+    let charge = if lane.is_reservation() { round_up(shape.bytes, UNIT) } else { 0 };
+    let check_allowance = |heap: &mut HeapGuard<'_>| match heap.streams.of(lane.owner).allowance {
+        left if left >= charge => Ok(()),
+        left => {
+            Err(explain(heap, Error::out_of_memory(ErrorKind::ReservationSpent, left), shape.bytes))
+        }
+    };
+    check_allowance(heap)?;
+    let (address, origin) = take_large(lane, heap, shape)?;
+    // Another thread may have spent it while the heap was unlocked.
+    let is_spent = heap.streams.of(lane.owner).allowance < charge;
+    if is_spent {
+        heap.free(lane.owner, origin);
+        check_allowance(heap)?;
+    }
+    let record = heap.streams.of(lane.owner);
+    record.blocks += 1;
+    record.live += shape.bytes;
+    record.allowance -= charge;
+    Ok((address, origin))
+}
+
+impl Stream {
+    /// Gives a new reservation its memory, and returns how much that is.
+    pub(crate) fn stock(&self, shape: Shape) -> Result<usize> {
+        let (lane, size) = (self.lane(), round_up(shape.bytes, UNIT));
+        if size > 0 {
+            let heap = &mut lane.shared.heap.lock();
+            // A private lane keeps what it frees.
+            let (_, origin) = take_large(lane, heap, shape)?;
+            heap.free(lane.owner, origin);
+            heap.streams.of(lane.owner).allowance = size;
+        }
+        Ok(size)
+    }
+}
+
+/// [`HeapGuard::obtain`], with the pool's figures in any error.
+pub(super) fn obtain<'a, T>(
+    lane: &Lane,
+    heap: &mut HeapGuard<'a>,
+    need: Need,
+    try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
+) -> Result<T> {
+    heap.obtain(need, try_with).map_err(|error| {
+        // A compaction that fails leaves the heap asleep.
+        lane.shared.note_sleep(heap);
+        explain(heap, error, need.len)
+    })
+}
+
+fn take_large(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Address, Origin)> {
+    let Shape { bytes, align, is_dedicated, may_wait } = shape;
+    if is_dedicated && !heap.settings.can_remap() {
+        let message = "a managed or fixed pool cannot give a block a chunk of its own";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    if is_dedicated && lane.is_reservation() {
+        let message = "a reservation cannot give a block a chunk of its own";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let owner = lane.owner;
+    let request = Request { owner, len: round_up(bytes, UNIT), align, usage: Use::Block };
+    let need = Need { owner, len: bytes, drain: Drain::Idle, is_dedicated, may_wait };
+    obtain(lane, heap, need, |heap, attempt| match is_dedicated {
+        true if attempt.effort <= Effort::Held => Ok(None),
+        true => heap.dedicate(bytes).map(|(at, range)| Some((at, Origin::Dedicated(range)))),
+        false => Ok(heap.allocate(request, attempt)?.map(|(at, ticket)| (at, ticket.into()))),
+    })
+}
+
+/// Takes a small block from stock or from a new slab, and refills the thread's list.
+fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Address, Origin)> {
+    let (owner, list) = (lane.owner, list_for(shape.bytes));
+    let take = |heap: &mut HeapGuard<'_>| {
+        let cache = &mut heap.streams.of(owner).cache;
+        let (slot, address) = cache.take(list, shape.bytes, !lane.is_closed())?;
+        Some((address, Origin::Small(slot)))
+    };
+    let add_slab = |heap: &mut HeapGuard<'_>, blocks: usize, attempt| {
+        let len = blocks * list.class.size();
+        let found = heap.allocate(Request { owner, len, align: UNIT, usage: Use::Slab }, attempt)?;
+        let Some((base, Ticket::Range(range))) = found else { return Ok(()) };
+        let cache = &mut heap.streams.of(owner).cache;
+        if !cache.can_add_slab() {
+            heap.free(owner, Origin::Range(range));
+            return Err(Error::invalid("one stream cannot have more than a billion small blocks"));
+        }
+        cache.add_slab(list.class, base, blocks, range);
+        Ok(())
+    };
+    // Lists in use are left alone, or threads would keep draining each other and never warm up.
+    let (len, drain, may_wait) = (shape.bytes, Drain::Bloated, shape.may_wait);
+    let need = Need { owner, len, drain, is_dedicated: false, may_wait };
+    obtain(lane, heap, need, |heap, attempt| {
+        if let Some(found) = take(heap) {
+            return Ok(Some(found));
+        }
+        match add_slab(heap, SLAB_BLOCKS, attempt) {
+            Err(error) if error.is_out_of_memory() && attempt.effort == Effort::Exhaustive => {
+                add_slab(heap, 1, attempt)
+            }
+            outcome => outcome,
+        }?;
+        Ok(take(heap))
+    })
+}

@@ -1,0 +1,19 @@
+//! The front end: a stream's handle, and the warm paths that make and free a block on it.
+//!
+//! A *lane* is the part of a stream's state that needs no lock. The rest is its record in the heap.
+
+mod block;
+mod cold;
+mod guests;
+mod handle;
+mod resize;
+mod shape;
+#[cfg(feature = "cudarc")]
+mod siblings;
+mod stream;
+
+pub(crate) use self::block::Block;
+pub(crate) use self::guests::Guests;
+pub use self::handle::Stream;
+pub(crate) use self::handle::{Kept, Scope, Shared};
+pub(crate) use self::shape::Shape;

@@ -1,0 +1,102 @@
+//! A large vector's memory: a block whose size can change.
+
+use std::panic::Location;
+
+use super::block::Block;
+use super::cold;
+use super::handle::{Lane, Stream};
+use crate::classes::Drain;
+use crate::error::{Error, ErrorKind, Result};
+use crate::heap::{Growth, Heap, Need, Origin, VectorId};
+use crate::placement::Span;
+
+fn need(lane: &Lane, len: usize, drain: Drain) -> Need {
+    Need { owner: lane.owner, len, drain, is_dedicated: false, may_wait: true }
+}
+
+impl Block {
+    /// A block of no bytes yet, with addresses for `growth`.
+    pub fn growable(stream: &Stream, growth: Growth) -> Result<Self> {
+        let lane = stream.lane();
+        let heap = &mut lane.shared.enter()?;
+        let id = cold::obtain(lane, heap, need(lane, growth.len, Drain::Bloated), |heap, _| {
+            heap.open_vector(lane.owner, growth).map(Some)
+        })?;
+        heap.streams.of(lane.owner).blocks += 1;
+        Ok(Self::with(stream, 0, (heap.vector_span(id).start, Origin::Vector(id))))
+    }
+
+    pub fn is_growable(&self) -> bool {
+        self.vector_id().is_some()
+    }
+
+    /// Gets the memory for `growth` ready, and says where it is. The block itself stays as it is
+    /// until it [settles](Self::settle) there, or [shrinks](Self::shrink) back.
+    pub fn extend(&mut self, growth: Growth) -> Result<Span> {
+        let lane = self.home.lane();
+        lane.born.check()?;
+        let id = self.vector_id().ok_or_else(|| Error::invalid("this block cannot grow"))?;
+        let is_scoped = lane.scope().is_some();
+        if !is_scoped {
+            lane.check_capture()?;
+        }
+        let addresses = lane.shared.heap.lock().vectors.get(id).addresses;
+        if !addresses.covers(Span { start: self.address, len: growth.len }) {
+            if is_scoped {
+                let message = "a vector cannot move during a capture: give it a maximum capacity";
+                return Err(Error::new(ErrorKind::Capturing, message));
+            }
+            // The old addresses go behind a fence on the home stream alone.
+            self.guests.wait_on_gpu(&self.home)?;
+        }
+        let heap = &mut lane.shared.heap.lock();
+        let need = need(lane, growth.len - self.bytes, Drain::Idle);
+        cold::obtain(lane, heap, need, |heap, attempt| {
+            Ok(heap.extend(id, growth, attempt)?.then(|| heap.vector_span(id)))
+        })
+    }
+
+    /// Makes `span`, which [`extend`](Self::extend) gave, the block's address and size.
+    #[track_caller]
+    pub fn settle(&mut self, span: Span) {
+        let has_moved = span.start != self.address;
+        self.resize(|heap, id| {
+            if has_moved {
+                heap.leave_former(id);
+            }
+            span
+        });
+    }
+
+    /// Gives up the whole chunks beyond `bytes`. No guest may still be using them.
+    #[track_caller]
+    pub fn shrink(&mut self, bytes: usize) {
+        let start = self.address;
+        self.resize(|heap, id| {
+            heap.shrink_vector(id, bytes);
+            Span { start, len: heap.vector_span(id).len }
+        });
+    }
+
+    /// Changes the heap and the stream's record in one step, so that statistics see both or neither.
+    #[track_caller]
+    fn resize(&mut self, change: impl FnOnce(&mut Heap, VectorId) -> Span) {
+        let Some(id) = self.vector_id() else { return };
+        let lane = self.home.lane();
+        lane.shared.observers.freed(self.address);
+        let mut heap = lane.shared.heap.lock();
+        let span = change(&mut heap, id);
+        let record = heap.streams.of(lane.owner);
+        record.live = record.live - self.bytes + span.len;
+        drop(heap);
+        (self.address, self.bytes) = (span.start, span.len);
+        self.show_observers(Location::caller());
+    }
+
+    fn vector_id(&self) -> Option<VectorId> {
+        match self.origin {
+            Origin::Vector(id) => Some(id),
+            _ => None,
+        }
+    }
+}

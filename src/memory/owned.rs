@@ -1,0 +1,118 @@
+//! Things from the driver that give themselves back, each after all that depends on it.
+
+use std::sync::Arc;
+
+use super::device::{Device, Undo};
+use crate::backend::{Address, Call, ChunkHandle, Code, Purpose};
+use crate::error::{Error, ErrorKind, Result};
+use crate::placement::Span;
+
+/// Reads the driver's out-of-memory code as a shortage of `kind`.
+fn short_of(kind: ErrorKind) -> impl Fn(Error) -> Error {
+    move |error| match error.code() {
+        Some(Code::OUT_OF_MEMORY) => Error::out_of_memory(kind, 0),
+        _ => error,
+    }
+}
+
+/// Something from the driver, and the call that gives it back.
+struct Owned {
+    device: Arc<Device>,
+    undo: Undo,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: this is the one owner, and it is going away.
+        unsafe { self.device.undo(self.undo) }
+    }
+}
+
+impl Owned {
+    fn new(device: &Arc<Device>, undo: Undo) -> Self {
+        Self { device: Arc::clone(device), undo }
+    }
+}
+
+/// Reserved addresses.
+pub(crate) struct AddressRange {
+    pub span: Span,
+    _owned: Owned,
+}
+
+impl AddressRange {
+    pub fn reserve(device: &Arc<Device>, len: usize, align: usize) -> Result<Self> {
+        let start = (device.call(Call::Reserve, |backend| backend.reserve(len, align))).map_err(
+            |error| match error.code() {
+                // The driver's answer to a range too large to consider.
+                Some(Code::INVALID_VALUE) => Error::out_of_memory(ErrorKind::AddressSpace, 0),
+                _ => short_of(ErrorKind::AddressSpace)(error),
+            },
+        )?;
+        Ok(Self {
+            span: Span { start, len },
+            _owned: Owned::new(device, Undo::Unreserve(start, len)),
+        })
+    }
+}
+
+/// Physical memory, which maps whole or not at all.
+pub(crate) struct Chunk {
+    handle: ChunkHandle,
+    pub len: usize,
+    owned: Owned,
+}
+
+impl Chunk {
+    pub fn create(device: &Arc<Device>, len: usize, purpose: Purpose) -> Result<Arc<Self>> {
+        let handle = (device.call(Call::Create, |backend| backend.create(len, purpose)))
+            .map_err(short_of(ErrorKind::CardFull))?;
+        device.hold(len);
+        Ok(Arc::new(Self { handle, len, owned: Owned::new(device, Undo::Release(handle, len)) }))
+    }
+}
+
+/// Memory at one address. A chunk lives for as long as it is mapped anywhere.
+pub(crate) struct Mapping {
+    pub span: Span,
+    // Before `backing`, so that it drops first.
+    _owned: Owned,
+    /// `None` for managed memory, which comes with its one address.
+    backing: Option<(Arc<Chunk>, Arc<AddressRange>)>,
+}
+
+impl Mapping {
+    /// Maps a chunk at `start`. Nothing can reach it there until [`open`] is called.
+    pub(super) fn new(
+        chunk: Arc<Chunk>,
+        start: Address,
+        range: &Arc<AddressRange>,
+    ) -> Result<Self> {
+        let (device, len) = (&chunk.owned.device, chunk.len);
+        // SAFETY: the handle is ours, and mapping never replaces a mapping.
+        (device.call(Call::Map, |backend| unsafe { backend.map(start, len, chunk.handle) }))
+            .map_err(short_of(ErrorKind::CardFull))?;
+        let _owned = Owned::new(device, Undo::Unmap(start, len));
+        Ok(Self { span: Span { start, len }, _owned, backing: Some((chunk, Arc::clone(range))) })
+    }
+
+    pub fn managed(device: &Arc<Device>, len: usize) -> Result<Self> {
+        let start = (device.call(Call::AllocateManaged, |backend| backend.allocate_managed(len)))
+            .map_err(short_of(ErrorKind::CardFull))?;
+        device.hold(len);
+        let _owned = Owned::new(device, Undo::FreeManaged(start, len));
+        Ok(Self { span: Span { start, len }, _owned, backing: None })
+    }
+
+    pub fn chunk(&self) -> Option<&Arc<Chunk>> {
+        self.backing.as_ref().map(|(chunk, _)| chunk)
+    }
+}
+
+/// Opens a run of whole mappings to the device and to `peers`.
+pub(super) fn open(device: &Device, run: Span, peers: &[u32]) -> Result<()> {
+    // SAFETY: this only ever adds access, and the driver refuses a run with a hole.
+    (device
+        .call(Call::SetAccess, |backend| unsafe { backend.set_access(run.start, run.len, peers) }))
+    .map_err(short_of(ErrorKind::CardFull))
+}

@@ -1,0 +1,43 @@
+//! Checks the heap's books against each other, and against what is mapped.
+
+use std::sync::Arc;
+
+use super::layout::backed;
+use super::stats::Stats;
+use crate::heap::Heap;
+use crate::placement::{Span, Use};
+
+/// Names the first rule that is broken, if any is.
+pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
+    let Heap { books, pages, device, settings, .. } = heap;
+    books.check(!settings.may_compact)?;
+    if heap.asleep.is_some() {
+        return Ok(());
+    }
+    let chunk_at = |address| pages.around(address).and_then(|it| it.chunk()).map(Arc::as_ptr);
+    let mut listed = 0;
+    for range in backed(heap) {
+        let (span, is_vector) = (books.ranges.span(range), books.ranges.usage(range) == Some(Use::Vector));
+        let mapped = || pages.within(books.chunks.cover(span)).map(|mapping| mapping.span);
+        if mapped().any(|chunk| books.chunks.around(chunk.start) != chunk) {
+            return Err("the books put a chunk in the wrong place");
+        }
+        if !is_vector && mapped().map(|it| it.intersect(span).len).sum::<usize>() != span.len {
+            return Err("a range is not backed by mapped chunks");
+        }
+        listed += span.len;
+    }
+    let is_shown = |(home, at): (Span, usize)| {
+        let mut granules = (0..home.len).step_by(settings.granule);
+        granules.all(|offset| chunk_at(home.start + offset) == chunk_at(at + offset))
+    };
+    let stats = Stats::of(heap);
+    let is_at_rest = heap.jobs == 0 && device.check_owed().is_ok();
+    let rules = [
+        (books.windows.runs().all(is_shown), "a window shows other chunks than its books say"),
+        (listed == stats.held || !is_at_rest, "held bytes are miscounted"),
+        (stats.held <= settings.limit, "the limit is passed"),
+        (stats.parts().iter().map(|it| it.1).sum::<usize>() == stats.held, "statistics do not add up"),
+    ];
+    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(rule))
+}

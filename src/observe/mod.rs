@@ -1,0 +1,14 @@
+//! Ways to see what a pool is doing: statistics, its layout, traces and the debug mode.
+
+mod invariants;
+mod layout;
+mod observers;
+mod stats;
+
+pub(crate) use self::invariants::check;
+pub(crate) use self::layout::layout;
+pub use self::layout::{Extent, ExtentKind};
+pub use self::observers::LiveBlock;
+pub(crate) use self::observers::Observers;
+pub use self::stats::Stats;
+pub(crate) use self::stats::explain;

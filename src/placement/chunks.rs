@@ -1,0 +1,126 @@
+//! Where chunks begin and end, at their home addresses.
+
+use fixedbitset::FixedBitSet;
+
+use super::span::{Span, round_down};
+
+struct Region {
+    span: Span,
+    /// A bit for each granule, and one past the end: it is in the same chunk as the one before.
+    continues: FixedBitSet,
+}
+
+/// Counts every granule as a chunk of its own until told otherwise.
+pub struct Chunks {
+    granule: usize,
+    /// In address order.
+    regions: Vec<Region>,
+}
+
+impl Chunks {
+    pub fn new(granule: usize) -> Self {
+        Self { granule, regions: Vec::new() }
+    }
+
+    pub fn granule(&self) -> usize {
+        self.granule
+    }
+
+    pub fn add_region(&mut self, span: Span) {
+        let continues = FixedBitSet::with_capacity(span.len / self.granule + 1);
+        let place = self.regions.partition_point(|region| region.span.start < span.start);
+        self.regions.insert(place, Region { span, continues });
+    }
+
+    pub fn remove_region(&mut self, span: Span) {
+        self.regions.retain(|region| region.span != span);
+    }
+
+    /// Notes that `span` is one chunk.
+    pub fn join(&mut self, span: Span) {
+        self.set(span, true);
+    }
+
+    /// Notes that the chunks in `span` are gone, or have become granules.
+    pub fn clear(&mut self, span: Span) {
+        self.set(span, false);
+    }
+
+    /// Whether a block that began or ended at `edge` would share a chunk of several granules.
+    #[inline(always)]
+    pub fn is_inside_large(&self, edge: usize) -> bool {
+        let region = &self.regions[self.region_of(edge)];
+        let (offset, shift) = (edge - region.span.start, self.granule.trailing_zeros());
+        region.continues.contains(offset >> shift)
+            | region.continues.contains((offset + self.granule - 1) >> shift)
+    }
+
+    /// The chunk that has the byte at `address`.
+    pub fn around(&self, address: usize) -> Span {
+        let base = self.regions[self.region_of(address)].span.start;
+        let mut start = base + round_down(address - base, self.granule);
+        let mut end = start + self.granule;
+        while self.is_inside_large(start) {
+            start -= self.granule;
+        }
+        while self.is_inside_large(end) {
+            end += self.granule;
+        }
+        Span::between(start, end)
+    }
+
+    /// `span`, widened to whole chunks.
+    pub fn cover(&self, span: Span) -> Span {
+        Span::between(self.around(span.start).start, self.around(span.end() - 1).end())
+    }
+
+    /// From the first chunk boundary in `span` to the last, its own ends included. `None` if it
+    /// lies inside one chunk.
+    pub fn whole(&self, span: Span) -> Option<Span> {
+        let (first, last) = (self.around(span.start), self.around(span.end() - 1));
+        let start = if first.start == span.start { span.start } else { first.end() };
+        let end = if last.end() == span.end() { span.end() } else { last.start };
+        (start <= end).then(|| Span::between(start, end))
+    }
+
+    fn set(&mut self, span: Span, continues: bool) {
+        let index = self.region_of(span.start);
+        let region = &mut self.regions[index];
+        let first = (span.start - region.span.start) / self.granule;
+        region.continues.set_range(first + 1..first + span.len / self.granule, continues);
+    }
+
+    #[inline(always)]
+    fn region_of(&self, address: usize) -> usize {
+        // Most pools have one.
+        self.regions[1..].partition_point(|region| region.span.start <= address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Granules of 2, with one large chunk from 104 to 112.
+    fn chunks() -> Chunks {
+        let mut chunks = Chunks::new(2);
+        [(120, 130), (100, 120)].iter().for_each(|&(a, b)| chunks.add_region(Span::between(a, b)));
+        chunks.join(Span::between(104, 112));
+        chunks
+    }
+
+    #[test]
+    fn only_edges_strictly_inside_a_large_chunk_share_it() {
+        let chunks = chunks();
+        let inside: Vec<_> = (100..=130).filter(|&edge| chunks.is_inside_large(edge)).collect();
+        assert_eq!(inside, (105..112).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn spans_narrow_and_widen_to_chunk_boundaries() {
+        let (chunks, span) = (chunks(), Span::between);
+        assert_eq!(chunks.whole(span(101, 111)), Some(span(102, 104)));
+        assert_eq!(chunks.whole(span(105, 111)), None);
+        assert_eq!(chunks.cover(span(107, 119)), span(104, 120));
+    }
+}

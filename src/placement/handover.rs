@@ -1,0 +1,53 @@
+//! Moves free ranges from one owner's list to another's.
+
+use super::books::Books;
+use super::ranges::{Piece, RangeId, Ranges, Use};
+use super::span::Span;
+use super::tag::{Epoch, Owner, Tag};
+
+impl Ranges {
+    /// Gives `to` all that `from` freed up to an epoch.
+    pub fn hand_over(&mut self, from: Owner, up_to: Epoch, to: Tag) {
+        let due = self.largest(from).filter(|&range| self.tag(range).epoch <= up_to);
+        for range in due.collect::<Vec<_>>() {
+            self.retag(range, to);
+        }
+    }
+
+    /// Joins anyone's ranges to the neighbours that `owner` has, looking at up to `depth` of each.
+    ///
+    /// Only a miss does this. If every free did, one busy stream would soon own all idle memory.
+    pub fn join_neighbours(&mut self, owner: Owner, depth: usize) {
+        if self.free_bytes(Owner::ANYONE) == 0 {
+            return;
+        }
+        let some = |owner| self.largest(owner).take(depth);
+        let beside = |range| self.neighbours(range).into_iter().flatten();
+        let mut bordering: Vec<RangeId> = (some(Owner::ANYONE))
+            .filter(|&range| beside(range).any(|it| self.is_free_for(it, owner)))
+            .chain(some(owner).flat_map(beside).filter(|&it| self.is_free_for(it, Owner::ANYONE)))
+            .collect();
+        bordering.sort_unstable_by_key(|&range| self.span(range).start);
+        bordering.dedup();
+        for range in bordering {
+            self.retag(range, Tag { owner, epoch: 0 });
+        }
+    }
+}
+
+impl Books {
+    /// Gives `to` all that `from` has free beyond `keep` bytes. The longest ranges stay.
+    pub fn hand_over_excess(&mut self, from: Owner, mut keep: usize, to: Tag) {
+        for range in self.ranges.largest(from).collect::<Vec<_>>() {
+            let whole = self.ranges.span(range);
+            let cut = whole.start + keep.min(whole.len);
+            let cut = if self.splits_chunk(cut) { self.chunks.around(cut).end() } else { cut };
+            keep = keep.saturating_sub(whole.len);
+            if cut < whole.end() {
+                let excess = Piece { range, span: Span::between(cut, whole.end()) };
+                let taken = self.ranges.take(excess, Use::Pending);
+                self.ranges.free(taken, to);
+            }
+        }
+    }
+}

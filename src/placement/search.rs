@@ -1,0 +1,165 @@
+//! The four places where a block could go: one free range, a window, a new stitch, new memory.
+
+use super::books::Books;
+use super::ranges::{Piece, RangeId, Use};
+use super::span::{MAX_LEN, Span, UNIT, round_up};
+use super::tag::Owner;
+use super::windows::Spot;
+
+/// How many of the longest free ranges are searched for a window's pieces.
+const WINDOW_RANGES: usize = 512;
+
+/// How many of the longest stretches of vacant addresses are compared.
+const SITES: usize = 128;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub owner: Owner,
+    /// A multiple of [`UNIT`], and not 0.
+    pub len: usize,
+    /// A power of two, and at least [`UNIT`].
+    pub align: usize,
+    pub usage: Use,
+}
+
+/// Free memory whose chunks, mapped side by side, make most or all of a block.
+///
+/// A chunk maps whole or not at all, so only the first piece may start inside one, and only a
+/// piece that completes the block may end inside one.
+#[derive(Default)]
+pub struct Stitch {
+    pub pieces: Vec<Piece>,
+    /// The bytes that new memory must supply, after the pieces.
+    pub missing: usize,
+    /// The first large chunk that was passed over because the block would have ended inside it.
+    pub obstacle: Option<Piece>,
+}
+
+/// Where a block could lie in one piece, if vacant addresses were given memory.
+#[derive(Clone, Copy)]
+pub struct Site {
+    /// The vacant range, and the block's address. `None` if it takes a new region.
+    pub place: Option<(RangeId, usize)>,
+    /// The new memory that it takes, in whole granules.
+    pub lack: usize,
+}
+
+impl Books {
+    /// About the shortest of `list`'s free ranges that has room, large chunks notwithstanding.
+    pub fn best_fit(&self, list: Owner, Request { len, align, .. }: Request) -> Option<Piece> {
+        let best = |least| {
+            let range = self.ranges.best_fit(list, least)?;
+            Some(Piece { range, span: self.ranges.span(range).fit(len, align)? })
+        };
+        best(len).or_else(|| best((len + align - UNIT).min(MAX_LEN)))
+    }
+
+    /// A free large chunk that `piece` would begin or end in.
+    pub fn obstacle(&self, Piece { range, span }: Piece) -> Option<Piece> {
+        let edges = [span.start, span.end()].into_iter().filter(|&edge| self.splits_chunk(edge));
+        let mut chunks = edges.map(|edge| Piece { range, span: self.chunks.around(edge) });
+        chunks.find(|chunk| self.ranges.span(range).covers(chunk.span))
+    }
+
+    /// A place in any of the `depth` longest ranges where the block splits no chunk.
+    pub fn any_fit(&self, request: Request, depth: usize) -> Option<Piece> {
+        let long = self.usable(request.owner, request.len - request.len / 16);
+        long.take(depth).find_map(|it| Some(Piece { span: self.slide(it.span, request)?, ..it }))
+    }
+
+    /// A place in a window that is mapped already.
+    pub fn spot(&self, request: Request) -> Option<Spot> {
+        if !self.windows.could_hold(request.len) {
+            return None;
+        }
+        let splits_none = |pieces: &[Piece]| pieces.iter().all(|&it| self.obstacle(it).is_none());
+        let free = self.free_by_address(request.owner);
+        self.windows.find(&free, (request.len, request.align), splits_none)
+    }
+
+    /// The longest free ranges that `owner` may use, in address order.
+    pub fn free_by_address(&self, owner: Owner) -> Vec<Piece> {
+        let free = self.usable(owner, self.chunks.granule()).take(WINDOW_RANGES);
+        let mut free: Vec<_> = free.collect();
+        free.sort_unstable_by_key(|piece| piece.span.start);
+        free
+    }
+
+    /// Gathers the longest free ranges, and gives up after `depth` that add nothing.
+    pub fn stitch(&self, request: Request, mut depth: usize) -> Stitch {
+        let granule = self.chunks.granule();
+        // A vector grows and shrinks by whole chunks, whatever the rule for blocks.
+        let is_vector = request.usage == Use::Vector;
+        let mut stitch = Stitch { missing: request.len, ..Stitch::default() };
+        for Piece { range, span } in self.usable(request.owner, granule) {
+            let whole = self.chunks.whole(span).unwrap_or(Span { len: 0, ..span });
+            // A second mapping keeps an address's place in its granule, and nothing more.
+            let aligned = round_up(span.start, request.align);
+            let may_lead = stitch.pieces.is_empty() && request.align <= granule && !is_vector;
+            let is_lead = may_lead && aligned < whole.start && !self.splits_chunk(aligned);
+            let start = if is_lead { aligned } else { whole.start };
+            let mut end = start + stitch.missing;
+            if end > span.end() || whole.len == 0 {
+                end = end.min(whole.end());
+            } else if self.splits_chunk(end) || is_vector && self.chunks.is_inside_large(end) {
+                let chunk = self.chunks.around(end);
+                stitch.obstacle = stitch.obstacle.or(Some(Piece { range, span: chunk }));
+                stitch.obstacle.take_if(|it| it.range == range && !span.covers(chunk));
+                end = chunk.start;
+            }
+            if end > start {
+                stitch.pieces.push(Piece { range, span: Span::between(start, end) });
+                stitch.missing -= end - start;
+            } else {
+                depth -= 1;
+            }
+            if stitch.missing == 0 || depth == 0 {
+                break;
+            }
+        }
+        stitch
+    }
+
+    /// The vacant addresses where the block lacks the least, given the free memory before them.
+    pub fn site(&self, request: Request) -> Site {
+        let (ranges, granule) = (&self.ranges, self.chunks.granule());
+        let is_usable = |&range: &RangeId| {
+            ranges.is_free_for(range, request.owner) || ranges.is_free_for(range, Owner::ANYONE)
+        };
+        let sites = ranges.largest(Owner::VACANT).take(SITES).filter_map(|gap| {
+            let vacant = ranges.span(gap);
+            let before = ranges.neighbours(gap)[0].filter(is_usable);
+            let from = before.map_or(vacant.start, |range| ranges.span(range).start);
+            // However much is free before, the block ends in the new memory.
+            let from = from.max((vacant.start + UNIT).saturating_sub(request.len));
+            let block = self.slide(Span::between(from, vacant.end()), request)?;
+            let lack = round_up(block.end(), granule) - block.start.max(vacant.start);
+            Some(Site { place: Some((gap, block.start)), lack })
+        });
+        // Among equals the last is the tightest gap.
+        let best = sites.reduce(|best, site| if site.lack <= best.lack { site } else { best });
+        best.unwrap_or(Site { place: None, lack: round_up(request.len, granule) })
+    }
+
+    /// The first place in `span` where neither of the block's edges splits a chunk.
+    fn slide(&self, mut span: Span, request: Request) -> Option<Span> {
+        loop {
+            let block = span.fit(request.len, request.align)?;
+            let edges = [block.start, block.end()];
+            let Some(edge) = edges.into_iter().find(|&edge| self.splits_chunk(edge)) else {
+                return Some(block);
+            };
+            span = Span::between(block.start + (self.chunks.around(edge).end() - edge), span.end());
+        }
+    }
+
+    /// The free ranges of about `least` bytes or more that `owner` may use, its own and the
+    /// longest first.
+    fn usable(&self, owner: Owner, least: usize) -> impl Iterator<Item = Piece> {
+        [owner, Owner::ANYONE].into_iter().flat_map(move |list| {
+            let pieces = self.ranges.largest(list);
+            let pieces = pieces.map(|range| Piece { range, span: self.ranges.span(range) });
+            pieces.take_while(move |piece| piece.span.len >= least)
+        })
+    }
+}

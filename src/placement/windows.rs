@@ -1,0 +1,321 @@
+//! The books of windows: which homes each shows, and who may still be using it.
+//!
+//! A window outlives its blocks, so a step that repeats finds it ready and makes no driver call.
+
+use slab::Slab;
+
+use super::ranges::{Piece, RangeId};
+use super::span::{Span, round_up};
+use super::tag::Tag;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowId(usize);
+
+/// Names a block that lies in a window.
+#[derive(Clone, Copy, Debug)]
+pub struct StitchedId(u32);
+
+/// What a window's addresses may be used for again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reuse {
+    ByBlocks,
+    /// They were a vector's, and have room for another to grow.
+    ByVector,
+    /// They only wait to be unmapped.
+    Never,
+}
+
+/// Whole chunks that are neighbours both at home and in a window.
+#[derive(Clone, Copy)]
+struct Run {
+    home: Span,
+    /// Its address in the window.
+    at: usize,
+}
+
+impl Run {
+    /// The part of this run that shows `home`.
+    fn part(self, home: Span) -> Self {
+        let home = self.home.intersect(home);
+        Self { home, at: self.at + (home.start - self.home.start) }
+    }
+
+    fn shown(self) -> Span {
+        Span { start: self.at, len: self.home.len }
+    }
+}
+
+struct Window {
+    addresses: Span,
+    reuse: Reuse,
+    /// In the order of `at`, with gaps where chunks have been taken away.
+    runs: Vec<Run>,
+    blocks: usize,
+    /// The last free here of each stream. All must pass before the window is unmapped.
+    frees: Vec<Tag>,
+    last_use: u64,
+}
+
+/// A place for a block in a window.
+pub struct Spot {
+    pub window: WindowId,
+    pub address: usize,
+    pub pieces: Vec<Piece>,
+}
+
+/// Addresses that the books have given up, for the heap to give back to the driver.
+#[derive(Default)]
+pub struct Discards {
+    pub unmap: Vec<Span>,
+    pub unreserve: Vec<Span>,
+}
+
+impl Discards {
+    pub fn unreserve(addresses: Span) -> Self {
+        Self { unreserve: vec![addresses], ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+pub struct Windows {
+    all: Slab<Window>,
+    /// Shortest first, so that a step that repeats picks the same one each time.
+    by_len: Vec<(usize, WindowId)>,
+    stitched: Slab<(WindowId, Vec<RangeId>)>,
+    /// The bytes that all windows show.
+    shown: usize,
+    clock: u64,
+}
+
+impl Windows {
+    pub fn shown(&self) -> usize {
+        self.shown
+    }
+
+    /// Notes that `homes` are mapped side by side from the start of `addresses`, where work up to
+    /// `tag` may still reach them.
+    pub fn add(&mut self, addresses: Span, homes: &[Span], reuse: Reuse, tag: Tag) -> WindowId {
+        let runs = Span::row(homes, addresses.start).map(|(home, at)| {
+            Run { home: Span { len: at.intersect(addresses).len, ..home }, at: at.start }
+        });
+        let runs: Vec<_> = runs.filter(|run| run.home.len > 0).collect();
+        let len = runs.iter().map(|run| run.home.len).sum();
+        let (frees, last_use) = (vec![tag], self.clock);
+        let window = Window { addresses, reuse, runs, blocks: 0, frees, last_use };
+        let id = WindowId(self.all.insert(window));
+        self.by_len.insert(self.by_len.partition_point(|&(other, _)| other <= len), (len, id));
+        self.shown += len;
+        id
+    }
+
+    /// Notes a block that is made of `ranges`.
+    pub fn enter(&mut self, id: WindowId, ranges: Vec<RangeId>) -> StitchedId {
+        self.clock += 1;
+        let window = &mut self.all[id.0];
+        (window.blocks, window.last_use) = (window.blocks + 1, self.clock);
+        StitchedId(self.stitched.insert((id, ranges)) as u32)
+    }
+
+    /// Forgets a block, and returns its ranges.
+    pub fn leave(&mut self, block: StitchedId, tag: Tag) -> Vec<RangeId> {
+        let (id, ranges) = self.stitched.remove(block.0 as usize);
+        let window = &mut self.all[id.0];
+        window.blocks -= 1;
+        window.frees.retain(|earlier| earlier.owner != tag.owner);
+        window.frees.push(tag);
+        ranges
+    }
+
+    /// Whether any window is long enough to be worth a [`find`](Self::find).
+    pub fn could_hold(&self, len: usize) -> bool {
+        self.by_len.last().is_some_and(|&(longest, _)| longest >= len)
+    }
+
+    /// The first place that `suits`, where a window shows `len` bytes at `align` that are all in
+    /// `free`, which is in address order.
+    pub fn find(
+        &self,
+        free: &[Piece],
+        (len, align): (usize, usize),
+        suits: impl Fn(&[Piece]) -> bool,
+    ) -> Option<Spot> {
+        let long_enough = &self.by_len[self.by_len.partition_point(|&(other, _)| other < len)..];
+        let mut pieces = Vec::new();
+        long_enough.iter().find_map(|&(_, id)| {
+            let window = Some(&self.all[id.0]).filter(|it| it.reuse == Reuse::ByBlocks)?;
+            let address = find_in(&window.runs, free, (len, align), &mut pieces)?;
+            suits(&pieces).then(|| Spot { window: id, address, pieces: pieces.clone() })
+        })
+    }
+
+    /// A former vector's window that `suits`, and still shows all that it did, all of it in `free`.
+    pub fn find_for_vector(
+        &self,
+        free: &[Piece],
+        suits: impl Fn(Span, &[Tag]) -> bool,
+    ) -> Option<Spot> {
+        let mut pieces = Vec::new();
+        self.by_len.iter().rev().find_map(|&(len, id)| {
+            let window = Some(&self.all[id.0]).filter(|it| it.reuse == Reuse::ByVector)?;
+            let address = find_in(&window.runs, free, (len, 1), &mut pieces)?;
+            let spot = || Spot { window: id, address, pieces: pieces.clone() };
+            suits(window.addresses, &window.frees).then(spot)
+        })
+    }
+
+    /// Takes the chunks at `home` out of every window.
+    pub fn hide(&mut self, home: Span, discards: &mut Discards) {
+        let is_hit = |run: &Run| run.home.intersect(home).len > 0;
+        let sides = [Span::between(0, home.start), Span::between(home.end(), usize::MAX)];
+        for (_, window) in self.all.iter_mut().filter(|(_, it)| it.runs.iter().any(is_hit)) {
+            for run in window.runs.iter().filter(|run| is_hit(run)) {
+                discards.unmap.push(run.part(home).shown());
+                self.shown -= run.part(home).home.len;
+            }
+            let parts = window.runs.iter().flat_map(|run| sides.map(|side| run.part(side)));
+            window.runs = parts.filter(|run| run.home.len > 0).collect();
+        }
+    }
+
+    /// The frees that must pass before the windows with no block in them can go.
+    pub fn idle_frees(&self) -> impl Iterator<Item = Tag> {
+        let idle = self.all.iter().filter(|(_, window)| window.blocks == 0);
+        idle.flat_map(|(_, window)| window.frees.iter().copied())
+    }
+
+    /// Gives up about `bytes` of what idle windows show, least recently used first.
+    /// `chunk_start` finds the start of the chunk around a home address.
+    pub fn evict(
+        &mut self,
+        mut bytes: usize,
+        has_passed: impl Fn(Tag) -> bool,
+        chunk_start: impl Fn(usize) -> usize,
+    ) -> Discards {
+        let is_idle = |it: &Window| it.blocks == 0 && it.frees.iter().all(|&tag| has_passed(tag));
+        let idle = self.all.iter().filter(|(_, window)| is_idle(window));
+        let mut idle: Vec<_> = idle.map(|(id, window)| (window.last_use, id)).collect();
+        idle.sort_unstable();
+        let mut discards = Discards::default();
+        for (_, id) in idle {
+            let runs = &mut self.all[id].runs;
+            while bytes > 0
+                && let Some(run) = runs.pop()
+            {
+                let cut = (bytes < run.home.len).then(|| chunk_start(run.home.end() - bytes));
+                let gone = run.part(Span::between(cut.unwrap_or(0), run.home.end()));
+                let kept = run.part(Span::between(0, gone.home.start));
+                runs.extend(Some(kept).filter(|kept| kept.home.len > 0));
+                discards.unmap.push(gone.shown());
+                self.shown -= gone.home.len;
+                bytes = bytes.saturating_sub(gone.home.len);
+            }
+            if runs.is_empty() {
+                discards.unreserve.push(self.remove(WindowId(id)));
+            }
+        }
+        discards
+    }
+
+    /// Each home that a window for reuse shows, and the address where it does.
+    pub fn runs(&self) -> impl Iterator<Item = (Span, usize)> {
+        let reusable = self.all.iter().filter(|(_, window)| window.reuse != Reuse::Never);
+        reusable.flat_map(|(_, window)| window.runs.iter().map(|run| (run.home, run.at)))
+    }
+
+    /// Forgets a window that has no block in it, and returns its addresses.
+    pub fn remove(&mut self, id: WindowId) -> Span {
+        self.by_len.retain(|&(_, other)| other != id);
+        let window = self.all.remove(id.0);
+        self.shown -= window.runs.iter().map(|run| run.home.len).sum::<usize>();
+        window.addresses
+    }
+}
+
+/// The first address where `runs` show `len` free bytes in a row. Leaves their homes in `pieces`.
+fn find_in(
+    runs: &[Run],
+    free: &[Piece],
+    (len, align): (usize, usize),
+    pieces: &mut Vec<Piece>,
+) -> Option<usize> {
+    let end = runs.last()?.shown().end();
+    let mut found = Span { start: 0, len: 0 };
+    for run in runs {
+        let first = free.partition_point(|it| it.span.end() <= run.home.start);
+        for piece in free[first..].iter().take_while(|it| it.span.start < run.home.end()) {
+            let Run { mut home, at } = run.part(piece.span);
+            if at != found.end() || found.len == 0 {
+                found = Span { start: round_up(at, align), len: 0 };
+                home = Span::between(home.start + (found.start - at), home.end());
+                pieces.clear();
+            }
+            home.len = home.len.min(len - found.len);
+            found.len += home.len;
+            pieces.push(Piece { range: piece.range, span: home });
+            if found.len == len {
+                return are_apart(pieces).then_some(found.start);
+            }
+        }
+        let run_end = run.shown().end();
+        if end - if found.end() == run_end { found.start } else { run_end } < len {
+            break;
+        }
+    }
+    None
+}
+
+/// A window can show one chunk at both of its ends, and a block must not get the same bytes twice.
+fn are_apart(pieces: &[Piece]) -> bool {
+    let mut spans: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
+    spans.sort_unstable_by_key(|span| span.start);
+    spans.is_sorted_by(|left, right| left.end() <= right.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ranges::Ranges;
+    use super::*;
+
+    type Bounds = (usize, usize);
+
+    fn spans(bounds: &[Bounds]) -> Vec<Span> {
+        bounds.iter().map(|&(start, end)| Span::between(start, end)).collect()
+    }
+
+    /// One window at 1000.
+    fn showing(homes: &[Bounds]) -> Windows {
+        let mut windows = Windows::default();
+        windows.add(Span { start: 1000, len: 32 }, &spans(homes), Reuse::ByBlocks, Tag::ANYONE);
+        windows
+    }
+
+    fn find(windows: &Windows, free: &[Bounds], size: Bounds) -> Option<(usize, Vec<Span>)> {
+        let range = Ranges::new().add_region(Span { start: 0, len: 256 }, Tag::ANYONE);
+        let free: Vec<_> = spans(free).into_iter().map(|span| Piece { range, span }).collect();
+        let spot = windows.find(&free, size, |_| true)?;
+        Some((spot.address, spot.pieces.iter().map(|piece| piece.span).collect()))
+    }
+
+    #[test]
+    fn a_block_runs_from_one_home_into_the_next_unless_a_byte_is_taken() {
+        let windows = showing(&[(40, 48), (0, 16), (24, 32)]);
+        let find = |free, size| find(&windows, free, size);
+        assert_eq!(find(&[(0, 20), (45, 60)], (10, 2)), Some((1006, spans(&[(46, 48), (0, 8)]))));
+        assert_eq!(find(&[(0, 20), (45, 60)], (10, 8)), Some((1008, spans(&[(0, 10)]))));
+        assert_eq!(find(&[(1, 30), (40, 48)], (21, 1)), Some((1009, spans(&[(1, 16), (24, 30)]))));
+        assert_eq!(find(&[(1, 30), (40, 48)], (22, 1)), None);
+    }
+
+    #[test]
+    fn no_byte_is_used_twice() {
+        assert_eq!(find(&showing(&[(0, 8), (16, 24), (0, 8)]), &[(0, 24)], (17, 1)), None);
+    }
+
+    #[test]
+    fn a_hidden_chunk_leaves_a_gap_that_no_block_crosses() {
+        let (mut windows, mut discards) = (showing(&[(40, 48), (0, 24)]), Discards::default());
+        windows.hide(Span::between(4, 8), &mut discards);
+        assert_eq!((discards.unmap, windows.shown()), (spans(&[(1012, 1016)]), 28));
+        assert_eq!(find(&windows, &[(0, 48)], (13, 1)), Some((1016, spans(&[(8, 21)]))));
+    }
+}

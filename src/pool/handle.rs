@@ -1,0 +1,181 @@
+//! The handle that users hold.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use super::graph::GraphMemory;
+use crate::backend::cuda::Keeper;
+use crate::backend::{MemoryKind, StreamHandle};
+use crate::error::{Error, Result};
+use crate::heap::HeapGuard;
+use crate::lane::{Shared, Stream};
+use crate::observe::{self, Extent, LiveBlock, Stats};
+use crate::streams::RawStream;
+
+/// A pool of GPU memory. Clones share it, across any number of threads.
+///
+/// Memory is allocated through a [`Stream`]: the pool's [own](Self::stream), a
+/// [new](Self::create_stream) one, or [the caller's](Self::adopt_stream). The pool gives its memory
+/// back when the last handle, stream and buffer is gone, after waiting for queued work.
+#[derive(Clone)]
+pub struct Pool {
+    pub(super) stream: Stream,
+    /// The lane of host buffers, in a pool that the CPU can read.
+    pub(crate) cpu: Option<Stream>,
+}
+
+impl Pool {
+    /// The stream that the pool starts with. It is not CUDA's default stream.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Creates a stream, which is non-blocking: it does not synchronise with the default stream.
+    pub fn create_stream(&self) -> Result<Stream> {
+        let shared = self.shared();
+        shared.born.check()?;
+        let raw = Arc::new(RawStream::create(&shared.device)?);
+        Stream::find_or_open(shared, |_| false, || Ok(raw))
+    }
+
+    /// Allocates on the caller's `CUstream` or `cudaStream_t`. Null is the legacy default stream.
+    /// The per-thread default stream is refused, since no other thread can name it.
+    ///
+    /// Adopting a stream again gives the same [`Stream`], with the same caches.
+    ///
+    /// # Safety
+    /// `stream` must stay valid until the result, its clones, the memory allocated on it and any
+    /// [`GraphMemory`] that had a scope on it are all dropped, since the pool may record a fence on
+    /// it at any time until then. At that point it must not be in a capture, but its work need not
+    /// be done.
+    pub unsafe fn adopt_stream(&self, stream: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise.
+        unsafe { self.adopt(stream, None) }
+    }
+
+    /// # Safety
+    /// `stream` stays valid while `keeper` lives or, without one, as `adopt_stream` demands.
+    pub(crate) unsafe fn adopt(
+        &self,
+        stream: *mut c_void,
+        keeper: Option<Keeper>,
+    ) -> Result<Stream> {
+        let shared = self.shared();
+        shared.born.check()?;
+        if stream == vmpool_sys::CU_STREAM_PER_THREAD {
+            return Err(Error::invalid("the per-thread default stream cannot be adopted"));
+        }
+        let handle =
+            StreamHandle(if stream == vmpool_sys::CU_STREAM_LEGACY { 0 } else { stream as usize });
+        // SAFETY: the caller's promise.
+        let raw = Arc::new(unsafe { RawStream::adopt(&shared.device, handle, keeper) }?);
+        // A borrowed stream may end sooner than a keeper promises.
+        let lasts = |known: &RawStream| raw.is_borrowed() || !known.is_borrowed();
+        let suits = |known: &RawStream| known.is(&raw) && lasts(known);
+        let stream = Stream::find_or_open(shared, suits, || Ok(Arc::clone(&raw)))?;
+        stream.as_raw();
+        Ok(stream)
+    }
+
+    /// Empty memory for graph captures.
+    pub fn graph_memory(&self) -> GraphMemory {
+        GraphMemory::new(self.shared())
+    }
+
+    /// Gives every wholly free chunk back to the driver, and returns how many bytes that was.
+    ///
+    /// It blocks until the work queued before those frees is done. It leaves alone what a stream
+    /// in a capture has freed, and does nothing in a fixed pool.
+    pub fn trim(&self) -> Result<usize> {
+        self.release_by(|heap| heap.trim())
+    }
+
+    /// Lets kernels and copies on another device reach all of this pool's memory, now and later.
+    pub fn allow_peer(&self, device: u32) -> Result<()> {
+        self.shared().enter()?.allow_peer(device)
+    }
+
+    /// Where the memory is. It walks every block, so keep it out of inner loops.
+    /// In a forked child all figures are 0.
+    pub fn stats(&self) -> Stats {
+        self.shared().enter().map(|heap| Stats::of(&heap)).unwrap_or_default()
+    }
+
+    /// Starts [`Stats::peak_held`] again from what is held now.
+    pub fn reset_peak(&self) {
+        self.shared().device.reset_peak();
+    }
+
+    /// Every held byte, by address.
+    pub fn layout(&self) -> Vec<Extent> {
+        self.shared().enter().map(|heap| observe::layout(&heap)).unwrap_or_default()
+    }
+
+    /// The blocks that have not been freed, with where each was allocated. `None` unless the pool
+    /// is in [debug](PoolBuilder::debug) mode.
+    pub fn live_blocks(&self) -> Option<Vec<LiveBlock>> {
+        let shared = self.shared();
+        shared.born.is_current().then(|| shared.observers.live_blocks())?
+    }
+
+    /// Writes out what the [trace](PoolBuilder::record_trace) has buffered, and reports any write
+    /// that has failed. The end of the pool flushes too, but cannot report.
+    pub fn flush_trace(&self) -> Result<()> {
+        self.shared().born.check()?;
+        self.shared().observers.flush()
+    }
+
+    /// The first failure since the last call that had no caller to tell, as in a drop. Nothing was
+    /// lost by it: the step is tried again later.
+    pub fn take_error(&self) -> Option<Error> {
+        let shared = self.shared();
+        shared.born.is_current().then(|| shared.device.take_unreported())?
+    }
+
+    /// The GPU's ordinal.
+    pub fn device(&self) -> u32 {
+        self.shared().device.backend().ordinal()
+    }
+
+    /// Where the pool's memory lives.
+    pub fn memory_kind(&self) -> MemoryKind {
+        self.shared().settings.kind
+    }
+
+    /// The unit in which the driver gives memory: 2 MiB on current cards.
+    pub fn granule(&self) -> usize {
+        self.shared().settings.granule
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.stream.lane().shared
+    }
+
+    /// Names the first of the pool's own rules that is broken, if any is.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        self.shared().enter().map_or(Ok(()), |heap| observe::check(&heap))
+    }
+
+    /// Runs `step` on the heap, and returns by how much held fell meanwhile.
+    pub(super) fn release_by(
+        &self,
+        step: impl FnOnce(&mut HeapGuard<'_>) -> Result<()>,
+    ) -> Result<usize> {
+        let shared = self.shared();
+        let mut heap = shared.enter()?;
+        let before = shared.device.held();
+        let outcome = step(&mut heap);
+        shared.note_sleep(&heap);
+        outcome.map(|()| before.saturating_sub(shared.device.held()))
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut pool = f.debug_struct("Pool");
+        pool.field("device", &self.device())
+            .field("kind", &self.memory_kind())
+            .finish_non_exhaustive()
+    }
+}

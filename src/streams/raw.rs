@@ -1,0 +1,194 @@
+//! A driver stream: how long it is valid, and whether it is in a capture.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+
+use super::event::Event;
+use crate::backend::cuda::Keeper;
+use crate::backend::{Backend, Call, Outcome, Pattern, StreamHandle, StreamId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Device, Undo};
+use crate::placement::{Span, round_up};
+use crate::sync::Unpoisoned;
+
+/// A driver stream that stays valid for as long as this value exists, with one exception: a
+/// [`Hold::Borrowed`] one is valid only until its lane's timeline is detached.
+pub(crate) struct RawStream {
+    pub device: Arc<Device>,
+    pub handle: StreamHandle,
+    /// Unknown for a stream adopted during a capture, which asking would ruin.
+    pub(super) id: Option<StreamId>,
+    hold: Hold,
+    /// Whether anyone else knows the handle, and so could begin a capture on it.
+    is_exposed: AtomicBool,
+    /// The thread that has said that it will capture here. No other may then queue anything for
+    /// the pool: it could fall into the capture, and the driver can crash if it meets the end.
+    capturer: Mutex<Option<ThreadId>>,
+    /// Events that may be part of a capture here. They serve this stream alone, since the driver
+    /// can also crash if another thread records one as that capture ends.
+    pub(super) own_events: Mutex<Vec<Event>>,
+    /// It stands for every stream of the context: to wait for it is to wait, on the host, for all.
+    pub is_stand_in: bool,
+}
+
+enum Hold {
+    Owned,
+    Kept { _keeper: Keeper },
+    Borrowed,
+}
+
+impl RawStream {
+    pub fn create(device: &Arc<Device>) -> Result<Self> {
+        let handle = device.call(Call::CreateStream, |backend| backend.create_stream())?;
+        Self::identify(device, handle, Hold::Owned)
+    }
+
+    /// # Safety
+    /// `handle` is a live stream, and stays so while `keeper` lives or, without one, until the
+    /// timeline on it is detached.
+    pub unsafe fn adopt(
+        device: &Arc<Device>,
+        handle: StreamHandle,
+        keeper: Option<Keeper>,
+    ) -> Result<Self> {
+        Self::identify(
+            device,
+            handle,
+            keeper.map_or(Hold::Borrowed, |_keeper| Hold::Kept { _keeper }),
+        )
+    }
+
+    fn identify(device: &Arc<Device>, handle: StreamHandle, hold: Hold) -> Result<Self> {
+        let mut stream = Self {
+            device: Arc::clone(device),
+            handle,
+            id: None,
+            is_exposed: AtomicBool::new(!matches!(hold, Hold::Owned)),
+            hold,
+            capturer: Mutex::default(),
+            own_events: Mutex::default(),
+            is_stand_in: false,
+        };
+        if !stream.is_capturing()? {
+            // SAFETY: the stream is live.
+            stream.id =
+                Some(stream.call(Call::StreamId, |b, handle| unsafe { b.stream_id(handle) })?);
+        }
+        Ok(stream)
+    }
+
+    /// Whether both are the same stream of one context. A handle's value alone is not proof, as
+    /// the driver uses it again.
+    pub fn is(&self, other: &Self) -> bool {
+        self.handle == other.handle && self.id.zip(other.id).is_none_or(|(a, b)| a == b)
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub fn keeper(&self) -> Option<&Keeper> {
+        if let Hold::Kept { _keeper: keeper } = &self.hold { Some(keeper) } else { None }
+    }
+
+    pub fn expose(&self) {
+        self.is_exposed.store(true, Ordering::SeqCst);
+    }
+
+    /// Names the thread that may begin and end captures, once no fence is being recorded.
+    pub fn set_capturer(&self, capturer: Option<ThreadId>) {
+        *self.capturer.lock().unpoisoned() = capturer;
+    }
+
+    pub fn has_capturer(&self) -> bool {
+        self.capturer.lock().unpoisoned().is_some()
+    }
+
+    #[inline]
+    pub(super) fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::SeqCst)
+    }
+
+    pub fn call<T>(
+        &self,
+        call: Call,
+        make: impl FnOnce(&dyn Backend, StreamHandle) -> Outcome<T>,
+    ) -> Result<T> {
+        self.device.call(call, |backend| make(backend, self.handle))
+    }
+
+    #[inline]
+    pub fn is_capturing(&self) -> Result<bool> {
+        if !self.is_exposed() {
+            return Ok(false);
+        }
+        // SAFETY: the stream is live.
+        self.call(Call::IsCapturing, |backend, stream| unsafe { backend.is_capturing(stream) })
+    }
+
+    /// Refuses `what` during a capture, which it would ruin or which could not replay it.
+    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        if !self.is_capturing()? {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Capturing, format_args!("cannot {what} during a graph capture")))
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        if self.is_stand_in {
+            return self.device.synchronize();
+        }
+        self.refuse_in_capture("wait for a stream")?;
+        // SAFETY: the stream is live.
+        self.call(Call::SynchronizeStream, |b, stream| unsafe { b.synchronize_stream(stream) })
+    }
+
+    /// Waits for a stream of the heap's own. If that fails, nothing is unmapped until it succeeds.
+    pub fn synchronize_before_unmapping(&self) -> Result<()> {
+        debug_assert!(matches!(self.hold, Hold::Owned));
+        // SAFETY: it gives nothing up, and the stream's destruction will queue behind it.
+        self.synchronize().inspect_err(|_| unsafe { self.device.undo(Undo::Outwait(self.handle)) })
+    }
+
+    /// Queues a fill, in pieces that cross no multiple of `step`.
+    ///
+    /// # Safety
+    /// `span` is in a block, whose free comes after this work.
+    pub unsafe fn fill(&self, span: Span, pattern: Pattern, step: usize) -> Result<()> {
+        let mut at = span.start;
+        while at < span.end() {
+            let len = round_up(at + 1, step).min(span.end()) - at;
+            // SAFETY: the caller's promise.
+            self.call(Call::Fill, |b, stream| unsafe { b.fill(at, len, pattern, stream) })?;
+            at += len;
+        }
+        Ok(())
+    }
+
+    /// The capture that the stream is in.
+    pub fn capture(&self) -> Result<Option<u64>> {
+        // SAFETY: the stream is live.
+        let id = || self.call(Call::CaptureId, |b, stream| unsafe { b.capture_id(stream) });
+        self.is_capturing()?.then(id).transpose()
+    }
+
+    /// Whether the handle is valid only for as long as the caller has promised.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.hold, Hold::Borrowed) && !self.handle.as_raw().is_null()
+    }
+
+    /// Runs `step`, which queues something that no caller has asked of this stream, unless another
+    /// thread may begin or end a capture here at any moment.
+    pub fn unasked<T: Default>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let capturer = self.capturer.lock().unpoisoned();
+        let is_claimed = capturer.is_some_and(|capturer| capturer != thread::current().id());
+        if is_claimed { Ok(T::default()) } else { step() }
+    }
+}
+
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        if matches!(self.hold, Hold::Owned) {
+            // SAFETY: we created the stream, and this was the last reference to it.
+            unsafe { self.device.undo(Undo::DestroyStream(self.handle)) }
+        }
+    }
+}
