@@ -70,6 +70,13 @@ typedef struct {
   size_t host_card_bytes;
   // A file in which to record every allocation and free.
   const char *trace_path;
+  // Keep large chunks, and compact when a request would otherwise fail. This saves the driver
+  // calls that break chunks into granules ahead of need.
+  //
+  // Compaction waits for the whole context and then unmaps live addresses for a moment. So
+  // during any allocation, no other thread, device or process may queue or run work on the
+  // pool's memory. It cannot run during a graph capture.
+  bool compact;
 } vmpool_options;
 
 // What a pool holds and has handed out.
@@ -142,7 +149,8 @@ void vmpool_capture_scope_close(vmpool_capture_scope *scope);
 // Makes a pool and stores it in `*pool`.
 //
 // # Safety
-// `options->trace_path` must be NULL or a C string.
+// `options` must be NULL or point to `struct_size` readable bytes. Its `trace_path` must be NULL
+// or a C string. If its `compact` is set, the program must keep to that field's terms.
 vmpool_status vmpool_create(const vmpool_options *options, vmpool_pool **pool);
 
 // Releases the handle and its retained streams. Live blocks stay valid until they are freed.

@@ -1,8 +1,10 @@
 //! A pool's settings, as C gives them and as the pool's builder takes them.
 
 use std::ffi::{CStr, OsStr, c_char};
+use std::mem::{MaybeUninit, offset_of};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::ptr::NonNull;
 
 use vmpool::Pool;
 use vmpool::testing::HostCard;
@@ -28,6 +30,37 @@ pub struct vmpool_options {
     pub host_card_bytes: usize,
     /// A file in which to record every allocation and free.
     pub trace_path: *const c_char,
+    /// Keep large chunks, and compact when a request would otherwise fail. This saves the driver
+    /// calls that break chunks into granules ahead of need.
+    ///
+    /// Compaction waits for the whole context and then unmaps live addresses for a moment. So
+    /// during any allocation, no other thread, device or process may queue or run work on the
+    /// pool's memory. It cannot run during a graph capture.
+    pub compact: bool,
+    // A new field must start beyond the size of every released version: padding may hold garbage.
+}
+
+/// The size of the options in version 0.1.0.
+const FIRST_SIZE: usize = offset_of!(vmpool_options, compact);
+
+impl vmpool_options {
+    /// Copies the fields that the caller has, and leaves the later ones zero.
+    ///
+    /// # Safety
+    /// `options` must point to some version of the structure, with `struct_size` set.
+    pub(crate) unsafe fn read(options: NonNull<Self>) -> Result<Self> {
+        // SAFETY: every version starts with `struct_size`.
+        let size = unsafe { options.cast::<usize>().read() };
+        if size != FIRST_SIZE {
+            check_struct_size::<Self>(size)?;
+        }
+        let mut whole = MaybeUninit::<Self>::zeroed();
+        // SAFETY: both structures have at least `size` bytes, and zero is valid for every field.
+        unsafe {
+            whole.as_mut_ptr().cast::<u8>().copy_from(options.as_ptr().cast(), size);
+            Ok(whole.assume_init())
+        }
+    }
 }
 
 /// The options, kept for when the pool opens its device.
@@ -38,23 +71,25 @@ pub(crate) struct Settings {
     max_chunk: usize,
     host_card: usize,
     trace: Option<PathBuf>,
+    compact: bool,
 }
 
 impl Settings {
     /// # Safety
-    /// `options.trace_path` must be null or a C string.
-    pub(crate) unsafe fn new(options: &vmpool_options) -> Result<Self> {
-        check_struct_size::<vmpool_options>(options.struct_size)?;
+    /// `options.trace_path` must be null or a C string, and the terms of `options.compact` must
+    /// hold if it is set.
+    pub(crate) unsafe fn new(options: &vmpool_options) -> Self {
         // SAFETY: the caller promises a C string.
         let path = || unsafe { CStr::from_ptr(options.trace_path) }.to_bytes();
-        Ok(Self {
+        Self {
             device: options.device,
             limit: options.limit_bytes,
             headroom: options.headroom_bytes,
             max_chunk: options.max_chunk_bytes,
             host_card: options.host_card_bytes,
             trace: (!options.trace_path.is_null()).then(|| OsStr::from_bytes(path()).into()),
-        })
+            compact: options.compact,
+        }
     }
 
     pub(crate) fn build(&self) -> vmpool::Result<Pool> {
@@ -70,6 +105,10 @@ impl Settings {
         }
         if let Some(path) = &self.trace {
             builder = builder.record_trace(path);
+        }
+        if self.compact {
+            // SAFETY: the caller of `new` accepted these terms.
+            builder = unsafe { builder.compact_before_out_of_memory() };
         }
         builder.build()
     }

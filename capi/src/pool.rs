@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -57,19 +58,22 @@ impl Shared {
 /// Makes a pool and stores it in `*pool`.
 ///
 /// # Safety
-/// `options->trace_path` must be NULL or a C string.
+/// `options` must be NULL or point to `struct_size` readable bytes. Its `trace_path` must be NULL
+/// or a C string. If its `compact` is set, the program must keep to that field's terms.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vmpool_create(
-    options: Option<&vmpool_options>,
+    options: *const vmpool_options,
     pool: Option<&mut MaybeUninit<*mut vmpool_pool>>,
 ) -> vmpool_status {
     let pool = pool.map(|slot| slot.write(std::ptr::null_mut()));
     run(|| {
         let pool = required("pool", pool)?;
-        let options = required("options", options)?;
+        let options = required("options", NonNull::new(options.cast_mut()))?;
+        // SAFETY: passed on to the caller.
+        let options = unsafe { vmpool_options::read(options) }?;
         let shared = Shared {
             // SAFETY: passed on to the caller.
-            settings: unsafe { Settings::new(options) }?,
+            settings: unsafe { Settings::new(&options) },
             pool: OnceCell::new(),
             retained: DashMap::default(),
             usage: Usage::default(),

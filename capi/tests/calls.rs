@@ -23,6 +23,7 @@ fn options() -> vmpool_options {
         max_chunk_bytes: 0,
         host_card_bytes: 1024 * MIB,
         trace_path: null(),
+        compact: false,
     }
 }
 
@@ -40,7 +41,7 @@ fn stored<T>(
 
 fn create(options: vmpool_options) -> Result<Box<vmpool_pool>, vmpool_status> {
     // SAFETY: the tests' trace paths are C strings, and a handle is a box.
-    unsafe { stored(|pool| vmpool_create(Some(&options), pool)).map(|pool| Box::from_raw(pool)) }
+    unsafe { stored(|pool| vmpool_create(&options, pool)).map(|pool| Box::from_raw(pool)) }
 }
 
 fn alloc(pool: &vmpool_pool, size: usize) -> Result<*mut c_void, vmpool_status> {
@@ -86,7 +87,7 @@ fn null_and_zero_are_harmless() {
     unsafe {
         assert_eq!(vmpool_alloc(Some(&pool), 1, null_mut(), None), VMPOOL_INVALID_ARGUMENT);
         assert_eq!(vmpool_get_stats(Some(&pool), null_mut()), VMPOOL_INVALID_ARGUMENT);
-        assert_eq!(stored(|pool| vmpool_create(None, pool)), Err(VMPOOL_INVALID_ARGUMENT));
+        assert_eq!(stored(|pool| vmpool_create(null(), pool)), Err(VMPOOL_INVALID_ARGUMENT));
     }
     vmpool_destroy(None);
     assert_eq!(stats(&pool).live_blocks, 0);
@@ -94,8 +95,10 @@ fn null_and_zero_are_harmless() {
 
 #[test]
 fn a_structure_of_unknown_size_is_refused() {
-    let unsized_options = vmpool_options { struct_size: 0, ..options() };
-    assert_eq!(create(unsized_options).err(), Some(VMPOOL_INVALID_ARGUMENT));
+    for struct_size in [0, 48, 57, size_of::<vmpool_options>() + 8] {
+        let refusal = create(vmpool_options { struct_size, ..options() }).err();
+        assert_eq!(refusal, Some(VMPOOL_INVALID_ARGUMENT));
+    }
     let (pool, mut stats) = (create(options()).unwrap(), vmpool_stats::default());
     // SAFETY: `stats` is no smaller than it says.
     assert_eq!(unsafe { vmpool_get_stats(Some(&pool), &mut stats) }, VMPOOL_INVALID_ARGUMENT);
@@ -119,6 +122,67 @@ fn blocks_outlive_their_pools_handle() {
     // SAFETY: the host backend's memory is the host's, and the block is live.
     unsafe { block.write_bytes(7, 3 * MIB) };
     assert_eq!(vmpool_free(block), VMPOOL_OK);
+}
+
+/// `total` bytes come and go, blocks of `sizes` take their place, one in `one_in` of those stays,
+/// and then `ask` bytes must fit under `limit`. All are in MiB but `sizes`.
+fn fits_among_survivors(
+    compact: bool,
+    [limit, total, ask]: [usize; 3],
+    sizes: impl Iterator<Item = usize>,
+    one_in: usize,
+) {
+    let (limit_bytes, host_card_bytes) = (limit * MIB, 2 * limit * MIB);
+    let pool = create(vmpool_options { limit_bytes, host_card_bytes, compact, ..options() });
+    let pool = pool.unwrap();
+    let take = |size| alloc(&pool, size).unwrap_or_else(|_| panic!("{}", last_error()));
+    assert_eq!(vmpool_free(take(total * MIB)), VMPOOL_OK);
+    let sizes = sizes.scan(total * MIB, |left, size| {
+        *left = left.checked_sub(size)?;
+        Some(size)
+    });
+    let (kept, gone): (Vec<_>, Vec<_>) =
+        sizes.map(take).enumerate().partition(|(index, _)| index % one_in == 0);
+    gone.into_iter().for_each(|(_, block)| assert_eq!(vmpool_free(block), VMPOOL_OK));
+    // SAFETY: the host backend's memory is the host's, and the blocks are live and aligned.
+    kept.iter().for_each(|&(index, block)| unsafe { block.cast::<usize>().write(index) });
+
+    assert_eq!(vmpool_free(take(ask * MIB)), VMPOOL_OK);
+    assert!(stats(&pool).peak_held_bytes <= limit_bytes);
+    for (index, block) in kept {
+        // SAFETY: as above.
+        assert_eq!(unsafe { block.cast::<usize>().read() }, index);
+        assert_eq!(vmpool_free(block), VMPOOL_OK);
+    }
+}
+
+fn comb(compact: bool) {
+    fits_among_survivors(compact, [16 << 10, 9 << 10, 9 << 10], std::iter::repeat(24 * MIB), 2);
+}
+
+fn survivors(compact: bool) {
+    let sizes = (0..).map(|index| 3 * MIB + index * 1_296_121 % (2 * MIB));
+    fits_among_survivors(compact, [8 << 10, 4000, 5000], sizes, 8);
+}
+
+#[test]
+fn a_large_block_fits_beside_a_comb() {
+    comb(false);
+}
+
+#[test]
+fn a_large_block_fits_beside_a_comb_with_compaction() {
+    comb(true);
+}
+
+#[test]
+fn a_large_block_fits_beside_scattered_survivors() {
+    survivors(false);
+}
+
+#[test]
+fn a_large_block_fits_beside_scattered_survivors_with_compaction() {
+    survivors(true);
 }
 
 #[test]

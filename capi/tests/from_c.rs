@@ -35,6 +35,17 @@ fn the_example_runs_with_either_library() {
     }
 }
 
+#[test]
+fn a_program_built_for_the_first_release_still_runs() {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("first-release");
+    run(Command::new("cc")
+        .args(["-Wall", "-Wextra", "-Werror", "tests/first_release.c"])
+        .arg(env::current_exe().unwrap().with_file_name("libvmpool_c.so"))
+        .arg("-o")
+        .arg(&program));
+    run(&mut Command::new(program));
+}
+
 fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {output:?}");

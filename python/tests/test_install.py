@@ -53,6 +53,12 @@ def test_frameworks_share_one_pool_for_each_device(attached):
             vmpool.stats(device)
 
 
+def test_compaction_is_chosen_by_the_first_call_alone(attached):
+    vmpool.install("torch")
+    with pytest.raises(vmpool.Error, match="other settings"):
+        vmpool.install("cupy", compact=True)
+
+
 def test_nothing_is_installed_if_one_framework_refuses(attached):
     def refuse():
         raise vmpool.Error("too late")

@@ -33,6 +33,12 @@ def test_frameworks_must_be_named(frameworks):
         vmpool.install(*frameworks)
 
 
+@pytest.mark.parametrize("value", ["false", 1, None])
+def test_only_true_allows_compaction(value):
+    with pytest.raises(TypeError, match="compact must be True or False"):
+        vmpool.install("torch", compact=value)
+
+
 def test_no_two_pools_get_the_same_trace(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
     monkeypatch.setenv("RANK", "3")

@@ -38,6 +38,7 @@ def install(
     headroom: int | str | None = None,
     max_chunk: int | str | None = None,
     trace: str | os.PathLike[str] | None = None,
+    compact: bool = False,
 ) -> None:
     """Makes `frameworks` allocate from one shared pool for each device.
 
@@ -51,6 +52,11 @@ def install(
         max_chunk: The largest piece of physical memory that a pool asks the driver for.
         trace: A file that records every allocation and free, for `vmpool replay`. "{device}"
             and "{rank}" in it stand for the device's number and the RANK variable.
+        compact: Keep large chunks, and compact when a request would otherwise fail. The first
+            steps are faster. But compaction unmaps live addresses for a moment, so during any
+            allocation no other thread, device or process may queue or run work on the pool's
+            memory. Autograd's thread is fine; NCCL and threads that prefetch to the GPU are not.
+            Compaction cannot run during a graph capture.
 
     Raises:
         Error: There is no GPU, a framework already uses its own allocator, or the PyTorch shim
@@ -59,11 +65,14 @@ def install(
     global _settings
     if not frameworks or any(name not in _NAMES for name in frameworks):
         raise ValueError(f'install takes "torch", "cupy" or both, not {frameworks!r}')
+    if not isinstance(compact, bool):
+        raise TypeError(f"compact must be True or False, not {compact!r}")
     settings = Settings(
         limit=parse_size("limit", limit),
         headroom=parse_size("headroom", headroom, least=0),
         max_chunk=parse_size("max_chunk", max_chunk),
         trace=None if trace is None else os.path.abspath(trace),
+        compact=compact,
     )
     with _lock:
         if _pools and settings not in (_settings, Settings()):

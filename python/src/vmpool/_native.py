@@ -54,6 +54,7 @@ class _Options(ctypes.Structure):
         ("max_chunk_bytes", c_size_t),
         ("host_card_bytes", c_size_t),
         ("trace_path", c_char_p),
+        ("compact", c_bool),
     )
 
 
@@ -86,6 +87,7 @@ class Pool:
             max_chunk_bytes=settings.max_chunk,
             host_card_bytes=settings.host_card,
             trace_path=settings.trace_path(device),
+            compact=settings.compact,
         )
         self.handle = c_void_p()
         _check(_lib.vmpool_create(byref(options), byref(self.handle)))

@@ -19,6 +19,7 @@ class Settings:
     max_chunk: int = 0
     host_card: int = 0
     trace: str | None = None
+    compact: bool = False
 
     def trace_path(self, device: int) -> bytes | None:
         """Where this process records the trace of `device`."""

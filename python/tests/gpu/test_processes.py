@@ -1,4 +1,4 @@
-"""What takes a process of its own: installing, exiting, and torchrun."""
+"""What takes a process of its own: installing, exiting, filling the card, and torchrun."""
 
 import subprocess
 import sys
@@ -66,3 +66,9 @@ def test_each_rank_trains_on_its_own_pool(backend, ranks):
     code, output = python(*torchrun, f"--nproc-per-node={ranks}", script, backend)
     assert code == 0, output
     assert output.count("matches one process") == ranks
+
+
+@pytest.mark.parametrize("mode", ["default", "compact"])
+def test_a_full_card_gives_every_untouched_granule_to_a_busy_stream(mode):
+    code, output = python(Path(__file__).with_name("full_card_job.py"), mode)
+    assert code == 0, output
