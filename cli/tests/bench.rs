@@ -21,10 +21,17 @@ fn every_checkerboard_completes_within_one_percent_of_live() {
 }
 
 #[test]
+fn the_comb_completes_within_one_percent_of_live() {
+    let report = Desk::new().json(&["bench", "--scenarios=comb", "--size=2G"]);
+    let limit = workloads(&report).next().unwrap().1["smallest_limit_over_live"].as_f64();
+    assert!(limit.is_some_and(|limit| limit <= 1.01), "{limit:?}");
+}
+
+#[test]
 fn every_scenario_and_trace_gets_every_figure() {
     let desk = Desk::new().with("t", include_str!("fixtures/version1.trace"));
     let report = desk.json(&["bench", "t", "--size=256M", "--quick"]);
-    assert_eq!(workloads(&report).count(), 11);
+    assert_eq!(workloads(&report).count(), 13);
     for (name, figures) in workloads(&report) {
         let number = |key| figures.pointer(key).and_then(Value::as_f64).unwrap();
         assert!(number("/held_over_live") >= 1.0, "{name}");

@@ -68,15 +68,27 @@ fn contents_survive_a_tight_limit() {
 }
 
 #[test]
-fn compaction_recovers_what_live_neighbours_pin() {
-    // With room to spare, blocks share large chunks. Every other one then goes.
+fn live_neighbours_pin_nothing_with_or_without_compaction() {
+    // Blocks take the place of a large one. Every other one then goes.
     let mut text = format!("a 0 {} 0\nf 0\n", 256 << 20);
     text.extend((0..64).map(|id| format!("a {id} {} 0\n", 4 << 20)));
     text.extend((0..64).step_by(2).map(|id| format!("f {id}\n")));
     let desk = Desk::new().with("t", format!("{text}a 0 {} 0\n", 860 << 20));
-    desk.fails(&["replay", "t", "--limit=1G"], 1, "t:99: out of memory");
-    let report = desk.json(&["replay", "t", "--limit=1G", "--compact", "--verify"]);
-    assert!(peak_held(&report) <= 1 << 30);
+    let replay = ["replay", "t", "--limit=1G", "--verify"];
+    assert!(peak_held(&desk.json(&[&replay[..], &["--compact"]].concat())) <= 1 << 30);
+    assert!(peak_held(&desk.json(&replay)) <= 1 << 30);
+}
+
+#[test]
+fn with_compaction_nothing_is_paid_ahead() {
+    let mut text = format!("a 0 {} 0\nf 0\n", 256 << 20);
+    let desk = Desk::new().with("large", &text);
+    text.extend((0..50).map(|id| format!("a {id} {} 0\n", 5 << 20)));
+    let desk = desk.with("then small", text);
+    let [before, after] = ["large", "then small"].map(|trace| {
+        desk.json(&["replay", trace, "--compact"])["passes"][0]["driver_calls"].as_u64().unwrap()
+    });
+    assert!(after < before + 10, "{before} driver calls became {after}");
 }
 
 #[test]

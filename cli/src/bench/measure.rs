@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::scenarios::Case;
 use crate::allocator::Allocator;
 use crate::error::{Error, Result};
 use crate::picture::Recording;
@@ -32,16 +33,18 @@ pub struct Figures {
 /// not fit on the card.
 pub fn measure<A: Allocator>(
     make: impl Fn(Option<u64>) -> Result<A>,
-    trace: &Trace,
+    Case { trace, start }: &Case,
     quick: bool,
     progress: &mut Progress,
 ) -> Result<(Option<Figures>, Recording)> {
-    let timed = if_it_fits(time(make(None)?, trace, quick, progress))?;
+    let warm_passes = if quick || start.is_some() { 1 } else { WARM_PASSES };
+    let timed = if_it_fits(time(make(None)?, trace, warm_passes, progress))?;
     let recording = Recording::take(make(None)?, trace, progress)?;
     let Some(mut figures) = timed else { return Ok((None, recording)) };
     figures.peak_held_bytes = figures.peak_held_bytes.max(recording.peak_held());
     figures.held_over_live = figures.peak_held_bytes as f64 / trace.peak_live.max(1) as f64;
     if !quick {
+        let trace = start.as_ref().unwrap_or(trace);
         figures.smallest_limit_over_live = lowest_rung(|ratio| {
             let limit = (trace.peak_live as f64 * ratio) as u64;
             let pass = Player::new(make(Some(limit))?, trace).pass(&mut (), progress);
@@ -61,13 +64,13 @@ fn if_it_fits<T>(outcome: Result<T>) -> Result<Option<T>> {
 fn time(
     allocator: impl Allocator,
     trace: &Trace,
-    quick: bool,
+    warm_passes: usize,
     progress: &mut Progress,
 ) -> Result<Figures> {
     let mut player = Player::new(allocator, trace);
     let first_pass = player.pass(&mut (), progress)?;
     player.pass(&mut (), progress)?; // Caches are still settling in the second pass.
-    let warm = (0..if quick { 1 } else { WARM_PASSES }).map(|_| player.pass(&mut (), progress));
+    let warm = (0..warm_passes).map(|_| player.pass(&mut (), progress));
     let mut warm = warm.collect::<Result<Vec<_>>>()?;
     warm.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
 

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 
 use self::measure::measure;
 use self::report::{Report, Row, Workload};
-use self::scenarios::Scenario;
+use self::scenarios::{Case, Scenario};
 use crate::allocator::{Backend, BackendName, MemAlloc, MemAllocAsync, Pooled, Settings};
 use crate::error::{Error, Result};
 use crate::picture::Page;
@@ -39,7 +39,7 @@ pub struct Args {
     /// A scenario's peak live bytes [default: 8GiB, or half of a smaller card]
     #[arg(long, value_name = "SIZE", value_parser = scenario_size)]
     size: Option<u64>,
-    /// One warm pass, and no search for the smallest limit
+    /// One warm pass, a shorter churn, and no search for the smallest limit
     #[arg(long)]
     quick: bool,
     /// Print one JSON object
@@ -82,13 +82,15 @@ pub fn run(args: &Args) -> Result<()> {
         None => (&args.allocators[..], DEFAULT_SIZE),
     };
     let scenarios = if args.no_scenarios { &[] } else { or_all(&args.scenarios) };
-    let scenarios = scenarios.iter().flat_map(|each| each.traces(args.size.unwrap_or(size)));
+    let size = args.size.unwrap_or(size);
+    let cases = scenarios.iter().flat_map(|each| each.cases(size, args.quick));
 
     let mut progress = Progress::new();
     let mut workloads = Vec::new();
-    for trace in scenarios.chain(files) {
-        let row = |&contender| compete(contender, &backend, &trace, args.quick, &mut progress);
-        workloads.push(Workload::new(&trace, contenders.iter().map(row).collect::<Result<_>>()?));
+    for case in cases.chain(files.into_iter().map(Case::from)) {
+        let row = |&contender| compete(contender, &backend, &case, args.quick, &mut progress);
+        let rows = contenders.iter().map(row).collect::<Result<_>>()?;
+        workloads.push(Workload::new(&case.trace, rows));
     }
     drop(progress);
 
@@ -102,10 +104,11 @@ pub fn run(args: &Args) -> Result<()> {
 fn compete(
     contender: Contender,
     backend: &Backend,
-    trace: &Trace,
+    case: &Case,
     quick: bool,
     progress: &mut Progress,
 ) -> Result<Row> {
+    let trace = &case.trace;
     let value = contender.to_possible_value().expect("no contender is hidden");
     let allocator = value.get_name().to_owned();
     progress.begin(format!("{} through {allocator}", trace.name));
@@ -114,16 +117,16 @@ fn compete(
             let settings = |limit| Settings { limit, ..Settings::default() };
             measure(
                 |limit| Pooled::new(backend, settings(limit), trace.streams),
-                trace,
+                case,
                 quick,
                 progress,
             )
         }
         (Contender::MemAlloc, Some(card)) => {
-            measure(|limit| MemAlloc::new(card, limit), trace, quick, progress)
+            measure(|limit| MemAlloc::new(card, limit), case, quick, progress)
         }
         (Contender::MemAllocAsync, Some(card)) => {
-            measure(|limit| MemAllocAsync::new(card, limit, trace.streams), trace, quick, progress)
+            measure(|limit| MemAllocAsync::new(card, limit, trace.streams), case, quick, progress)
         }
         (_, None) => Err(Error::BadInput(format!("{allocator} needs a GPU"))),
     }?;

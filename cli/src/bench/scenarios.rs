@@ -6,6 +6,21 @@ use crate::trace::{Builder, Trace};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+const CHURN_BLOCKS: usize = 20_000;
+const SHORT_CHURN_BLOCKS: usize = 2_000;
+
+/// A trace to measure.
+pub struct Case {
+    pub trace: Trace,
+    /// The start of a trace that is slow to play, which stands in for it under tight limits.
+    pub start: Option<Trace>,
+}
+
+impl From<Trace> for Case {
+    fn from(trace: Trace) -> Self {
+        Self { trace, start: None }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
@@ -19,20 +34,30 @@ pub enum Scenario {
     Survivors,
     /// Eight streams that each need all the memory in turn
     Streams,
+    /// A large block comes and goes, 24 MiB blocks take its place, half go, the large one returns
+    Comb,
+    /// A server's requests, with sizes and lifetimes that never repeat
+    Churn,
 }
 
 impl Scenario {
     /// The scenario's traces, with about `size` bytes live at their peak.
-    pub fn traces(self, size: u64) -> Vec<Trace> {
+    pub fn cases(self, size: u64, quick: bool) -> Vec<Case> {
         match self {
             Self::Checkerboard => [100, 20, 4]
                 .into_iter()
-                .flat_map(|mib| [false, true].map(|used| checkerboard(size, mib, used)))
+                .flat_map(|mib| [false, true].map(|used| checkerboard(size, mib, used).into()))
                 .collect(),
-            Self::SmallThenLarge => vec![small_then_large(size / 8)],
-            Self::Sawtooth => vec![sawtooth(size)],
-            Self::Survivors => vec![survivors(size)],
-            Self::Streams => vec![streams(size)],
+            Self::SmallThenLarge => vec![small_then_large(size / 8).into()],
+            Self::Sawtooth => vec![sawtooth(size).into()],
+            Self::Survivors => vec![survivors(size).into()],
+            Self::Streams => vec![streams(size).into()],
+            Self::Comb => vec![comb(size).into()],
+            Self::Churn if quick => vec![churn(size, SHORT_CHURN_BLOCKS).into()],
+            Self::Churn => vec![Case {
+                trace: churn(size, CHURN_BLOCKS),
+                start: Some(churn(size, SHORT_CHURN_BLOCKS)),
+            }],
         }
     }
 }
@@ -96,6 +121,36 @@ fn streams(size: u64) -> Trace {
         script.free(blocks);
     }
     script.finish("streams take turns")
+}
+
+fn comb(size: u64) -> Trace {
+    let mut script = Script::default();
+    let (large, tooth) = (size / 3 * 2, 24 * MIB);
+    let first = script.alloc(large, 0);
+    script.free([first]);
+    let teeth = script.fill(large / tooth, tooth, 0);
+    script.free(teeth.into_iter().step_by(2));
+    script.alloc(large, 0);
+    script.finish("comb")
+}
+
+/// Sizes are spread evenly by logarithm from 1 MiB to an eighth of `size`. Random blocks go to
+/// make room for each new one.
+fn churn(size: u64, blocks: usize) -> Trace {
+    let (mut script, mut random) = (Script::default(), fastrand::Rng::with_seed(1));
+    let (mut live, mut room) = (Vec::new(), size);
+    let spread = (size / 8) as f64 / MIB as f64;
+    for _ in 0..blocks {
+        let bytes = (MIB as f64 * spread.powf(random.f64())) as u64;
+        while room < bytes {
+            let (block, freed) = live.swap_remove(random.usize(..live.len()));
+            script.free([block]);
+            room += freed;
+        }
+        live.push((script.alloc(bytes, 0), bytes));
+        room -= bytes;
+    }
+    script.finish("churn")
 }
 
 /// Writes a trace in which a block's id is the number of its line.

@@ -38,7 +38,7 @@ pub struct Args {
     /// Stamp each block and check it at its free
     #[arg(long)]
     verify: bool,
-    /// Compact before reporting out of memory
+    /// Keep large chunks, and compact when a request would otherwise fail
     #[arg(long)]
     compact: bool,
     /// Print one JSON object
