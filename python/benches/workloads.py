@@ -106,9 +106,11 @@ def mixed() -> Steps:
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> torch.Tensor:
-    loss.backward()
-    optimizer.step()
-    optimizer.zero_grad()
+    try:
+        loss.backward()
+        optimizer.step()
+    finally:  # A step that runs out of memory must leave no gradients to the next.
+        optimizer.zero_grad()
     return loss.detach()
 
 
