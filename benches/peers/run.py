@@ -5,10 +5,12 @@ Each allocator runs in a worker process of its own, and only one works at a time
 `ok` when it is ready. It then answers each request, on an empty allocator, with `oom` or with
 `ok` and numbers:
 
-    passes LIMIT PASSES KERNELS FILE    peak bytes held; for each pass, host and total seconds
+    passes LIMIT PASSES KERNELS FILES   peak bytes held; for each pass, host and total seconds;
+                                        from vmpool, then each pass's driver calls
     threads THREADS STREAMS MS FILE     passes a second, all threads together
 
-FILE holds records of (u64 bytes, u32 slot, u32 stream), where 0 bytes frees the slot.
+FILE holds records of (u64 bytes, u32 slot, u32 stream), where 0 bytes frees the slot. Tabs
+separate FILES, and the passes take them in turn.
 """
 
 import argparse
@@ -36,20 +38,23 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 
 OURS, OURS_RAW, EXPANDABLE = "vmpool", "vmpool, raw streams", "PyTorch expandable"
+OURS_COMPACT, ASYNC = "vmpool, compaction allowed", "cuMemAllocAsync"
 # Each allocator's worker program, and its mode.
 ALLOCATORS = {
     OURS: ("vmpool-peer", "own"),
     OURS_RAW: ("vmpool-peer", "raw"),
+    OURS_COMPACT: ("vmpool-peer", "compact"),
     "PyTorch": ("torch", "default"),
     EXPANDABLE: ("torch", "expandable"),
-    "cuMemAllocAsync": ("async", "default"),
+    ASYNC: ("async", "default"),
     "RMM pool": ("rmm", "pool"),
     "RMM arena": ("rmm", "arena"),
 }
 LIMITS = [1.002, 1.005, 1.01, 1.02, 1.03, 1.05, 1.075, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.75, 2.0]
 SMALL_BLOCKS = 64
 WARM_PASSES = 5
-PARTS = ["small", "replay", "kernels", "limits"]
+FULL = 1.05  # The limit over peak live that stands for a full card.
+PARTS = ["small", "replay", "kernels", "limits", "churn", "full"]
 TITLES = {
     "small": "Small blocks: ns for an allocation and its free, on each thread",
     "first": "First pass: ms (RMM takes its memory beforehand)",
@@ -58,6 +63,12 @@ TITLES = {
     "kernels": "A kernel writes every block: total ms",
     "busy_held": "Peak held over peak live, with those kernels",
     "limits": "Smallest limit that completes, over peak live",
+    "churn": "Sizes that never repeat: us an operation",
+    "churn_held": "Sizes that never repeat: peak held over peak live",
+    "churn_calls": "Sizes that never repeat: driver calls a block",
+    "full": f"Under a limit of {FULL} times peak live: ms",
+    "full_held": "Under that limit: peak held over peak live",
+    "full_calls": "Under that limit: driver calls",
 }
 
 # An allocation is (id, bytes, stream), and a free has 0 bytes.
@@ -176,6 +187,31 @@ def small_blocks() -> list[Op]:
     ]
 
 
+def churn_blocks(count: int, seed: int) -> Iterator[Op]:
+    """Blocks of 1 MiB to 1 GiB, spread evenly by logarithm. Random ones go to keep 8 GiB live."""
+    seeded, room = random.Random(seed), 8 << 30
+    live: list[tuple[int, int]] = []
+    for block in range(count):
+        size = int(2 ** seeded.uniform(20, 30))
+        while room < size:
+            gone, freed = live.pop(seeded.randrange(len(live)))
+            room += freed
+            yield gone, 0, 0
+        live.append((block, size))
+        room -= size
+        yield block, size, 0
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The reply to `passes`. Each list has an entry for each pass, but peers count no calls."""
+
+    peak_held: float
+    host_seconds: list[float]
+    total_seconds: list[float]
+    driver_calls: list[int]
+
+
 class Worker:
     """One allocator's process."""
 
@@ -218,12 +254,19 @@ class Worker:
         print(*request, file=self.process.stdin, flush=True)
         return self.reply()
 
-    def passes(self, work: Workload, count: int, kernels: bool = False) -> list[float] | None:
+    def passes(
+        self, works: list[Workload], count: int, *, limit: float = 0, kernels: bool = False
+    ) -> Passes | None:
         # The driver clears released memory in the background, and new mappings wait for that.
         # RMM, which has taken most of the card, leaves the most to clear.
         after_rmm = Worker.last.startswith("RMM") and not self.name.startswith("RMM")
         time.sleep(1.0 if after_rmm else 0.15)
-        return self.ask("passes", 0, count, int(kernels), work.path)
+        room = int(limit * max(work.peak_live for work in works))
+        paths = "\t".join(str(work.path) for work in works)
+        if not (reply := self.ask("passes", room, count, int(kernels), paths)):
+            return None
+        times, calls = reply[1 : 1 + 2 * count], reply[1 + 2 * count :]
+        return Passes(reply[0], times[::2], times[1::2], [int(number) for number in calls])
 
     def completes(self, work: Workload, limit: float) -> bool:
         return self.ask("passes", int(work.peak_live * limit), 1, 0, work.path) is not None
@@ -234,14 +277,15 @@ class Run:
 
     def __init__(self, args: argparse.Namespace, workers: list[Worker], scratch: Path) -> None:
         self.workers, self.scratch, self.rounds = workers, scratch, args.rounds
+        self.churn_count: int = args.churn_blocks
         self.first_trace: Path = args.traces[0]
         self.traces = [
             Workload.write(path.name.split(".")[0], read_trace(path), scratch)
             for path in args.traces
         ]
 
-    def but(self, name: str) -> list[Worker]:
-        return [worker for worker in self.workers if worker.name != name]
+    def but(self, *names: str) -> list[Worker]:
+        return [worker for worker in self.workers if worker.name not in names]
 
     def small(self) -> Iterator[tuple[str, Table]]:
         work = Workload.write("small", small_blocks(), self.scratch)
@@ -252,7 +296,7 @@ class Run:
             ("16 threads, one stream", 16, 1),
         ]:
             samples: dict[str, list[float]] = {}
-            for worker in self.workers * self.rounds:
+            for worker in self.but(OURS_COMPACT) * self.rounds:
                 if reply := worker.ask("threads", threads, streams, 100, work.path):
                     samples.setdefault(worker.name, []).append(
                         1e9 * threads / SMALL_BLOCKS / reply[0]
@@ -268,14 +312,16 @@ class Run:
             for table in first, warm, held:
                 table[work.name] = {}
             for worker in self.workers:
-                if not (reply := worker.passes(work, 2 + WARM_PASSES)):
+                if not (reply := worker.passes([work], 2 + WARM_PASSES)):
                     continue
-                peak_held, cold, _settling, *later = reply[0], *reply[1::2]
-                again = (worker.passes(work, 1) for _ in range(self.rounds - 1))
-                first[work.name][worker.name] = 1e3 * median([cold, *(r[1] for r in again if r)])
-                warm[work.name][worker.name] = 1e9 * median(later) / work.ops
-                if peak_held:
-                    held[work.name][worker.name] = peak_held / work.peak_live
+                again = (worker.passes([work], 1) for _ in range(self.rounds - 1))
+                colds = [each.host_seconds[0] for each in (reply, *again) if each]
+                first[work.name][worker.name] = 1e3 * median(colds)
+                if worker.name == OURS_COMPACT:
+                    continue
+                warm[work.name][worker.name] = 1e9 * median(reply.host_seconds[2:]) / work.ops
+                if reply.peak_held:
+                    held[work.name][worker.name] = reply.peak_held / work.peak_live
         yield "first", with_mean(first)
         yield "warm", with_mean(warm)
         yield "held", held
@@ -283,7 +329,7 @@ class Run:
     def limits(self) -> Iterator[tuple[str, Table]]:
         table: Table = {work.name: {} for work in self.traces}
         for work in self.traces:
-            for worker in self.but(OURS_RAW):
+            for worker in self.but(OURS_RAW, OURS_COMPACT):
                 rung = bisect.bisect_left(LIMITS, True, key=partial(worker.completes, work))
                 if rung < len(LIMITS):
                     table[work.name][worker.name] = LIMITS[rung]
@@ -296,17 +342,65 @@ class Run:
         for streams, label in (1, "1 stream"), (8, "8 streams"):
             spread = [(block, size, block % streams) for block, size, _ in ops]
             work = Workload.write(f"{self.traces[0].name}, {label}", spread, self.scratch)
-            for worker in self.but(OURS):  # A launch needs the raw handle.
-                reply = worker.passes(work, 2, kernels=True) or []
-                for which, seconds in zip(["first", "second"], reply[2::2]):
+            for worker in self.but(OURS, OURS_COMPACT):  # A launch needs the raw handle.
+                if not (reply := worker.passes([work], 2, kernels=True)):
+                    continue
+                for which, seconds in zip(["first", "second"], reply.total_seconds):
                     total.setdefault(f"{work.name}, {which} pass", {})[worker.name] = 1e3 * seconds
-                if reply and reply[0]:
-                    held.setdefault(work.name, {})[worker.name] = reply[0] / work.peak_live
-                if reply:
-                    lead = 1e3 * (reply[-1] - reply[-2])
-                    note(f"{worker.name}, {label}: the host finished {lead:.0f} ms ahead")
+                if reply.peak_held:
+                    held.setdefault(work.name, {})[worker.name] = reply.peak_held / work.peak_live
+                lead = 1e3 * (reply.total_seconds[-1] - reply.host_seconds[-1])
+                note(f"{worker.name}, {label}: the host finished {lead:.0f} ms ahead")
         yield "kernels", total
         yield "busy_held", held
+
+    def churn(self) -> Iterator[tuple[str, Table]]:
+        times: Table = {}
+        held: Table = {}
+        calls: Table = {}
+        # A tight limit can cost a hundred driver calls a block, so it gets one short pass.
+        for label, limit, count, rows in [
+            ("with room", 0, self.churn_count, ["first pass", "second pass, other sizes"]),
+            (f"limit {FULL}", FULL, self.churn_count // 10, ["first pass"]),
+        ]:
+            works = [
+                Workload.write(f"{label}, {row}", churn_blocks(count, seed), self.scratch)
+                for seed, row in enumerate(rows)
+            ]
+            times |= {work.name: {} for work in works}
+            for worker in self.but(OURS_RAW, OURS_COMPACT):
+                if not (reply := worker.passes(works, len(works), limit=limit)):
+                    continue
+                for work, seconds in zip(works, reply.host_seconds):
+                    times[work.name][worker.name] = 1e6 * seconds / work.ops
+                for work, number in zip(works, reply.driver_calls):
+                    calls.setdefault(work.name, {})[worker.name] = number / count
+                if reply.peak_held:
+                    live = max(work.peak_live for work in works)
+                    held.setdefault(label, {})[worker.name] = reply.peak_held / live
+        yield "churn", times
+        yield "churn_held", held
+        yield "churn_calls", calls
+
+    def full(self) -> Iterator[tuple[str, Table]]:
+        times: Table = {}
+        held: Table = {work.name: {} for work in self.traces}
+        calls: Table = {}
+        workers = [worker for worker in self.workers if worker.name in (OURS, EXPANDABLE, ASYNC)]
+        for work in self.traces:
+            rows = [f"{work.name}, pass {number}" for number in (1, 2, 3)]
+            times |= {row: {} for row in rows}
+            for worker in workers:
+                if not (reply := worker.passes([work], len(rows), limit=FULL)):
+                    continue
+                for row, seconds in zip(rows, reply.host_seconds):
+                    times[row][worker.name] = 1e3 * seconds
+                for row, number in zip(rows, reply.driver_calls):
+                    calls.setdefault(row, {})[worker.name] = number
+                held[work.name][worker.name] = reply.peak_held / work.peak_live
+        yield "full", times
+        yield "full_held", held
+        yield "full_calls", calls
 
 
 def with_mean(table: Table) -> Table:
@@ -318,11 +412,11 @@ def with_mean(table: Table) -> Table:
 def markdown(key: str, table: Table) -> str:
     """The figures, then each row's ratios: above 1, vmpool is ahead."""
     names = [name for name in ALLOCATORS if any(name in row for row in table.values())]
-    ours = [name for name in names if name in (OURS, OURS_RAW)]
+    ours = [name for name in names if ALLOCATORS[name][0].startswith("vmpool")]
     peers = [name for name in names if name not in ours]
-    ratios = [(f"best peer / {name}", peers, name) for name in ours]
+    ratios = [(f"best peer / {name}", peers, name) for name in ours if peers]
     if key == "first":
-        ratios.append((f"expandable / {OURS}", [EXPANDABLE], OURS))
+        ratios += [(f"expandable / {name}", [EXPANDABLE], name) for name in (OURS, OURS_COMPACT)]
 
     rows = [["", *names, *(heading for heading, _, _ in ratios)]]
     rows.append(["---"] + ["--:"] * (len(rows[0]) - 1))
@@ -338,6 +432,8 @@ def markdown(key: str, table: Table) -> str:
 def figure(value: float | None) -> str:
     if value is None:
         return "-"
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:,.{3 if value < 10 else 1 if value < 100 else 0}f}"
 
 
@@ -389,8 +485,11 @@ def main() -> None:
     traces = sorted((ROOT / "benches/traces").glob("*.trace.gz"))
     add("--traces", nargs="+", type=Path, default=traces, help="the first also runs with kernels")
     add("--rounds", type=int, default=3, help="repeats of each thread loop and first pass")
+    add("--churn-blocks", type=int, default=20000, help="a tenth of them run under the limit")
     add("--json", type=Path, help="also write the figures to this file")
     args = parser.parse_args()
+    if args.churn_blocks < 10:
+        parser.error("--churn-blocks must be at least 10")
     try:
         {"build": build, "measure": measure}[args.action](args)
     except (OSError, subprocess.CalledProcessError) as error:

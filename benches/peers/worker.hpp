@@ -11,6 +11,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <fstream>
 #include <future>
 #include <iostream>
@@ -121,12 +122,19 @@ class Replay {
 };
 
 // Peak bytes held, then for each pass the seconds until the host is done and until the GPU is.
+// Passes take the traces of `paths`, which tabs separate, in turn.
 template <class Peer>
-std::vector<double> time_passes(const Trace& trace, size_t limit, int passes, const Touch* touch) {
+std::vector<double> time_passes(const std::string& paths, size_t limit, int passes,
+                                const Touch* touch) {
+  std::vector<Trace> traces;
+  std::istringstream list(paths);
+  for (std::string path; std::getline(list, path, '\t');) traces.emplace_back(path);
   Peer peer(limit);
-  Replay replay(peer, trace, streams(trace.streams));
+  std::deque<Replay<Peer>> replays;
+  for (const Trace& trace : traces) replays.emplace_back(peer, trace, streams(trace.streams));
   std::vector<double> reply{0};
   for (int pass = 0; pass < passes; ++pass) {
+    auto& replay = replays[pass % replays.size()];
     const auto start = Clock::now();
     touch != nullptr ? replay.pass(*touch) : replay.pass();
     reply.push_back(Seconds(Clock::now() - start).count());
@@ -190,7 +198,7 @@ std::vector<double> answer(const std::string& request, const Touch& touch) {
   std::string verb, path;
   size_t a, b, c;
   if (words >> verb >> a >> b >> c >> std::ws && std::getline(words, path)) {
-    if (verb == "passes") return time_passes<Peer>(Trace(path), a, b, c != 0 ? &touch : nullptr);
+    if (verb == "passes") return time_passes<Peer>(path, a, b, c != 0 ? &touch : nullptr);
     if (verb == "threads") return {time_threads<Peer>(Trace(path), a, b, c)};
   }
   throw std::runtime_error("bad request: " + request);

@@ -1,4 +1,4 @@
-//! The loops of `worker.hpp` for vmpool, through its safe API and with its default settings.
+//! The loops of `worker.hpp` for vmpool, with default settings or with compaction allowed.
 //! `run.py` describes the requests and the replies.
 
 use std::ffi::{CString, c_void};
@@ -104,6 +104,7 @@ struct Worker {
     touch: Touch,
     /// Whether to take each stream's raw handle, as a program that launches kernels does.
     raw: bool,
+    compact: bool,
 }
 
 impl Worker {
@@ -115,14 +116,20 @@ impl Worker {
         Ok(streams)
     }
 
-    fn passes(&self, ops: &[Op], limit: usize, passes: usize, kernels: bool) -> Result<Vec<f64>> {
-        let builder = Pool::builder();
+    fn passes(&self, paths: &str, limit: usize, passes: usize, kernels: bool) -> Result<Vec<f64>> {
+        let traces = paths.split('\t').map(read_trace).collect::<Result<Vec<_>>>()?;
+        let mut builder = Pool::builder();
+        if self.compact {
+            // SAFETY: this thread alone uses the pool, and captures nothing.
+            builder = unsafe { builder.compact_before_out_of_memory() };
+        }
         let pool = if limit == 0 { builder } else { builder.limit(limit) }.build()?;
-        let count = ops.iter().map(|op| op.stream as usize + 1).max().unwrap_or(0);
+        let count = traces.iter().flatten().map(|op| op.stream as usize + 1).max().unwrap_or(0);
         let streams = self.streams(&pool, count)?;
-        let mut replay = Replay::new(ops, &streams);
-        let mut reply = vec![0.0];
-        for _ in 0..passes {
+        let mut replays: Vec<_> = traces.iter().map(|ops| Replay::new(ops, &streams)).collect();
+        let (mut reply, mut calls) = (vec![0.0], vec![pool.stats().driver_calls]);
+        for pass in 0..passes {
+            let replay = &mut replays[pass % traces.len()];
             let start = Instant::now();
             if kernels {
                 // SAFETY: the block is live, and is freed in the order of this stream.
@@ -135,8 +142,10 @@ impl Worker {
             reply.push(start.elapsed().as_secs_f64());
             self.touch.synchronize()?;
             reply.push(start.elapsed().as_secs_f64());
+            calls.push(pool.stats().driver_calls);
         }
         reply[0] = pool.stats().peak_held as f64;
+        reply.extend(calls.windows(2).map(|pair| (pair[1] - pair[0]) as f64));
         Ok(reply)
     }
 
@@ -173,8 +182,8 @@ impl Worker {
 
     fn answer(&self, request: &str) -> Result<Vec<f64>> {
         match request.splitn(5, ' ').collect::<Vec<_>>()[..] {
-            ["passes", limit, passes, kernels, path] => {
-                self.passes(&read_trace(path)?, limit.parse()?, passes.parse()?, kernels != "0")
+            ["passes", limit, passes, kernels, paths] => {
+                self.passes(paths, limit.parse()?, passes.parse()?, kernels != "0")
             }
             ["threads", threads, streams, ms, path] => {
                 self.threads(&read_trace(path)?, threads.parse()?, streams.parse()?, ms.parse()?)
@@ -188,7 +197,8 @@ fn main() -> Result<()> {
     let [_, ptx, mode] = &env::args().collect::<Vec<_>>()[..] else {
         return Err("run.py starts this program".into());
     };
-    let worker = Worker { touch: Touch::load(ptx)?, raw: mode == "raw" };
+    let worker =
+        Worker { touch: Touch::load(ptx)?, raw: mode == "raw", compact: mode == "compact" };
     println!("ok");
     for request in io::stdin().lines() {
         match worker.answer(&request?) {
