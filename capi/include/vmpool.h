@@ -108,6 +108,13 @@ extern "C" {
 // `stream` must stay valid until the block is freed.
 vmpool_status vmpool_alloc(const vmpool_pool *pool, size_t size, void *stream, void **block);
 
+// As `vmpool_alloc`, but never waits for the GPU: where that would wait, this fails with
+// `VMPOOL_OUT_OF_MEMORY`.
+//
+// # Safety
+// `stream` must stay valid until the block is freed.
+vmpool_status vmpool_try_alloc(const vmpool_pool *pool, size_t size, void *stream, void **block);
+
 // Frees a block of any pool, after the work queued so far on the stream it was allocated on.
 // NULL is ignored, and so is every block in a forked child.
 vmpool_status vmpool_free(void *block);

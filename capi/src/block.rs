@@ -12,7 +12,7 @@ use vmpool::{DeviceBuffer, Stream};
 use crate::fork;
 use crate::pool::{Shared, vmpool_pool};
 use crate::status::vmpool_status::{self, VMPOOL_OK, VMPOOL_UNKNOWN_POINTER};
-use crate::status::{Failure, Result, required, run};
+use crate::status::{Failure, required, run};
 
 struct Block {
     buffer: DeviceBuffer<u8>,
@@ -39,25 +39,53 @@ pub unsafe extern "C" fn vmpool_alloc(
     stream: *mut c_void,
     block: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> vmpool_status {
+    // SAFETY: passed on to the caller.
+    unsafe { allocate(pool, size, stream, block, Stream::alloc) }
+}
+
+/// As `vmpool_alloc`, but never waits for the GPU: where that would wait, this fails with
+/// `VMPOOL_OUT_OF_MEMORY`.
+///
+/// # Safety
+/// `stream` must stay valid until the block is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_try_alloc(
+    pool: Option<&vmpool_pool>,
+    size: usize,
+    stream: *mut c_void,
+    block: Option<&mut MaybeUninit<*mut c_void>>,
+) -> vmpool_status {
+    // SAFETY: passed on to the caller.
+    unsafe { allocate(pool, size, stream, block, Stream::try_alloc) }
+}
+
+/// # Safety
+/// `stream` must stay valid until the block is freed.
+unsafe fn allocate(
+    pool: Option<&vmpool_pool>,
+    size: usize,
+    stream: *mut c_void,
+    block: Option<&mut MaybeUninit<*mut c_void>>,
+    take: impl FnOnce(&Stream, usize) -> vmpool::Result<DeviceBuffer<u8>>,
+) -> vmpool_status {
     let block = block.map(|slot| slot.write(ptr::null_mut()));
     run(|| {
         let block = required("block", block)?;
         let pool = &required("pool", pool)?.0;
         // SAFETY: passed on to the caller.
-        *block = allocate(pool, &unsafe { pool.stream(stream) }?, size)?;
+        let stream = unsafe { pool.stream(stream) }?;
+        if size != 0 {
+            *block = register(pool, take(&stream, size)?);
+        }
         Ok(())
     })
 }
 
-fn allocate(pool: &Arc<Shared>, stream: &Stream, size: usize) -> Result<*mut c_void> {
-    if size == 0 {
-        return Ok(ptr::null_mut());
-    }
-    let buffer = stream.alloc::<u8>(size)?;
+fn register(pool: &Arc<Shared>, buffer: DeviceBuffer<u8>) -> *mut c_void {
     let address = buffer.address() as usize;
-    pool.usage.add(size);
+    pool.usage.add(buffer.len());
     BLOCKS.insert(address, Block { buffer, users: Vec::new(), pool: Arc::clone(pool) });
-    Ok(ptr::with_exposed_provenance_mut(address))
+    ptr::with_exposed_provenance_mut(address)
 }
 
 /// Frees a block of any pool, after the work queued so far on the stream it was allocated on.

@@ -94,6 +94,20 @@ fn null_and_zero_are_harmless() {
 }
 
 #[test]
+fn a_block_that_needs_no_wait_can_be_tried_for() {
+    let pool = create(options()).unwrap();
+    let try_alloc = |size| {
+        // SAFETY: the null stream is always valid.
+        stored(|block| unsafe { vmpool_try_alloc(Some(&pool), size, null_mut(), block) })
+    };
+    let block = try_alloc(40 * MIB).unwrap();
+    assert_eq!(try_alloc(40 * MIB), Err(VMPOOL_OUT_OF_MEMORY));
+    assert_eq!((try_alloc(0), stats(&pool).live_bytes), (Ok(null_mut()), 40 * MIB));
+    assert_eq!(vmpool_free(block), VMPOOL_OK);
+    assert_eq!(try_alloc(40 * MIB).map(|block| vmpool_free(block)), Ok(VMPOOL_OK));
+}
+
+#[test]
 fn a_structure_of_unknown_size_is_refused() {
     for struct_size in [0, 48, 57, size_of::<vmpool_options>() + 8] {
         let refusal = create(vmpool_options { struct_size, ..options() }).err();
