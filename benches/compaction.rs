@@ -14,7 +14,9 @@ fn main() -> Result<()> {
         return Ok(());
     }
     for _ in 0..3 {
-        let pool = Pool::builder().premap(TOTAL).build()?;
+        // SAFETY: this thread alone uses the pool, and captures nothing.
+        let pool =
+            unsafe { Pool::builder().compact_before_out_of_memory() }.premap(TOTAL).build()?;
         let mut blocks = Vec::new();
         for n in 0..TOTAL / BLOCK {
             blocks.push(pool.stream().alloc::<u8>(BLOCK)?);
@@ -24,7 +26,7 @@ fn main() -> Result<()> {
         pool.stream().synchronize()?;
 
         let began = Instant::now();
-        // SAFETY: this thread alone uses the pool, and captures nothing.
+        // SAFETY: as above.
         let released = unsafe { pool.compact() }?;
         let elapsed = began.elapsed();
         for (n, block) in &kept {

@@ -69,8 +69,6 @@ pub use self::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer};
 pub use self::error::{Error, ErrorKind, Result, Shortage};
 pub use self::lane::Stream;
 pub use self::observe::{Extent, ExtentKind, LiveBlock, Stats};
-pub use self::pool::{
-    CaptureScope, GraphMemory, Pool, PoolBuilder, Reservation, Sleep,
-};
+pub use self::pool::{CaptureScope, GraphMemory, Pool, PoolBuilder, Reservation, Sleep};
 pub use self::report::{Card, Report};
 pub use self::vec::DeviceVec;

@@ -21,9 +21,9 @@ pub use crate::backend::host::HostCard;
 use crate::backend::host::{GateId, Machine, Task};
 use crate::backend::{Backend, Outcome, StreamHandle};
 use crate::error::{Error, Result};
+use crate::lane::Stream;
 pub use crate::memory::Probe;
-use crate::pool::{Pool};
-use crate::lane::{Stream};
+use crate::pool::Pool;
 
 impl HostCard {
     /// Holds back all work queued on `stream` from now on, as a long kernel would.

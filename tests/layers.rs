@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 
-const LAYERS: &str = "bytes sync error fork backend placement memory exclusion classes streams \
-                      heap observe lane pool buffer vec arena plan report cudarc testing";
+const LAYERS: &str = "bytes sync error fork backend placement memory exclusion classes lock \
+                      streams heap observe lane pool buffer vec arena plan report cudarc testing";
 
 /// The names from the crate's root down to a module or an item.
 type Path = Vec<String>;

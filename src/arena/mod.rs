@@ -12,8 +12,8 @@ use bytemuck::Pod;
 use self::region::Region;
 use crate::buffer::DeviceSliceMut;
 use crate::error::{Error, Result};
-use crate::placement::UNIT;
 use crate::lane::{Shape, Stream};
+use crate::placement::UNIT;
 
 /// Hands out slices by bumping a pointer, from any number of threads, and takes them all back at
 /// once with [`reset`](Self::reset).

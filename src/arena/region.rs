@@ -7,8 +7,8 @@ use crate::backend::Address;
 use crate::buffer::View;
 use crate::bytes::MIB;
 use crate::error::{Error, ErrorKind, Result};
-use crate::placement::{Span, UNIT, round_up};
 use crate::lane::{Block, Guests, Shape, Stream};
+use crate::placement::{Span, UNIT, round_up};
 use crate::sync::Unpoisoned;
 
 /// A new segment is as large as all before it together, within these bounds.

@@ -10,7 +10,7 @@ use super::{DeviceSliceMut, View};
 use crate::backend::MemoryKind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lane::{Block, Shape, Stream};
-use crate::pool::{Pool};
+use crate::pool::Pool;
 
 /// A fixed number of `T`s that both the CPU and the card can reach, made by
 /// [`Pool::alloc_host`].

@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use crate::backend::{Address, Call, Pattern};
 use crate::bytes::KIB;
 use crate::error::{Error, Result};
-use crate::placement::Span;
 use crate::lane::{Block, Guests, Stream};
+use crate::placement::Span;
 
 /// A fill with a value that the driver cannot repeat starts by uploading about this much.
 const SEED: usize = 32 * KIB;

@@ -171,7 +171,8 @@ impl<M> Cache<M> {
                 if out != 0 {
                     let (first, end) = (out.trailing_zeros(), u8::BITS - out.leading_zeros());
                     let kept = (u8::MAX << first) & (u8::MAX >> (u8::BITS - end));
-                    let offset = |place: u32| (place - slab.blocks.trailing_zeros()) as usize * size;
+                    let offset =
+                        |place: u32| (place - slab.blocks.trailing_zeros()) as usize * size;
                     slab.memory = shrink(&slab.memory, offset(first)..offset(end));
                     shelf.bytes -= (slab.blocks & !kept).count_ones() as usize * size;
                     (slab.blocks, slab.stocked) = (kept, slab.stocked & kept);

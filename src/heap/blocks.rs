@@ -5,10 +5,14 @@ use crate::backend::{Address, Purpose};
 use crate::error::Result;
 use crate::memory::Source;
 use crate::placement::{
-    Decision, Discards, Effort, Owner, Piece, RangeId, Request, Reuse, Situation, Span, Stitch, Tag,
-    Ticket, Use, round_up,
+    Decision, Discards, Effort, Owner, Piece, Place, RangeId, Request, Reuse, Situation, Span,
+    Stitch, Tag, Ticket, Use, round_up,
 };
 use crate::streams::Patience;
+
+/// In how many windows a broken chunk is mapped again, so that they still serve the blocks that they
+/// did. Any others are left with a gap, which bounds the time of a break.
+const MENDED_WINDOWS: usize = 16;
 
 /// How far one try at a request may go.
 #[derive(Clone, Copy)]
@@ -26,53 +30,77 @@ impl HeapGuard<'_> {
         request: Request,
         attempt: Attempt,
     ) -> Result<Option<(Address, Ticket)>> {
-        let range = match self.decide(request, attempt)? {
-            Decision::Fit(piece) => self.books.ranges.take(piece, request.usage),
-            Decision::Grow(site) => self.grow(request, site)?,
-            Decision::Reuse(spot) => return Ok(Some(self.books.take_spot(spot))),
-            Decision::Stitch(stitch) => return self.stitch(request, &stitch).map(Some),
-            Decision::Break(_) | Decision::Miss => return Ok(None),
+        let decision = self.decide(request, attempt)?;
+        let first_choice = self.books.first_choice(request);
+        let (address, ticket, place) = match decision {
+            Decision::Fit(piece) => {
+                let range = self.books.ranges.take(piece, request.usage);
+                (piece.span.start, Ticket::Range(range), Place::Home(piece.span.start))
+            }
+            Decision::Grow(site) => {
+                let range = self.grow(request, site)?;
+                let start = self.books.ranges.span(range).start;
+                (start, Ticket::Range(range), Place::Home(start))
+            }
+            Decision::Reuse(spot) => {
+                let block = self.books.take_spot(&spot);
+                (spot.address, Ticket::Stitched(block), Place::Window(spot.window))
+            }
+            Decision::Stitch(stitch) => self.stitch(request, &stitch)?,
+            _ => return Ok(None),
         };
-        Ok(Some((self.books.ranges.span(range).start, Ticket::Range(range))))
+        if request.usage == Use::Block && self.settings.can_remap() {
+            self.books.precedents.note(first_choice, place);
+        }
+        Ok(Some((address, ticket)))
     }
 
-    /// Asks the policy, and breaks chunks until it has another answer.
+    /// Asks the policy, and prepares memory until it has an answer that places the request.
     pub(super) fn decide(&mut self, request: Request, attempt: Attempt) -> Result<Decision> {
         let mut is_busy = false;
         loop {
             match self.ask_policy(request, attempt.effort, is_busy) {
                 Decision::Break(chunk) => is_busy |= !self.break_chunk(chunk, attempt.patience)?,
+                Decision::GrowForSlabs(len) => self.grow_for_slabs(len)?,
                 decision => return Ok(decision),
             }
         }
     }
 
-    /// Replaces a free chunk with granules at the same home. False if its fence did not pass.
+    /// Replaces a free chunk with smaller ones at the same home. False if its fence did not pass.
     fn break_chunk(&mut self, chunk: Piece, patience: Patience) -> Result<bool> {
         let (home, tag) = (chunk.span, self.books.ranges.tag(chunk.range));
         let range = self.books.ranges.take(chunk, Use::Pending);
-        let has_passed = self.wait_in_job(tag, patience);
+        let has_passed = self.wait_on_host(tag, patience);
         if !matches!(has_passed, Ok(true)) {
             self.books.ranges.put_back(range);
+            self.policy.note_busy();
             return has_passed;
         }
+        let pinned = self.books.windows.pin(home, MENDED_WINDOWS);
         let mut discards = Discards::default();
         self.books.remove_chunks(home, &mut discards);
         // The promise keeps other threads from taking the room in between.
         self.budget.promise(home.len);
         self.discard(discards);
         self.budget.end_promise(home.len);
-        self.policy.note_broken(home.len);
 
-        let granules = home.tiles(self.settings.granule);
-        let batch = self.pages.batch(granules.map(|it| (it, Source::New(Purpose::General))));
+        let parts = self.policy.parts(&self.books, home);
+        let batch = self.pages.batch(parts.iter().map(|&it| (it, Source::New(Purpose::General))));
         let outcome = self.budget.check_limit(home.len).and_then(|()| self.map(batch));
+        if outcome.is_ok() {
+            self.books.chunks.add(&parts);
+        }
+        let copies = pinned.iter().flat_map(|(_, place)| self.pages.copies(home, place.start));
+        let mended = self.map(self.pages.batch(copies));
+        let shown = (outcome.is_ok() && mended.is_ok()).then_some(home);
+        pinned.into_iter().for_each(|place| self.books.windows.mend(place, shown));
         self.books.ranges.free(range, if outcome.is_ok() { tag } else { Tag::VACANT });
-        outcome.map(|()| true)
+        outcome.and(mended).map(|()| true)
     }
 
     /// Puts a block in a new window, with new memory for what is missing.
-    fn stitch(&mut self, request: Request, stitch: &Stitch) -> Result<(Address, Ticket)> {
+    fn stitch(&mut self, request: Request, stitch: &Stitch) -> Result<(Address, Ticket, Place)> {
         let new_len = round_up(stitch.missing, self.settings.granule);
         self.budget.check_room(new_len)?;
         let mut ranges = self.books.ranges.take_all(&stitch.pieces, Use::Pending);
@@ -96,10 +124,10 @@ impl HeapGuard<'_> {
             books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
         }
         ranges.iter().for_each(|&range| books.ranges.assign(range, request.usage));
-        policy.note_stitched(addresses.len);
+        policy.note_stitch(stitch, request.len);
         let address = addresses.start + (books.ranges.span(ranges[0]).start - homes[0].start);
         let window = books.windows.add(addresses, &homes, Reuse::ByBlocks, Tag::ANYONE);
-        Ok((address, Ticket::Stitched(books.windows.enter(window, ranges))))
+        Ok((address, Ticket::Stitched(books.windows.enter(window, ranges)), Place::Window(window)))
     }
 
     /// Maps the chunks under `ranges` side by side. Returns where, and the homes of those chunks.
@@ -118,9 +146,14 @@ impl Heap {
     /// `is_busy` says that a fence has just failed to pass in time.
     fn ask_policy(&mut self, request: Request, effort: Effort, is_busy: bool) -> Decision {
         let Self { books, streams, budget, .. } = self;
-        let misses = |list| books.best_fit(list, request).is_none();
-        if misses(request.owner) && misses(Owner::ANYONE) && !streams.of(request.owner).is_private {
-            books.ranges.join_neighbours(request.owner, effort.depth());
+        if !streams.of(request.owner).is_private {
+            books.claim_scraps(request.owner);
+            if [request.owner, Owner::ANYONE]
+                .iter()
+                .all(|&it| books.best_fit(it, request).is_none())
+            {
+                books.ranges.join_neighbours(request.owner, effort.depth());
+            }
         }
         let others = streams.public(request.owner).take_while(|_| effort > Effort::Mapped);
         let situation = Situation {

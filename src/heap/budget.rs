@@ -59,7 +59,8 @@ impl Budget {
         let room = info.free.saturating_sub(self.settings.headroom);
         let is_shared = self.settings.headroom > 0 || self.settings.kind == MemoryKind::Managed;
         let trust = if is_shared { 0 } else { (room / 4).min(GIB) };
-        (self.card_size, self.ceiling, self.trusted_up_to) = (info.total, held + room, held + trust);
+        (self.card_size, self.ceiling, self.trusted_up_to) =
+            (info.total, held + room, held + trust);
         Ok(())
     }
 
@@ -89,7 +90,7 @@ impl Budget {
         if needed > self.capacity() {
             return Err(self.shortage(self.settings.limit <= self.card_size));
         }
-        let most = |budget: &Self| budget.ceiling + budget.promised + PAGE_TABLES;
+        let most = |budget: &Self| budget.ceiling.saturating_add(budget.promised + PAGE_TABLES);
         if needed > most(self) {
             self.look_at_card()?;
         }

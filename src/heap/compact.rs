@@ -1,4 +1,5 @@
-//! Gives back the free parts of chunks that are partly in use, with no address or byte changed.
+//! Cuts the large chunks that blocks share, with no address or byte changed, and gives back their
+//! free granules. Only a pool that may compact has such chunks.
 //!
 //! The parts to keep are copied out first, and only then does the chunk go. From that moment the
 //! heap is asleep, so a failure leaves it so with its data whole.
@@ -16,41 +17,49 @@ use crate::streams::RawStream;
 impl HeapGuard<'_> {
     /// Nothing may touch the heap's memory meanwhile.
     pub fn compact(&mut self) -> Result<()> {
-        if self.come_to_rest()? { self.split_shared_chunks() } else { Ok(()) }
+        if self.come_to_rest()? && !self.books.keeps_large_chunks_whole {
+            self.cut_shared_chunks()?;
+            // Memory is short, and likely to stay so. Without this every peak would compact.
+            self.books.keeps_large_chunks_whole = true;
+        }
+        Ok(())
     }
 }
 
 impl Heap {
-    fn split_shared_chunks(&mut self) -> Result<()> {
+    fn cut_shared_chunks(&mut self) -> Result<()> {
         let (granule, ranges) = (self.settings.granule, &self.books.ranges);
         let free_granules = |range| {
             let free = ranges.span(range);
-            let span = Span::between(round_up(free.start, granule), round_down(free.end(), granule));
+            let span =
+                Span::between(round_up(free.start, granule), round_down(free.end(), granule));
             (span.len > 0).then_some(Piece { range, span })
         };
         let mut holes: Vec<_> = ranges.largest(Owner::ANYONE).filter_map(free_granules).collect();
         holes.sort_unstable_by_key(|hole| hole.span.start);
-        let under = holes.iter().flat_map(|it| self.pages.within(self.books.chunks.cover(it.span)));
+        let mut edges: Vec<_> = ranges.all().into_iter().map(|it| ranges.span(it).start).collect();
+        edges.retain(|&edge| self.books.chunks.is_inside_large(edge));
+        let shared = edges.iter().filter_map(|&edge| self.pages.around(edge));
         let mut chunks: Vec<_> =
-            under.filter_map(|it| Some((it.span, Arc::as_ptr(it.chunk()?)))).collect();
+            shared.filter_map(|it| Some((it.span, Arc::as_ptr(it.chunk()?)))).collect();
         chunks.dedup();
         let Some(longest) = chunks.iter().map(|(home, _)| home.len).max() else { return Ok(()) };
 
-        let (places, stream) = (self.places(), RawStream::create(&self.device)?);
+        let (places, stream) = (self.places(), Arc::clone(&self.own_stream));
         let scratch = self.pages.reserve(longest, granule)?;
         let mut done_up_to = 0;
         let outcome = chunks.into_iter().try_for_each(|(home, chunk)| {
-            let parts = kept_parts(home, &holes);
+            let parts = kept_parts(home, &edges, &holes, granule);
             let contents = self.copy_out(home, &parts, &stream, scratch)?;
             self.replace(home, &places[&chunk], &parts, contents);
             done_up_to = home.end();
-            self.wake().or_else(|_| self.wake())
+            self.wake_on(&stream).or_else(|_| self.wake_on(&stream))
         });
         let mut discards = Discards::unreserve(scratch);
         for Piece { range, span } in holes {
             let span = span.intersect(Span::between(0, done_up_to));
             if span.len > 0 {
-                self.books.windows.hide(span, &mut discards);
+                self.books.remove_chunks(span, &mut discards);
                 let gone = self.books.ranges.take(Piece { range, span }, Use::Pending);
                 self.books.ranges.free(gone, Tag::VACANT);
             }
@@ -93,16 +102,22 @@ impl Heap {
         };
         self.asleep = Some(parts.iter().zip(contents).map(save).collect());
         drop(self.pages.remove(Discards { unmap: places.to_vec(), ..Discards::default() }));
-        self.books.chunks.clear(home);
-        parts.iter().for_each(|&part| self.books.chunks.join(part));
+        self.books.chunks.remove(home);
+        self.books.chunks.add(parts);
     }
 }
 
-/// What is left of `home` without `holes`, which are in order.
-fn kept_parts(home: Span, holes: &[Piece]) -> Vec<Span> {
-    let first = holes.partition_point(|hole| hole.span.end() <= home.start);
-    let inside = holes[first..].iter().map(|it| it.span).take_while(|it| it.start < home.end());
-    let starts = [home.start].into_iter().chain(inside.clone().map(|hole| hole.end()));
-    let ends = inside.map(|hole| hole.start).chain([home.end()]);
-    starts.zip(ends).map(|(start, end)| Span::between(start, end)).filter(|it| it.len > 0).collect()
+/// `home`, cut at the granules around each of `edges`, without `holes`. Both are in order.
+fn kept_parts(home: Span, edges: &[usize], holes: &[Piece], granule: usize) -> Vec<Span> {
+    let inside = &edges[edges.partition_point(|&edge| edge < home.start)..];
+    let inside = inside.iter().take_while(|&&edge| edge < home.end());
+    let cuts = inside.flat_map(|&edge| [round_down(edge, granule), round_up(edge, granule)]);
+    let mut cuts: Vec<_> = cuts.chain([home.start, home.end()]).collect();
+    cuts.sort_unstable();
+    let is_free = |part: &Span| {
+        let next = holes.partition_point(|hole| hole.span.end() <= part.start);
+        holes.get(next).is_some_and(|hole| hole.span.covers(*part))
+    };
+    let parts = cuts.windows(2).map(|pair| Span::between(pair[0], pair[1]));
+    parts.filter(|part| part.len > 0 && !is_free(part)).collect()
 }

@@ -42,6 +42,9 @@ impl Heap {
     pub(super) fn drain_all(&mut self, level: Drain) {
         let owners: Vec<_> = self.streams.iter().map(|record| record.owner).collect();
         owners.into_iter().for_each(|owner| self.drain(owner, level));
+        if level == Drain::All {
+            self.books.ranges.hand_over(Owner::SLABS, 0, Tag::ANYONE);
+        }
     }
 
     /// Frees the unused ends of slabs, so that a slab pins no granule that its blocks do not touch.
@@ -123,7 +126,7 @@ impl HeapGuard<'_> {
     /// Carries out the deferred frees whose guests finish within `patience`.
     pub(super) fn finish_on_host(&mut self, patience: Patience) -> Result<()> {
         let marks = self.deferred.marks().filter(|mark| !mark.is_known_passed()).collect();
-        self.wait_on_host_for_marks(marks, patience)?;
+        self.wait_on_host_for_all(marks, patience)?;
         self.finish_if(|_, free| Ok(free.marks.iter().all(Mark::is_known_passed)))
     }
 }

@@ -22,9 +22,11 @@ impl HeapGuard<'_> {
             return self.grow_managed(request);
         }
         self.budget.check_room(site.lack)?;
-        let (gap, start) = site.place.map_or_else(|| self.add_region(site.lack, request.align), Ok)?;
+        let (gap, start) =
+            site.place.map_or_else(|| self.add_region(site.lack, request.align), Ok)?;
         let (vacant, block) = (self.books.ranges.span(gap), Span { start, len: request.len });
-        let len = self.policy.growth(&self.books, site.lack, self.budget.held(), self.budget.room());
+        let len =
+            self.policy.growth(&self.books, site.lack, self.budget.held(), self.budget.room());
         let span = Span { start: start.max(vacant.start), len }.intersect(vacant);
         let chunks = self.cut(span, block.end() - span.start, request);
 
@@ -56,6 +58,16 @@ impl HeapGuard<'_> {
         Ok(())
     }
 
+    /// Adds `len` bytes for slabs, at the far end of the vacant addresses.
+    pub(super) fn grow_for_slabs(&mut self, len: usize) -> Result<()> {
+        let range = self.vacant(len)?.range;
+        let span = Span { start: self.books.ranges.span(range).end() - len, len };
+        let granules: Vec<_> = span.tiles(self.settings.granule).collect();
+        let range = self.create(Piece { range, span }, &granules, Purpose::General)?;
+        self.books.ranges.free(range, Tag { owner: Owner::SLABS, epoch: 0 });
+        Ok(())
+    }
+
     /// Takes a block that is one whole new chunk.
     pub fn dedicate(&mut self, len: usize) -> Result<(Address, RangeId)> {
         let len = round_up(len, self.settings.granule);
@@ -75,7 +87,7 @@ impl HeapGuard<'_> {
         let range = self.books.ranges.take(vacant, Use::Pending);
         let batch = self.pages.batch(chunks.iter().map(|&home| (home, Source::New(purpose))));
         self.map(batch).inspect_err(|_| _ = self.books.ranges.free(range, Tag::VACANT))?;
-        self.note_created(chunks);
+        self.books.chunks.add(chunks);
         Ok(range)
     }
 
@@ -92,7 +104,7 @@ impl HeapGuard<'_> {
         let home = mapping.as_ref().map_err(Clone::clone)?.span;
         self.pages.insert(mapping);
         let range = self.books.add_region(home, Tag { owner: request.owner, epoch: 0 });
-        self.books.chunks.join(home);
+        self.books.chunks.add(&[home]);
         let span = Span { start: round_up(home.start, request.align), len: request.len };
         Ok(self.books.ranges.take(Piece { range, span }, request.usage))
     }
@@ -106,18 +118,14 @@ impl Heap {
         self.policy.cut(&self.books, span, if is_private { 0 } else { used }, request)
     }
 
-    pub(super) fn note_created(&mut self, chunks: &[Span]) {
-        chunks.iter().for_each(|&chunk| self.books.chunks.join(chunk));
-        self.policy.note_created(chunks, self.settings.granule);
-    }
-
-    /// Any vacant addresses for `len` new bytes, if there is room for those.
+    /// Vacant addresses for `len` new bytes, if there is room for those.
     pub(super) fn vacant(&mut self, len: usize) -> Result<Piece> {
         self.budget.check_room(len)?;
-        let (range, start) = match self.books.ranges.best_fit(Owner::VACANT, len) {
-            Some(gap) => (gap, self.books.ranges.span(gap).start),
-            None => self.add_region(len, UNIT)?,
-        };
+        let (range, start) =
+            match self.books.gap().filter(|&it| self.books.ranges.span(it).len >= len) {
+                Some(gap) => (gap, self.books.ranges.span(gap).start),
+                None => self.add_region(len, UNIT)?,
+            };
         Ok(Piece { range, span: Span { start, len } })
     }
 

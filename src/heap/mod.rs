@@ -15,9 +15,13 @@ mod share;
 mod shortage;
 mod sleep;
 mod state;
+#[cfg(test)]
+mod tests;
 mod trim;
 mod unlocked;
+mod vector_addresses;
 mod vector_growth;
+mod vector_spares;
 mod vectors;
 
 pub(crate) use self::blocks::Attempt;

@@ -8,10 +8,10 @@ use crate::streams::{Patience, Record, Role};
 impl HeapGuard<'_> {
     /// Gives anyone what streams other than `asking` have freed, if it passes within `patience`.
     pub(super) fn collect(&mut self, asking: Owner, patience: Patience) -> Result<()> {
-        let newest = |it: &Record| {
-            Some(Tag { owner: it.owner, epoch: self.books.ranges.newest(it.owner)? })
-        };
-        self.wait_on_host(self.streams.public(asking).filter_map(newest).collect(), patience)?;
+        let newest =
+            |it: &Record| Some(Tag { owner: it.owner, epoch: self.books.ranges.newest(it.owner)? });
+        let marks = self.streams.marks(self.streams.public(asking).filter_map(newest));
+        self.wait_on_host_for_all(marks, patience)?;
         let owners: Vec<_> = self.streams.public(asking).map(|record| record.owner).collect();
         owners.into_iter().try_for_each(|owner| self.publish(owner))
     }

@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use super::blocks::Attempt;
 use super::state::HeapGuard;
+use crate::bytes::MIB;
 use crate::classes::Drain;
 use crate::error::{ErrorKind, Result};
 use crate::placement::{Effort, Owner};
 use crate::streams::Patience;
 
-/// Slabs that are under this fraction of the pool are not worth draining while it can grow.
+/// Slabs are not worth draining while the pool can grow, if they are under this fraction of it, or
+/// about what one thread needs to use every size class.
 const SLAB_SHARE: usize = 128;
+const FEW_SLABS: usize = 32 * MIB;
 
 /// While there is room, a request polls this long for the fence of a large chunk that it would
 /// break, and then goes round the chunk. Going round holds more memory and settles later, whereas
@@ -67,13 +70,14 @@ impl HeapGuard<'_> {
             true => (Patience::Until(Instant::now() + PATIENCE_WITH_ROOM), Patience::Endless),
             false => (Patience::Brief, Patience::Brief),
         };
-        let mut failure = match try_with(self, Attempt { effort: Effort::Mapped, patience: short }) {
+        let mut failure = match try_with(self, Attempt { effort: Effort::Mapped, patience: short })
+        {
             Ok(Some(found)) => return Ok(found),
             Err(error) if !error.is_out_of_memory() => return Err(error),
             outcome => outcome.err(),
         };
         for round in 0..ROUNDS {
-            let surely_live = self.in_use() - self.slab_bytes() - self.deferred.bytes();
+            let surely_live = self.streams.iter().map(|record| record.live).sum();
             self.budget.check_hope(surely_live, need.len)?;
             for step in self.steps(need.owner).into_iter().skip(if round == 0 { 0 } else { 2 }) {
                 let lack = failure.as_ref().map(|error| error.kind());
@@ -97,15 +101,15 @@ impl HeapGuard<'_> {
             if !need.may_wait || !self.is_in_flux() {
                 break;
             }
-            let jobs = self.jobs;
-            self.wait_for_jobs(|heap| jobs > 0 && heap.jobs >= jobs);
+            let jobs = self.jobs.max(1);
+            self.wait_for_jobs(|heap| heap.jobs >= jobs);
             self.check_awake()?;
         }
         Err(failure.unwrap_or_else(|| self.budget.no_room()))
     }
 
     /// Makes all that has been freed safe for anyone, captures and graphs aside.
-    pub fn wait_for_frees(&mut self, patience: Patience) -> Result<()> {
+    pub(super) fn wait_for_frees(&mut self, patience: Patience) -> Result<()> {
         self.finish_on_host(patience)?;
         self.drain_all(Drain::All);
         self.trim_slabs();
@@ -137,7 +141,7 @@ impl HeapGuard<'_> {
             }
             Step::Grow => {
                 // A drain moves slabs, and so changes which windows a repeating step needs.
-                if self.slab_bytes() > (self.budget.held() + need.len) / SLAB_SHARE {
+                if self.slab_bytes() > FEW_SLABS.max((self.budget.held() + need.len) / SLAB_SHARE) {
                     self.drain_all(need.drain);
                     self.collect(need.owner, Patience::Brief)?;
                 }
@@ -161,12 +165,11 @@ impl HeapGuard<'_> {
                 self.release_free(patience)?;
             }
             Step::Compact => {
-                if !self.settings.may_compact || !need.may_wait || self.is_any_capturing()? {
+                let could_help = self.settings.may_compact && !self.books.keeps_large_chunks_whole;
+                if !could_help || !need.may_wait || self.is_any_capturing()? {
                     return Ok(false);
                 }
                 self.compact()?;
-                // Memory is short, and likely to stay so. Without this every peak would compact.
-                self.books.keeps_large_chunks_whole = true;
             }
         }
         Ok(true)

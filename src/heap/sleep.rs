@@ -11,15 +11,17 @@ use crate::backend::{Address, Call, Purpose};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Chunk, Mapping, Source};
 use crate::placement::{Discards, Span};
-use crate::streams::{Patience, RawStream};
+use crate::streams::RawStream;
 
 /// Copies what is mapped at `span` to the host.
 pub(super) fn download(span: Span, stream: &RawStream) -> Result<Contents> {
     let mut bytes = bytemuck::try_zeroed_vec(span.len).map_err(|()| {
         Error::new(ErrorKind::Unsupported, "the host has too little memory to keep the contents")
     })?;
-    // SAFETY: the caller holds the heap, in which `span` is mapped.
-    stream.call(Call::Download, |b, stream| unsafe { b.download(&mut bytes, span.start, stream) })?;
+    stream.call(Call::Download, |backend, stream| {
+        // SAFETY: the caller holds the heap, in which `span` is mapped.
+        unsafe { backend.download(&mut bytes, span.start, stream) }
+    })?;
     Ok(Contents::OnHost(bytes))
 }
 
@@ -29,7 +31,7 @@ impl HeapGuard<'_> {
         if !self.come_to_rest()? {
             return Ok(());
         }
-        let stream = RawStream::create(&self.device)?;
+        let stream = Arc::clone(&self.own_stream);
         let save = |spans: Vec<Span>| {
             let contents = keep_contents.then(|| download(spans[0], &stream)).transpose()?;
             let (len, places) = (spans[0].len, spans.iter().map(|span| span.start).collect());
@@ -54,19 +56,9 @@ impl HeapGuard<'_> {
         }
         let device = Arc::clone(&self.device);
         self.unlocked(|| device.synchronize())?;
-        self.trim()?;
+        self.release_all()?;
         self.wait_for_jobs(|heap| heap.jobs > 0);
         Ok(self.asleep.is_none())
-    }
-
-    /// Waits for every free, and gives back all that it can.
-    pub fn trim(&mut self) -> Result<()> {
-        let patience = Patience::Endless;
-        let awake = self.check_awake().and_then(|()| self.wait_for_frees(patience));
-        match awake.and_then(|()| self.release_free(patience)) {
-            Err(error) if error.kind() == ErrorKind::Asleep => Ok(()),
-            outcome => outcome,
-        }
     }
 }
 
@@ -94,15 +86,19 @@ impl Heap {
 
     /// Brings every saved chunk back, or else none.
     pub fn wake(&mut self) -> Result<()> {
+        // The pool's own stream could be busy by now, or in a capture.
+        let stream = self.asleep.is_some().then(|| RawStream::create(&self.device)).transpose()?;
+        stream.map_or(Ok(()), |stream| self.wake_on(&stream))
+    }
+
+    pub(super) fn wake_on(&mut self, stream: &RawStream) -> Result<()> {
         self.device.retry_owed()?;
-        let needed = self.bytes_to_wake();
-        let stream = (needed > 0).then(|| RawStream::create(&self.device)).transpose()?;
-        self.budget.check_room(needed)?;
+        self.budget.check_room(self.bytes_to_wake())?;
         let mut mappings = Vec::new();
         let mut saved = self.asleep.iter().flatten();
-        let outcome = saved.try_for_each(|it| self.restore(it, stream.as_ref(), &mut mappings));
+        let outcome = saved.try_for_each(|it| self.restore(it, stream, &mut mappings));
         // Even after a failure, uploads must be over before their chunks go.
-        outcome.and(stream.map_or(Ok(()), |stream| stream.synchronize_before_unmapping()))?;
+        outcome.and(stream.synchronize_before_unmapping())?;
         self.pages.insert(mappings);
         self.asleep = None;
         Ok(())
@@ -112,7 +108,7 @@ impl Heap {
     fn restore(
         &self,
         SavedChunk { len, places, contents }: &SavedChunk,
-        stream: Option<&RawStream>,
+        stream: &RawStream,
         mappings: &mut Vec<Mapping>,
     ) -> Result<()> {
         let chunk = match contents {
@@ -122,7 +118,7 @@ impl Heap {
         };
         let item = |&start| (Span { start, len: *len }, Source::Existing(Arc::clone(&chunk)));
         mappings.extend(self.pages.batch(places.iter().map(item)).run()?);
-        let (Contents::OnHost(bytes), Some(stream)) = (contents, stream) else { return Ok(()) };
+        let Contents::OnHost(bytes) = contents else { return Ok(()) };
         // SAFETY: the chunk has just been mapped there, and is as long as `bytes`.
         stream.call(Call::Upload, |b, stream| unsafe { b.upload(places[0], bytes, stream) })
     }

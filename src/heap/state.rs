@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Guard;
 use crate::memory::{Chunk, Device, PageTable};
 use crate::placement::{Books, Policy};
-use crate::streams::{Patience, Streams};
+use crate::streams::{Patience, RawStream, Streams};
 
 pub(crate) type HeapGuard<'a> = Guard<'a, Heap>;
 
@@ -29,6 +29,8 @@ pub(crate) struct Heap {
     pub jobs: usize,
     /// The other devices that all memory is open to.
     pub peers: Vec<u32>,
+    /// The pool's first stream, for the copies of compaction. A full card may refuse a new one.
+    pub own_stream: Arc<RawStream>,
     pub settings: Settings,
     pub device: Arc<Device>,
 }
@@ -52,19 +54,23 @@ pub(crate) fn asleep() -> Error {
 }
 
 impl Heap {
-    pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
+    pub fn new(own_stream: &Arc<RawStream>, settings: Settings) -> Result<Self> {
+        let device = &own_stream.device;
+        let budget = Budget::new(device, settings)?;
+        // Compaction can cut a shared chunk later, and a pool that cannot remap has no use for that.
+        let keeps_chunks_whole = settings.can_remap() && !settings.may_compact;
         Ok(Self {
-            // Compaction can split a shared chunk later, and a pool that cannot remap never can.
-            books: Books::new(settings.granule, settings.can_remap() && !settings.may_compact),
+            books: Books::new(settings.granule, budget.capacity() / 4, keeps_chunks_whole),
             policy: Policy::new(settings.max_chunk, settings.can_remap()),
             streams: Streams::default(),
             deferred: Deferred::default(),
             vectors: Vectors::default(),
-            budget: Budget::new(device, settings)?,
+            budget,
             pages: PageTable::new(device),
             asleep: None,
             jobs: 0,
             peers: Vec::new(),
+            own_stream: Arc::clone(own_stream),
             settings,
             device: Arc::clone(device),
         })
@@ -82,7 +88,8 @@ impl Heap {
     /// Blocks until all work that could touch the heap has passed. False if some cannot be waited
     /// for. The guests of deferred frees count, as they may be streams of other pools.
     fn wait_for_all_work(&self) -> Result<bool> {
-        let mut ends = self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
+        let mut ends =
+            self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
         ends.try_fold(true, |all, mark| Ok(mark.wait_on_host(Patience::Endless)? && all))
     }
 }

@@ -2,12 +2,27 @@
 
 use super::state::HeapGuard;
 use crate::error::Result;
-use crate::placement::{Discards, Owner, Piece, RangeId, Tag, Use};
+use crate::placement::{Discards, Owner, Piece, Precedents, RangeId, Tag, Use};
 use crate::streams::Patience;
 
 impl HeapGuard<'_> {
+    /// Gives back all that it can, and starts afresh: a pool that may compact pays nothing ahead.
+    pub fn trim(&mut self) -> Result<()> {
+        self.books.keeps_large_chunks_whole &= !self.settings.may_compact;
+        self.release_all()
+    }
+
+    /// Waits for every free, and gives back all that it can.
+    pub(super) fn release_all(&mut self) -> Result<()> {
+        if self.asleep.is_some() {
+            return Ok(());
+        }
+        self.wait_for_frees(Patience::Endless)?;
+        self.release_free(Patience::Endless)
+    }
+
     /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses.
-    pub fn release_free(&mut self, patience: Patience) -> Result<()> {
+    pub(super) fn release_free(&mut self, patience: Patience) -> Result<()> {
         if self.settings.is_fixed {
             return Ok(());
         }
@@ -24,7 +39,8 @@ impl HeapGuard<'_> {
         let discards = self.books.remove_vacant_regions();
         self.discard(discards);
         self.books.ranges.reset_peak();
-        self.policy.forget_history();
+        self.books.precedents = Precedents::default();
+        self.policy.note_trim();
         self.device.check_owed()?;
         self.budget.look_at_card()
     }
@@ -39,7 +55,7 @@ impl HeapGuard<'_> {
 
     /// Makes room among the windows for one of `len` bytes.
     pub(super) fn bound_windows(&mut self, len: usize) -> Result<()> {
-        match self.policy.eviction(&self.books, len, self.budget.held()) {
+        match self.policy.eviction(&self.books, len, self.budget.held(), self.budget.room()) {
             0 => Ok(()),
             bytes => self.evict_windows(bytes, Patience::None),
         }
@@ -47,7 +63,7 @@ impl HeapGuard<'_> {
 
     /// Unmaps about `bytes` of the windows that have no block in them.
     pub(super) fn evict_windows(&mut self, bytes: usize, patience: Patience) -> Result<()> {
-        self.wait_on_host(self.books.windows.idle_frees().collect(), patience)?;
+        self.wait_on_host_for_all(self.streams.marks(self.books.windows.idle_frees()), patience)?;
         let heap = &mut **self;
         let (chunks, streams) = (&heap.books.chunks, &heap.streams);
         let chunk_start = |address| chunks.around(address).start;

@@ -14,7 +14,8 @@ use crate::streams::{Mark, Patience};
 const POLL: Duration = Duration::from_micros(100);
 
 impl HeapGuard<'_> {
-    /// Runs `step` as part of a change to the heap, which cannot go to sleep meanwhile.
+    /// Runs `step` with the heap unlocked. The heap cannot go to sleep meanwhile, and a thread that
+    /// finds no memory waits for the outcome before it gives up.
     pub(super) fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
         self.jobs += 1;
         let outcome = self.unlocked(step);
@@ -37,26 +38,22 @@ impl HeapGuard<'_> {
         self.job(|| drop(garbage));
     }
 
-    /// Waits for the frees that `tags` name. Each is then known to have passed, if it has.
-    pub(super) fn wait_on_host(&mut self, tags: Vec<Tag>, patience: Patience) -> Result<()> {
-        let marks = tags.into_iter().filter_map(|tag| self.streams.mark(tag)).collect();
-        self.wait_on_host_for_marks(marks, patience)
+    /// Waits for the free that `tag` names, and says whether it has passed.
+    pub(super) fn wait_on_host(&mut self, tag: Tag, patience: Patience) -> Result<bool> {
+        self.streams.mark(tag).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(patience)))
     }
 
-    pub(super) fn wait_on_host_for_marks(
+    /// Waits for `marks`. Each is then known to have passed, if it has.
+    pub(super) fn wait_on_host_for_all(
         &mut self,
         marks: Vec<Mark>,
         patience: Patience,
     ) -> Result<()> {
-        if !marks.is_empty() {
-            self.unlocked(|| Mark::wait_on_host_for_all(marks, patience))?;
+        if marks.is_empty() {
+            Ok(())
+        } else {
+            self.job(|| Mark::wait_on_host_for_all(marks, patience))
         }
-        self.check_awake()
-    }
-
-    /// Waits for one free in the middle of a change, and says whether it has passed.
-    pub(super) fn wait_in_job(&mut self, tag: Tag, patience: Patience) -> Result<bool> {
-        self.streams.mark(tag).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(patience)))
     }
 
     /// Lets other threads go on with their jobs for as long as `is_waiting`.

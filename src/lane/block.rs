@@ -348,7 +348,9 @@ fn poison(block: &Block) -> Result<()> {
             return Ok(());
         }
         // SAFETY: the block is still allocated, and its free is ordered after this fill.
-        unsafe { lane.raw.fill(block.span(), Pattern::U8(POISON), lane.shared.settings.fill_step()) }?;
+        unsafe {
+            lane.raw.fill(block.span(), Pattern::U8(POISON), lane.shared.settings.fill_step())
+        }?;
         // The CPU's next block comes in no stream's order.
         if lane.is_cpu() {
             lane.raw.synchronize().or_else(|_| lane.raw.synchronize())

@@ -99,7 +99,8 @@ fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Addres
     };
     let add_slab = |heap: &mut HeapGuard<'_>, blocks: usize, attempt| {
         let len = blocks * list.class.size();
-        let found = heap.allocate(Request { owner, len, align: UNIT, usage: Use::Slab }, attempt)?;
+        let found =
+            heap.allocate(Request { owner, len, align: UNIT, usage: Use::Slab }, attempt)?;
         let Some((base, Ticket::Range(range))) = found else { return Ok(()) };
         let cache = &mut heap.streams.of(owner).cache;
         if !cache.can_add_slab() {

@@ -21,7 +21,11 @@ struct Guest {
 
 impl Guest {
     fn wait_on_host(&self) -> Result<()> {
-        if self.timeline.mark().wait_on_host(Patience::Endless)? { Ok(()) } else { Err(in_capture()) }
+        if self.timeline.mark().wait_on_host(Patience::Endless)? {
+            Ok(())
+        } else {
+            Err(in_capture())
+        }
     }
 }
 
@@ -53,9 +57,9 @@ impl Guests {
     /// done for all: no wait crosses the edge of a capture.
     pub fn try_wait_on_gpu(&self, stream: &Stream) -> Result<bool> {
         let raw = &stream.lane().raw;
-        self.list()
-            .iter()
-            .try_fold(true, |all, guest| Ok(guest.timeline.wait_on_gpu_for_all(raw, guest.epoch)? && all))
+        self.list().iter().try_fold(true, |all, guest| {
+            Ok(guest.timeline.wait_on_gpu_for_all(raw, guest.epoch)? && all)
+        })
     }
 
     /// As [`try_wait_on_gpu`](Self::try_wait_on_gpu), for when memory is about to go and no guest may be missed.

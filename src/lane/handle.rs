@@ -117,7 +117,11 @@ impl Lane {
     }
 
     /// Opens or ends a capture scope, in the slot that the caller has locked.
-    pub(crate) fn set_scope(&self, slot: &mut Option<Scope>, scope: Option<Scope>) -> Option<Scope> {
+    pub(crate) fn set_scope(
+        &self,
+        slot: &mut Option<Scope>,
+        scope: Option<Scope>,
+    ) -> Option<Scope> {
         self.set_detour(Detours::SCOPED, scope.is_some());
         std::mem::replace(slot, scope)
     }

@@ -24,7 +24,7 @@ impl Shape {
                 if bytes <= isize::MAX as usize && align.is_power_of_two() && align < MAX_LEN =>
             {
                 let align = align.max(align_of::<T>()).max(UNIT);
-Ok(Self { bytes, align, is_dedicated: false, may_wait: true })
+                Ok(Self { bytes, align, is_dedicated: false, may_wait: true })
             }
             _ => Err(bad_shape(len, size_of::<T>(), align)),
         }

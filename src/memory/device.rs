@@ -32,6 +32,12 @@ struct Owed {
     failure: Option<Error>,
 }
 
+#[cfg(test)]
+thread_local! {
+    #[allow(clippy::type_complexity, reason = "it is named once")]
+    pub(crate) static BEFORE_CALL: std::cell::RefCell<Option<Box<dyn Fn(Call)>>> = None.into();
+}
+
 pub(crate) struct Device {
     backend: Box<dyn Backend>,
     probe: Option<Probe>,
@@ -56,6 +62,8 @@ impl Device {
     }
 
     pub fn call<T>(&self, call: Call, make: impl FnOnce(&dyn Backend) -> Outcome<T>) -> Result<T> {
+        #[cfg(test)]
+        BEFORE_CALL.with_borrow(|hook| hook.iter().for_each(|hook| hook(call)));
         if !call.is_transfer() && call != Call::IsCapturing {
             self.calls.fetch_add(1, Relaxed);
         }

@@ -8,6 +8,8 @@ mod owned;
 mod probe;
 mod table;
 
+#[cfg(test)]
+pub(crate) use self::device::BEFORE_CALL;
 pub(crate) use self::device::{Device, Undo};
 pub(crate) use self::owned::{AddressRange, Chunk, Mapping};
 pub use self::probe::Probe;

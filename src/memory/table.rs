@@ -37,9 +37,8 @@ impl Batch {
         // An unmap that is still owed could be in the way.
         self.device.retry_owed()?;
         let mut mappings = Vec::with_capacity(self.items.len());
-        let are_joined = |a: &(Span, _, _), b: &(Span, _, _)| {
-            a.0.end() == b.0.start && Arc::ptr_eq(&a.2, &b.2)
-        };
+        let are_joined =
+            |a: &(Span, _, _), b: &(Span, _, _)| a.0.end() == b.0.start && Arc::ptr_eq(&a.2, &b.2);
         for run in self.items.chunk_by(are_joined) {
             for (span, source, addresses) in run {
                 let chunk = match source {
@@ -93,7 +92,9 @@ impl PageTable {
 
     /// The mapping that has the byte at `address`.
     pub fn around(&self, address: Address) -> Option<&Mapping> {
-        self.within(Span::between(0, address + 1)).next_back().filter(|it| it.span.contains(address))
+        self.within(Span::between(0, address + 1))
+            .next_back()
+            .filter(|it| it.span.contains(address))
     }
 
     /// The items of a batch that shows the chunks at `from` again, from `to` on.
@@ -105,7 +106,11 @@ impl PageTable {
     }
 
     /// As [`copies`](Self::copies), for several homes side by side.
-    pub fn copies_in_row(&self, homes: &[Span], to: Address) -> impl Iterator<Item = (Span, Source)> {
+    pub fn copies_in_row(
+        &self,
+        homes: &[Span],
+        to: Address,
+    ) -> impl Iterator<Item = (Span, Source)> {
         Span::row(homes, to).flat_map(|(home, at)| self.copies(home, at.start))
     }
 
@@ -125,7 +130,8 @@ impl PageTable {
 
     pub fn remove(&mut self, Discards { unmap, unreserve }: Discards) -> Garbage {
         let spans = unmap.iter().chain(&unreserve);
-        let starts: Vec<_> = spans.flat_map(|&it| self.within(it)).map(|it| it.span.start).collect();
+        let starts: Vec<_> =
+            spans.flat_map(|&it| self.within(it)).map(|it| it.span.start).collect();
         Garbage {
             _mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
             _ranges: unreserve.iter().filter_map(|span| self.ranges.remove(&span.start)).collect(),

@@ -10,14 +10,15 @@ use crate::placement::{Span, Use};
 /// Names the first rule that is broken, if any is.
 pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let Heap { books, pages, device, settings, .. } = heap;
-    books.check(!settings.may_compact)?;
+    books.check()?;
     if heap.asleep.is_some() {
         return Ok(());
     }
     let chunk_at = |address| pages.around(address).and_then(|it| it.chunk()).map(Arc::as_ptr);
     let mut listed = 0;
     for range in backed(heap) {
-        let (span, is_vector) = (books.ranges.span(range), books.ranges.usage(range) == Some(Use::Vector));
+        let (span, is_vector) =
+            (books.ranges.span(range), books.ranges.usage(range) == Some(Use::Vector));
         let mapped = || pages.within(books.chunks.cover(span)).map(|mapping| mapping.span);
         if mapped().any(|chunk| books.chunks.around(chunk.start) != chunk) {
             return Err("the books put a chunk in the wrong place");
@@ -37,7 +38,10 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
         (books.windows.runs().all(is_shown), "a window shows other chunks than its books say"),
         (listed == stats.held || !is_at_rest, "held bytes are miscounted"),
         (stats.held <= settings.limit, "the limit is passed"),
-        (stats.parts().iter().map(|it| it.1).sum::<usize>() == stats.held, "statistics do not add up"),
+        (
+            stats.parts().iter().map(|it| it.1).sum::<usize>() == stats.held,
+            "statistics do not add up",
+        ),
     ];
     rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(rule))
 }

@@ -48,6 +48,8 @@ pub(crate) fn layout(heap: &Heap) -> Vec<Extent> {
 pub(super) fn backed(heap: &Heap) -> Vec<RangeId> {
     let ranges = &heap.books.ranges;
     let mut all = ranges.all();
-    all.retain(|&it| ranges.usage(it) != Some(Use::Pending) && !ranges.is_free_for(it, Owner::VACANT));
+    all.retain(|&it| {
+        ranges.usage(it) != Some(Use::Pending) && !ranges.is_free_for(it, Owner::VACANT)
+    });
     all
 }

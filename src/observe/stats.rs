@@ -45,8 +45,10 @@ impl Stats {
         heap.streams.iter().for_each(|record| record.cache.tally(&mut small));
         let large: usize = heap.streams.iter().map(|record| record.live).sum();
         let all = backed(heap);
-        let bytes = |all: &mut dyn Iterator<Item = &RangeId>| all.map(|&it| ranges.span(it).len).sum();
-        let in_slabs: usize = bytes(&mut all.iter().filter(|&&it| ranges.usage(it) == Some(Use::Slab)));
+        let bytes =
+            |all: &mut dyn Iterator<Item = &RangeId>| all.map(|&it| ranges.span(it).len).sum();
+        let in_slabs: usize =
+            bytes(&mut all.iter().filter(|&&it| ranges.usage(it) == Some(Use::Slab)));
         let (held, deferred) = (device.held(), heap.deferred.bytes());
         // What another thread is mapping or releasing, and what a failed release has left with us.
         let unlisted = held.saturating_sub(bytes(&mut all.iter()));
@@ -62,10 +64,13 @@ impl Stats {
             limit: heap.budget.capacity(),
             driver_calls: device.calls(),
         };
-        let is_private = |range| heap.streams.get(ranges.tag(range).owner).is_some_and(|it| it.is_private);
+        let is_private =
+            |range| heap.streams.get(ranges.tag(range).owner).is_some_and(|it| it.is_private);
         let is_open = |range| ranges.usage(range).is_none() && !is_private(range);
         // Free neighbours of different streams still make a chunk wholly free between them.
-        for run in all.chunk_by(|&a, &b| is_open(a) && is_open(b) && ranges.neighbours(a)[1] == Some(b)) {
+        for run in
+            all.chunk_by(|&a, &b| is_open(a) && is_open(b) && ranges.neighbours(a)[1] == Some(b))
+        {
             if is_open(run[0]) {
                 stats.add_free(heap, run);
             } else if ranges.usage(run[0]).is_none() {
@@ -119,8 +124,8 @@ pub(crate) fn explain(heap: &Heap, mut error: Error, requested: usize) -> Error 
         let stats = Stats::of(heap);
         (shortage.requested, shortage.live) = (requested, stats.live);
         (shortage.held, shortage.stranded) = (stats.held, stats.stranded);
-        let free = heap.budget.room() + stats.cached + stats.waiting;
-        let is_cause = is_memory && (free + 1..=free + stats.stranded).contains(&requested);
+        let free = heap.budget.room().saturating_add(stats.cached + stats.waiting);
+        let is_cause = is_memory && (1..=stats.stranded).contains(&requested.saturating_sub(free));
         shortage.hint = is_cause.then_some(if heap.settings.is_fixed {
             "the stranded bytes would do if the pool could remap: use `limit` in place of `fixed`"
         } else if heap.settings.may_compact && !heap.books.keeps_large_chunks_whole {

@@ -8,6 +8,9 @@ const COLUMN_BITS: u32 = 5;
 const COLUMNS: usize = 1 << COLUMN_BITS;
 const ROWS: usize = ((MAX_LEN / UNIT).ilog2() - COLUMN_BITS + 2) as usize;
 
+/// A bin after that of every length.
+pub const LAST_BIN: usize = ROWS * COLUMNS - 1;
+
 /// The end of a list.
 pub const NIL: u32 = 0;
 
@@ -90,7 +93,7 @@ mod tests {
         for units in 1..100_000 {
             assert!(bin_of((units + 1) * UNIT) - bin_of(units * UNIT) <= 1);
         }
-        assert!(bin_of(MAX_LEN) < ROWS * COLUMNS);
+        assert!(bin_of(MAX_LEN) < LAST_BIN);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Which addresses are taken, where chunks lie, and what windows show.
 
 use super::chunks::Chunks;
+use super::precedents::Precedents;
 use super::ranges::{Piece, RangeId, Ranges, Use};
 use super::span::Span;
 use super::tag::{Owner, Tag};
@@ -17,15 +18,18 @@ pub struct Books {
     pub ranges: Ranges,
     pub chunks: Chunks,
     pub windows: Windows,
+    pub precedents: Precedents,
     /// The rule behind the pool's promise: a chunk of several granules lies wholly in one block,
     /// or is wholly free. So every granule that no block touches can be stitched or released.
     pub keeps_large_chunks_whole: bool,
 }
 
 impl Books {
-    pub fn new(granule: usize, keeps_large_chunks_whole: bool) -> Self {
-        let (ranges, chunks, windows) = (Ranges::new(), Chunks::new(granule), Windows::default());
-        Self { ranges, chunks, windows, keeps_large_chunks_whole }
+    /// Vacant addresses of `wide` bytes or more are where the heap grows.
+    pub fn new(granule: usize, wide: usize, keeps_large_chunks_whole: bool) -> Self {
+        let (ranges, chunks) = (Ranges::new(wide), Chunks::new(granule));
+        let (windows, precedents) = Default::default();
+        Self { ranges, chunks, windows, precedents, keeps_large_chunks_whole }
     }
 
     /// The warm path: the best fit among the owner's own free ranges.
@@ -33,13 +37,13 @@ impl Books {
     pub fn take_warm(&mut self, owner: Owner, len: usize) -> Option<(usize, RangeId)> {
         let range = self.ranges.best_fit(owner, len)?;
         let span = Span { len, ..self.ranges.span(range) };
-        (!self.splits_chunk(span.end()))
+        (!self.splits_chunk(span.end()) && self.precedents.of(span).is_empty())
             .then(|| (span.start, self.ranges.take(Piece { range, span }, Use::Block)))
     }
 
-    pub fn take_spot(&mut self, spot: Spot) -> (usize, Ticket) {
+    pub fn take_spot(&mut self, spot: &Spot) -> StitchedId {
         let ranges = self.ranges.take_all(&spot.pieces, Use::Block);
-        (spot.address, Ticket::Stitched(self.windows.enter(spot.window, ranges)))
+        self.windows.enter(spot.window, ranges)
     }
 
     /// Frees a block in the order of the stream that `tag` names.
@@ -84,15 +88,15 @@ impl Books {
 
     /// Forgets the chunks at `home`, and adds every place where they are mapped to `discards`.
     pub fn remove_chunks(&mut self, home: Span, discards: &mut Discards) {
-        self.chunks.clear(home);
+        self.chunks.remove(home);
         self.windows.hide(home, discards);
         discards.unmap.push(home);
     }
 
     /// Names the first rule that is broken, if any is.
-    pub fn check(&self, is_rule_unbroken: bool) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), &'static str> {
         let mut starts = self.ranges.all().into_iter().map(|range| self.ranges.span(range).start);
-        if is_rule_unbroken && starts.any(|start| self.splits_chunk(start)) {
+        if starts.any(|start| self.splits_chunk(start)) {
             return Err("a block shares a large chunk");
         }
         self.ranges.check()

@@ -36,13 +36,12 @@ impl Chunks {
         self.regions.retain(|region| region.span != span);
     }
 
-    /// Notes that `span` is one chunk.
-    pub fn join(&mut self, span: Span) {
-        self.set(span, true);
+    pub fn add(&mut self, chunks: &[Span]) {
+        chunks.iter().for_each(|&chunk| self.set(chunk, true));
     }
 
-    /// Notes that the chunks in `span` are gone, or have become granules.
-    pub fn clear(&mut self, span: Span) {
+    /// Notes that the chunks in `span` are gone.
+    pub fn remove(&mut self, span: Span) {
         self.set(span, false);
     }
 
@@ -105,7 +104,7 @@ mod tests {
     fn chunks() -> Chunks {
         let mut chunks = Chunks::new(2);
         [(120, 130), (100, 120)].iter().for_each(|&(a, b)| chunks.add_region(Span::between(a, b)));
-        chunks.join(Span::between(104, 112));
+        chunks.add(&[Span::between(104, 112)]);
         chunks
     }
 

@@ -36,6 +36,17 @@ impl Ranges {
 }
 
 impl Books {
+    /// Gives `owner` anyone's ranges if they are only scraps, such as a trim leaves. Taken one by
+    /// one, they would make the step after a trim land differently from those that follow.
+    pub fn claim_scraps(&mut self, owner: Owner) {
+        let is_scrap = |range| self.ranges.span(range).len < 2 * self.chunks.granule();
+        if self.ranges.free_bytes(owner) == 0
+            && self.ranges.largest(Owner::ANYONE).take(2).all(is_scrap)
+        {
+            self.ranges.hand_over(Owner::ANYONE, 0, Tag { owner, epoch: 0 });
+        }
+    }
+
     /// Gives `to` all that `from` has free beyond `keep` bytes. The longest ranges stay.
     pub fn hand_over_excess(&mut self, from: Owner, mut keep: usize, to: Tag) {
         for range in self.ranges.largest(from).collect::<Vec<_>>() {

@@ -11,6 +11,7 @@ mod books;
 mod chunks;
 mod handover;
 mod policy;
+mod precedents;
 mod ranges;
 mod search;
 mod span;
@@ -19,6 +20,7 @@ mod windows;
 
 pub(crate) use self::books::{Books, Ticket};
 pub(crate) use self::policy::{Decision, Effort, Policy, Situation};
+pub(crate) use self::precedents::{Place, Precedents};
 pub(crate) use self::ranges::{Piece, RangeId, Use};
 pub(crate) use self::search::{Request, Site, Stitch};
 pub(crate) use self::span::{MAX_LEN, Span, UNIT, round_down, round_up};

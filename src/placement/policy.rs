@@ -5,6 +5,7 @@
 //! Memory that is never cut another way, as weights are not, never pays for granules.
 
 use super::books::Books;
+use super::precedents::Place;
 use super::ranges::{Piece, Use};
 use super::search::{Request, Site, Stitch};
 use super::span::{Span, round_down, round_up};
@@ -12,17 +13,22 @@ use super::tag::{Owner, Tag};
 use super::windows::Spot;
 use crate::bytes::{GIB, MIB};
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
-
 /// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
 /// maps every chunk of the block, so a little memory buys many driver calls.
 const SLACK: usize = 64;
 
+/// The same, to keep slabs apart. It is a little more, so that blocks cannot use it all up.
+const SLAB_SLACK: usize = 56;
+
 /// Large chunks have this size, until a block would need more than `CHUNKS_IN_A_BLOCK` of them.
 const USUAL_CHUNK: usize = 32 * MIB;
 const CHUNKS_IN_A_BLOCK: usize = 32;
+
+/// So much new memory always comes in large chunks, which the driver copies faster.
+const ALWAYS_LARGE: usize = 2 * GIB;
+
+/// A step that repeats may need this many windows, however large, before it settles.
+const FEW_WINDOWS: usize = 32;
 
 /// Streams compete once this fraction of the pool has been freed by others and is still in use.
 const CONTENTION: usize = 8;
@@ -30,6 +36,9 @@ const CONTENTION: usize = 8;
 /// Windows may show each held byte this many times, or `MIN_SHOWN` in all if that is more.
 const SHOWN_PER_HELD: usize = 4;
 const MIN_SHOWN: usize = 32 * GIB;
+
+/// Unmapping this much in granules takes about 2 ms.
+const QUICK_EVICTION: usize = 256 * MIB;
 
 /// How far an attempt may go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +80,8 @@ pub enum Decision {
     Grow(Site),
     /// Replace this free chunk with granules, and ask again.
     Break(Piece),
+    /// Create this much memory for slabs, and ask again.
+    GrowForSlabs(usize),
     /// It takes more effort.
     Miss,
 }
@@ -78,75 +89,104 @@ pub enum Decision {
 pub struct Policy {
     max_chunk: usize,
     can_remap: bool,
-    /// Bytes since the last trim: created in large chunks, broken, mapped in new windows, and
-    /// created to save such windows.
-    large: usize,
-    broken: usize,
+    since_trim: History,
+}
+
+#[derive(Default)]
+struct History {
+    /// A large chunk could not be broken, since the GPU was too far behind.
+    was_busy: bool,
+    /// The windows that were made though enough memory was free, and their bytes.
+    windows: usize,
     stitched: usize,
-    bought: usize,
 }
 
 impl Policy {
     pub fn new(max_chunk: usize, can_remap: bool) -> Self {
-        Self { max_chunk, can_remap, large: 0, broken: 0, stitched: 0, bought: 0 }
+        Self { max_chunk, can_remap, since_trim: History::default() }
     }
 
-    pub fn forget_history(&mut self) {
-        *self = Self::new(self.max_chunk, self.can_remap);
+    pub fn note_trim(&mut self) {
+        self.since_trim = History::default();
     }
 
-    pub fn note_created(&mut self, chunks: &[Span], granule: usize) {
-        self.large += chunks.iter().map(|it| it.len).filter(|&len| len > granule).sum::<usize>();
+    pub fn note_busy(&mut self) {
+        self.since_trim.was_busy = true;
     }
 
-    pub fn note_broken(&mut self, len: usize) {
-        self.broken += len;
-    }
-
-    pub fn note_stitched(&mut self, len: usize) {
-        self.stitched += len;
+    pub fn note_stitch(&mut self, stitch: &Stitch, len: usize) {
+        // One that adds memory is part of the pool's growth, which ends by itself.
+        if stitch.missing == 0 {
+            self.since_trim.windows += 1;
+            self.since_trim.stitched += len;
+        }
     }
 
     pub fn decide(&self, books: &Books, request: Request, now: Situation) -> Decision {
-        let breakable = |chunk: Piece| {
-            (now.can_break)(books.ranges.tag(chunk.range)).then_some(Decision::Break(chunk))
+        let decision = match request.usage {
+            Use::Slab if self.can_remap => self.for_slab(books, request, now),
+            Use::Block if self.can_remap => self.for_block(books, request, now),
+            Use::Vector => stitch(books, request, now),
+            _ => fit(books, request, now).unwrap_or_else(|| Decision::Grow(books.site(request))),
         };
-        if request.usage == Use::Vector {
-            let stitch = books.stitch(request, now.effort.depth());
-            let is_allowed = now.effort > Effort::Held;
-            let decision = stitch.obstacle.and_then(breakable);
-            return if is_allowed { decision.unwrap_or(Decision::Stitch(stitch)) } else { Decision::Miss };
+        let least = match &decision {
+            Decision::Stitch(stitch) if stitch.missing == 0 => Effort::Held,
+            Decision::Stitch(_) | Decision::Grow(_) | Decision::GrowForSlabs(_) => Effort::Normal,
+            _ => Effort::Mapped,
+        };
+        if now.effort >= least { decision } else { Decision::Miss }
+    }
+
+    fn for_block(&self, books: &Books, request: Request, now: Situation) -> Decision {
+        let again = |place: &Place| match *place {
+            Place::Home(start) => books.fit_at(request, start).map(Decision::Fit),
+            Place::Window(id) => books.spot(request, [id].into_iter()).map(Decision::Reuse),
+        };
+        if let Some(same) = books.precedents.of(books.first_choice(request)).iter().find_map(again)
+        {
+            return same;
         }
-        let best = [request.owner, Owner::ANYONE].into_iter().find_map(|list| {
-            let fit = books.best_fit(list, request)?;
-            books.obstacle(fit).map_or(Some(Decision::Fit(fit)), breakable)
-        });
-        let other = || books.any_fit(request, now.effort.depth()).map(Decision::Fit);
-        if let Some(decision) = best.or_else(other) {
-            return decision;
-        }
-        // A slab fits any free granule, and must lie at home to give up its ends.
-        let may_stitch = self.can_remap && request.usage == Use::Block;
-        if let Some(spot) = may_stitch.then(|| books.spot(request)).flatten() {
-            return Decision::Reuse(spot);
-        }
-        if now.effort == Effort::Mapped {
-            return Decision::Miss;
+        let reuse =
+            || books.spot(request, books.windows.at_least(request.len)).map(Decision::Reuse);
+        match fit(books, request, now).or_else(reuse) {
+            Some(decision) => return decision,
+            None if now.effort == Effort::Mapped => return Decision::Miss,
+            None => {}
         }
         let site = books.site(request);
-        let stitch = (may_stitch && !self.prefers_growth(books, request, site.lack, now))
-            .then(|| books.stitch(request, now.effort.depth()));
-        if let Some(decision) = stitch.as_ref().and_then(|it| it.obstacle).and_then(breakable) {
+        if self.prefers_growth(books, request, site.lack, now) {
+            return Decision::Grow(site);
+        }
+        match stitch(books, request, now) {
+            Decision::Stitch(it) if round_up(it.missing, books.chunks.granule()) >= site.lack => {
+                Decision::Grow(site)
+            }
+            decision => decision,
+        }
+    }
+
+    /// Slabs outlive the blocks around them, and would cut up what those leave. So they have memory
+    /// of their own, for as long as that costs little. One fits any granule, and is never stitched.
+    fn for_slab(&self, books: &Books, request: Request, now: Situation) -> Decision {
+        if let Some(Piece { range, span }) = books.best_fit(Owner::SLABS, request) {
+            // That memory grows downwards.
+            let start = books.ranges.span(range).end() - span.len;
+            return Decision::Fit(Piece { range, span: Span { start, ..span } });
+        }
+        let len = round_up(request.len, books.chunks.granule());
+        let may_grow = len <= now.room && now.effort < Effort::Exhaustive;
+        let peak = books.ranges.taken().1;
+        let is_cheap = now.held + len <= peak + (peak / SLAB_SLACK).max(4 * len);
+        let idle = best_fit(books, Owner::ANYONE, request, now);
+        if let Some(decision) =
+            idle.or((may_grow && is_cheap).then_some(Decision::GrowForSlabs(len)))
+        {
             return decision;
         }
-        let granule = books.chunks.granule();
-        match stitch.filter(|stitch| round_up(stitch.missing, granule) < site.lack) {
-            Some(stitch) if stitch.missing == 0 || now.effort > Effort::Held => {
-                Decision::Stitch(stitch)
-            }
-            _ if now.effort == Effort::Held => Decision::Miss,
-            _ => Decision::Grow(site),
-        }
+        fit(books, request, now).unwrap_or_else(|| match may_grow {
+            true => Decision::GrowForSlabs(len),
+            false => Decision::Grow(books.site(request)),
+        })
     }
 
     /// Whether to create `lack` bytes sooner than stitch.
@@ -154,9 +194,10 @@ impl Policy {
         let (in_use, peak) = books.ranges.taken();
         let peak = peak.max(in_use + request.len);
         let excess = (now.held + lack).saturating_sub(peak + peak / SLACK);
-        // Sizes that never repeat never find their windows again. Once stitching has cost more
-        // than all the memory did, further windows earn the right to hold more.
-        let earned = self.stitched.saturating_sub(peak * knob("K", 20) / 10) * knob("C", 10) / 10;
+        // Sizes that never repeat never find their windows again. Once stitching has cost as much
+        // as all the memory did, each further byte of it earns the right to hold one more.
+        let History { windows, stitched, .. } = self.since_trim;
+        let earned = if windows < FEW_WINDOWS { 0 } else { stitched.saturating_sub(peak) };
         // Streams that compete would pass chunks back and forth, through a new window each time.
         let is_contended = now.held <= now.room && now.freed_by_others > now.held / CONTENTION;
         now.effort < Effort::Exhaustive && lack <= now.room && (excess <= earned || is_contended)
@@ -174,22 +215,55 @@ impl Policy {
     pub fn cut(&self, books: &Books, span: Span, used: usize, request: Request) -> Vec<Span> {
         let granule = books.chunks.granule();
         let usual = round_up((request.len / CHUNKS_IN_A_BLOCK).max(USUAL_CHUNK), granule);
-        // Where most large chunks end up broken, creating them only adds to the cost.
-        let is_futile = self.broken > (self.large + 512 * MIB) * knob("STOP", 50) / 100 && used < knob("HUGE", 1024) * MIB;
+        // A GPU that is behind hides the cost of granules, and would keep large chunks from reuse.
+        let wants_granules = self.since_trim.was_busy && used < ALWAYS_LARGE;
         let (chunk_len, in_large) = match request.usage {
             Use::Vector => (self.max_chunk, span.len),
             _ if !books.keeps_large_chunks_whole => (usual, span.len),
-            _ if is_futile => (granule, 0),
+            _ if wants_granules => (granule, 0),
             _ => (usual, round_down(used, granule)),
         };
         let large = Span { len: in_large, ..span }.tiles(chunk_len.min(self.max_chunk));
         large.chain(Span::between(span.start + in_large, span.end()).tiles(granule)).collect()
     }
 
-    /// How much of what windows show should go before `len` more bytes are added. It is never more
-    /// than `len`, so that no block pays for much but itself.
-    pub fn eviction(&self, books: &Books, len: usize, held: usize) -> usize {
-        let bound = MIN_SHOWN.max(SHOWN_PER_HELD * held);
-        (books.windows.shown() + len).saturating_sub(bound).min(len)
+    /// What a broken chunk becomes. A very large one goes by steps, so that each stays short.
+    pub fn parts(&self, books: &Books, chunk: Span) -> Vec<Span> {
+        let granule = books.chunks.granule();
+        let usual = round_up(USUAL_CHUNK.min(self.max_chunk), granule);
+        chunk.tiles(if chunk.len > usual { usual } else { granule }).collect()
     }
+
+    /// How much of what windows show should go before `len` more bytes are added. A block pays for
+    /// no more than its own size, and for less while there is room, as growth then ends stitching.
+    pub fn eviction(&self, books: &Books, len: usize, held: usize, room: usize) -> usize {
+        let bound = MIN_SHOWN.max(SHOWN_PER_HELD * held);
+        let most = if room >= len { len.min(QUICK_EVICTION) } else { len };
+        (books.windows.shown() + len).saturating_sub(bound).min(most)
+    }
+}
+
+/// One free range for the request, or the large chunk to break for that.
+fn fit(books: &Books, request: Request, now: Situation) -> Option<Decision> {
+    let mut lists = [request.owner, Owner::ANYONE].into_iter();
+    let best = lists.find_map(|list| best_fit(books, list, request, now));
+    best.or_else(|| books.any_fit(request, now.effort.depth()).map(Decision::Fit))
+}
+
+fn best_fit(books: &Books, list: Owner, request: Request, now: Situation) -> Option<Decision> {
+    let fit = books.best_fit(list, request)?;
+    books.obstacle(fit).map_or(Some(Decision::Fit(fit)), |chunk| breaking(books, chunk, now))
+}
+
+/// Scattered free ranges for the request, or the large chunk to break for those.
+fn stitch(books: &Books, request: Request, now: Situation) -> Decision {
+    let stitch = books.stitch(request, now.effort.depth());
+    stitch
+        .obstacle
+        .and_then(|chunk| breaking(books, chunk, now))
+        .unwrap_or(Decision::Stitch(stitch))
+}
+
+fn breaking(books: &Books, chunk: Piece, now: Situation) -> Option<Decision> {
+    (now.can_break)(books.ranges.tag(chunk.range)).then_some(Decision::Break(chunk))
 }

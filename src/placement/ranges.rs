@@ -2,8 +2,11 @@
 //!
 //! A range links to its neighbours, so a free merges in constant time, and a free range sits in
 //! one of its owner's [`Bins`]. Neither a take nor a free depends on how many ranges there are.
+//!
+//! A free range that is followed by a wide stretch of vacant addresses is a *top*. It counts as endless, and so is
+//! the last choice: where a block goes then does not depend on how far the heap has grown.
 
-use super::bins::{Bins, NIL, bin_of};
+use super::bins::{Bins, LAST_BIN, NIL, bin_of};
 use super::span::Span;
 use super::tag::{Epoch, Owner, Tag};
 
@@ -74,22 +77,25 @@ pub struct Ranges {
     spare: u32,
     lists: Vec<FreeList>,
     spare_owners: Vec<Owner>,
+    /// The least vacant bytes that make a top.
+    wide: usize,
     taken: usize,
     peak_taken: usize,
 }
 
 impl Ranges {
-    pub fn new() -> Self {
+    pub fn new(wide: usize) -> Self {
         let (lists, spare_owners) = Default::default();
         let mut ranges = Self {
             nodes: vec![SENTINEL],
             spare: NIL,
             lists,
             spare_owners,
+            wide,
             taken: 0,
             peak_taken: 0,
         };
-        for _ in [Owner::VACANT, Owner::ANYONE] {
+        for _ in [Owner::VACANT, Owner::ANYONE, Owner::SLABS] {
             ranges.add_owner();
         }
         ranges
@@ -160,6 +166,12 @@ impl Ranges {
         self.node(id.0).usage
     }
 
+    #[inline]
+    pub fn is_top(&self, free: RangeId) -> bool {
+        usize::from(self.node(free.0).bin) == LAST_BIN
+    }
+
+    #[inline]
     pub fn is_free_for(&self, id: RangeId, owner: Owner) -> bool {
         self.usage(id).is_none() && self.tag(id).owner == owner
     }
@@ -170,7 +182,7 @@ impl Ranges {
         [node.left, node.right].map(|link| (link != NIL).then_some(RangeId(link)))
     }
 
-    /// An owner's free ranges, longest first to within a bin's width.
+    /// An owner's free ranges, its tops and then the longest first to within a bin's width.
     pub fn largest(&self, owner: Owner) -> impl Iterator<Item = RangeId> {
         let bins = &self.lists[owner.index()].bins;
         bins.descending().flat_map(|bin| self.chain(bins.head(bin))).map(RangeId)
@@ -224,6 +236,7 @@ impl Ranges {
         self.delist(id);
         if span.start > whole.start {
             let rest = self.split(id, span.start);
+            self.node_mut(rest).usage = Some(usage);
             self.enlist(std::mem::replace(&mut id, rest));
         }
         if span.end() < whole.end() {
@@ -231,6 +244,9 @@ impl Ranges {
             self.enlist(rest);
         }
         self.assign(RangeId(id), usage);
+        if self.node(id).owner == Owner::VACANT {
+            self.refile_left_of(range.0);
+        }
         RangeId(id)
     }
 
@@ -313,6 +329,9 @@ impl Ranges {
         let newest = &mut self.lists[owner.index()].newest;
         *newest = epoch.max(*newest);
         self.enlist(id);
+        if owner == Owner::VACANT {
+            self.refile_left_of(id);
+        }
         RangeId(id)
     }
 
@@ -329,9 +348,27 @@ impl Ranges {
     }
 
     #[inline(always)]
+    fn bin_for(&self, id: u32) -> usize {
+        let Node { span, right, .. } = *self.node(id);
+        let is_top = self.is_free_for(RangeId(right), Owner::VACANT)
+            && self.node(right).span.len >= self.wide;
+        if is_top { LAST_BIN } else { bin_of(span.len) }
+    }
+
+    /// Call when the addresses at `id` have become vacant, or fewer of them are.
+    #[cold]
+    fn refile_left_of(&mut self, id: u32) {
+        let left = self.node(id).left;
+        if self.node(left).usage.is_none() {
+            self.delist(left);
+            self.enlist(left);
+        }
+    }
+
+    #[inline(always)]
     fn enlist(&mut self, id: u32) {
+        let bin = self.bin_for(id);
         let node = &mut self.nodes[id as usize];
-        let bin = bin_of(node.span.len);
         let list = &mut self.lists[node.owner.index()];
         list.bytes += node.span.len;
         let next = list.bins.push(bin, id);
@@ -406,7 +443,7 @@ impl Ranges {
             for id in self.largest(Owner(index as u32)) {
                 let node = self.node(id.0);
                 let belongs = node.usage.is_none() && node.owner.index() == index;
-                require(belongs && bin_of(node.span.len) == node.bin.into(), "a bin has a stray")?;
+                require(belongs && self.bin_for(id.0) == node.bin.into(), "a bin has a stray")?;
                 require(node.epoch <= list.newest, "an epoch is ahead of its owner")?;
                 (listed, bytes) = (listed + 1, bytes + node.span.len);
             }

@@ -4,13 +4,10 @@ use super::books::Books;
 use super::ranges::{Piece, RangeId, Use};
 use super::span::{MAX_LEN, Span, UNIT, round_up};
 use super::tag::Owner;
-use super::windows::Spot;
+use super::windows::{Spot, WindowId};
 
 /// How many of the longest free ranges are searched for a window's pieces.
 const WINDOW_RANGES: usize = 512;
-
-/// How many of the longest stretches of vacant addresses are compared.
-const SITES: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -56,25 +53,34 @@ impl Books {
 
     /// A free large chunk that `piece` would begin or end in.
     pub fn obstacle(&self, Piece { range, span }: Piece) -> Option<Piece> {
-        let edges = [span.start, span.end()].into_iter().filter(|&edge| self.splits_chunk(edge));
-        let mut chunks = edges.map(|edge| Piece { range, span: self.chunks.around(edge) });
-        chunks.find(|chunk| self.ranges.span(range).covers(chunk.span))
+        let edge = [span.start, span.end()].into_iter().find(|&edge| self.splits_chunk(edge))?;
+        Some(Piece { range, span: self.chunks.around(edge) })
     }
 
     /// A place in any of the `depth` longest ranges where the block splits no chunk.
     pub fn any_fit(&self, request: Request, depth: usize) -> Option<Piece> {
-        let long = self.usable(request.owner, request.len - request.len / 16);
+        let long = self.usable(request.owner, request.len);
         long.take(depth).find_map(|it| Some(Piece { span: self.slide(it.span, request)?, ..it }))
     }
 
-    /// A place in a window that is mapped already.
-    pub fn spot(&self, request: Request) -> Option<Spot> {
-        if !self.windows.could_hold(request.len) {
-            return None;
-        }
+    /// The block at `start`, if that is free and splits no chunk.
+    pub fn fit_at(&self, request: Request, start: usize) -> Option<Piece> {
+        let span = Span { start, len: request.len };
+        let free = self
+            .usable(request.owner, span.len)
+            .take(WINDOW_RANGES)
+            .find(|it| it.span.covers(span))?;
+        Some(Piece { span, ..free })
+            .filter(|&fit| start.is_multiple_of(request.align) && self.obstacle(fit).is_none())
+    }
+
+    /// A place in one of `windows`, which are mapped already.
+    pub fn spot(&self, request: Request, windows: impl Iterator<Item = WindowId>) -> Option<Spot> {
+        let mut windows = windows.peekable();
+        windows.peek()?;
         let splits_none = |pieces: &[Piece]| pieces.iter().all(|&it| self.obstacle(it).is_none());
         let free = self.free_by_address(request.owner);
-        self.windows.find(&free, (request.len, request.align), splits_none)
+        self.windows.find(windows, &free, (request.len, request.align), splits_none)
     }
 
     /// The longest free ranges that `owner` may use, in address order.
@@ -92,19 +98,25 @@ impl Books {
         let is_vector = request.usage == Use::Vector;
         let mut stitch = Stitch { missing: request.len, ..Stitch::default() };
         for Piece { range, span } in self.usable(request.owner, granule) {
-            let whole = self.chunks.whole(span).unwrap_or(Span { len: 0, ..span });
+            if stitch.missing == 0 || depth == 0 {
+                break;
+            }
+            let Some(whole) = self.chunks.whole(span) else {
+                depth -= 1;
+                continue;
+            };
             // A second mapping keeps an address's place in its granule, and nothing more.
             let aligned = round_up(span.start, request.align);
             let may_lead = stitch.pieces.is_empty() && request.align <= granule && !is_vector;
             let is_lead = may_lead && aligned < whole.start && !self.splits_chunk(aligned);
             let start = if is_lead { aligned } else { whole.start };
             let mut end = start + stitch.missing;
-            if end > span.end() || whole.len == 0 {
-                end = end.min(whole.end());
+            if end > span.end() {
+                end = whole.end();
             } else if self.splits_chunk(end) || is_vector && self.chunks.is_inside_large(end) {
                 let chunk = self.chunks.around(end);
-                stitch.obstacle = stitch.obstacle.or(Some(Piece { range, span: chunk }));
-                stitch.obstacle.take_if(|it| it.range == range && !span.covers(chunk));
+                let obstacle = span.covers(chunk).then_some(Piece { range, span: chunk });
+                stitch.obstacle = stitch.obstacle.or(obstacle);
                 end = chunk.start;
             }
             if end > start {
@@ -113,32 +125,43 @@ impl Books {
             } else {
                 depth -= 1;
             }
-            if stitch.missing == 0 || depth == 0 {
-                break;
-            }
         }
         stitch
     }
 
-    /// The vacant addresses where the block lacks the least, given the free memory before them.
+    /// Where the block would go if memory were endless and every chunk a granule.
+    pub fn first_choice(&self, request: Request) -> Span {
+        let lists = [request.owner, Owner::ANYONE];
+        let fit = lists.into_iter().find_map(|list| self.best_fit(list, request));
+        let start = fit.map(|fit| fit.span.start).or(self.top(request.owner).map(|it| it.1));
+        Span { start: start.unwrap_or(0), len: request.len }
+    }
+
+    /// The longest stretch of vacant addresses. The heap grows there alone, and leaves the holes of
+    /// a trim empty: filling one would change where later blocks land.
+    pub fn gap(&self) -> Option<RangeId> {
+        self.ranges.largest(Owner::VACANT).next()
+    }
+
     pub fn site(&self, request: Request) -> Site {
-        let (ranges, granule) = (&self.ranges, self.chunks.granule());
-        let is_usable = |&range: &RangeId| {
-            ranges.is_free_for(range, request.owner) || ranges.is_free_for(range, Owner::ANYONE)
-        };
-        let sites = ranges.largest(Owner::VACANT).take(SITES).filter_map(|gap| {
-            let vacant = ranges.span(gap);
-            let before = ranges.neighbours(gap)[0].filter(is_usable);
-            let from = before.map_or(vacant.start, |range| ranges.span(range).start);
+        let granule = self.chunks.granule();
+        let site = self.top(request.owner).and_then(|(gap, top)| {
+            let vacant = self.ranges.span(gap);
             // However much is free before, the block ends in the new memory.
-            let from = from.max((vacant.start + UNIT).saturating_sub(request.len));
+            let from = top.max((vacant.start + UNIT).saturating_sub(request.len));
             let block = self.slide(Span::between(from, vacant.end()), request)?;
             let lack = round_up(block.end(), granule) - block.start.max(vacant.start);
             Some(Site { place: Some((gap, block.start)), lack })
         });
-        // Among equals the last is the tightest gap.
-        let best = sites.reduce(|best, site| if site.lack <= best.lack { site } else { best });
-        best.unwrap_or(Site { place: None, lack: round_up(request.len, granule) })
+        site.unwrap_or(Site { place: None, lack: round_up(request.len, granule) })
+    }
+
+    /// The [`gap`](Self::gap), and where the free memory just before it starts.
+    fn top(&self, owner: Owner) -> Option<(RangeId, usize)> {
+        let (ranges, gap) = (&self.ranges, self.gap()?);
+        let is_usable =
+            |&it: &_| ranges.is_free_for(it, owner) || ranges.is_free_for(it, Owner::ANYONE);
+        Some((gap, ranges.span(ranges.neighbours(gap)[0].filter(is_usable).unwrap_or(gap)).start))
     }
 
     /// The first place in `span` where neither of the block's edges splits a chunk.
@@ -153,13 +176,16 @@ impl Books {
         }
     }
 
-    /// The free ranges of about `least` bytes or more that `owner` may use, its own and the
+    /// The free ranges of `least` bytes or more that `owner` may use, its own and the
     /// longest first.
     fn usable(&self, owner: Owner, least: usize) -> impl Iterator<Item = Piece> {
         [owner, Owner::ANYONE].into_iter().flat_map(move |list| {
             let pieces = self.ranges.largest(list);
             let pieces = pieces.map(|range| Piece { range, span: self.ranges.span(range) });
-            pieces.take_while(move |piece| piece.span.len >= least)
+            // The order is by bin, and so not exact.
+            let may_be_long =
+                move |it: &Piece| it.span.len >= least - least / 16 || self.ranges.is_top(it.range);
+            pieces.take_while(may_be_long).filter(move |it| it.span.len >= least)
         })
     }
 }

@@ -7,7 +7,7 @@ pub(crate) const UNIT: usize = 256;
 pub(crate) const MAX_LEN: usize = 1 << 47;
 
 /// A stretch of addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub start: usize,
     pub len: usize,

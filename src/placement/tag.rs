@@ -3,7 +3,7 @@
 /// Counts the fences of one stream. Epoch 0 lies before any work.
 pub type Epoch = u64;
 
-/// Who may use a free range without waiting: a stream, or one of the two constants.
+/// Who may use a free range without waiting: a stream, or one of the constants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub(super) u32);
 
@@ -12,6 +12,8 @@ impl Owner {
     pub const VACANT: Self = Self(0);
     /// Memory that no queued work can touch.
     pub const ANYONE: Self = Self(1);
+    /// New memory that is kept for slabs.
+    pub const SLABS: Self = Self(2);
 
     #[inline]
     pub fn index(self) -> usize {

@@ -79,7 +79,7 @@ impl Discards {
 #[derive(Default)]
 pub struct Windows {
     all: Slab<Window>,
-    /// Shortest first, so that a step that repeats picks the same one each time.
+    /// Shortest first.
     by_len: Vec<(usize, WindowId)>,
     stitched: Slab<(WindowId, Vec<RangeId>)>,
     /// The bytes that all windows show.
@@ -95,8 +95,9 @@ impl Windows {
     /// Notes that `homes` are mapped side by side from the start of `addresses`, where work up to
     /// `tag` may still reach them.
     pub fn add(&mut self, addresses: Span, homes: &[Span], reuse: Reuse, tag: Tag) -> WindowId {
-        let runs = Span::row(homes, addresses.start).map(|(home, at)| {
-            Run { home: Span { len: at.intersect(addresses).len, ..home }, at: at.start }
+        let runs = Span::row(homes, addresses.start).map(|(home, at)| Run {
+            home: Span { len: at.intersect(addresses).len, ..home },
+            at: at.start,
         });
         let runs: Vec<_> = runs.filter(|run| run.home.len > 0).collect();
         let len = runs.iter().map(|run| run.home.len).sum();
@@ -126,23 +127,24 @@ impl Windows {
         ranges
     }
 
-    /// Whether any window is long enough to be worth a [`find`](Self::find).
-    pub fn could_hold(&self, len: usize) -> bool {
-        self.by_len.last().is_some_and(|&(longest, _)| longest >= len)
+    /// The windows that were made with at least `len` bytes, shortest first.
+    pub fn at_least(&self, len: usize) -> impl Iterator<Item = WindowId> {
+        let first = self.by_len.partition_point(|&(other, _)| other < len);
+        self.by_len[first..].iter().map(|&(_, id)| id)
     }
 
-    /// The first place that `suits`, where a window shows `len` bytes at `align` that are all in
-    /// `free`, which is in address order.
+    /// The first place that `suits`, where one of `windows` shows `len` bytes at `align` that are
+    /// all in `free`, which is in address order.
     pub fn find(
         &self,
+        mut windows: impl Iterator<Item = WindowId>,
         free: &[Piece],
         (len, align): (usize, usize),
         suits: impl Fn(&[Piece]) -> bool,
     ) -> Option<Spot> {
-        let long_enough = &self.by_len[self.by_len.partition_point(|&(other, _)| other < len)..];
         let mut pieces = Vec::new();
-        long_enough.iter().find_map(|&(_, id)| {
-            let window = Some(&self.all[id.0]).filter(|it| it.reuse == Reuse::ByBlocks)?;
+        windows.find_map(|id| {
+            let window = self.all.get(id.0).filter(|it| it.reuse == Reuse::ByBlocks)?;
             let address = find_in(&window.runs, free, (len, align), &mut pieces)?;
             suits(&pieces).then(|| Spot { window: id, address, pieces: pieces.clone() })
         })
@@ -175,6 +177,36 @@ impl Windows {
             let parts = window.runs.iter().flat_map(|run| sides.map(|side| run.part(side)));
             window.runs = parts.filter(|run| run.home.len > 0).collect();
         }
+    }
+
+    /// Where windows for blocks show the chunk at `home`, most recently used first. Each window
+    /// stays until it is given to [`mend`](Self::mend).
+    pub fn pin(&mut self, home: Span, most: usize) -> Vec<(WindowId, Span)> {
+        let for_blocks = self.all.iter().filter(|(_, window)| window.reuse == Reuse::ByBlocks);
+        let places = for_blocks.flat_map(|(id, window)| {
+            let runs = window.runs.iter().filter(|run| run.home.covers(home));
+            runs.map(move |run| (WindowId(id), run.part(home).shown()))
+        });
+        let mut places: Vec<_> = places.collect();
+        places.sort_by_key(|(id, _)| std::cmp::Reverse(self.all[id.0].last_use));
+        places.truncate(most);
+        places.iter().for_each(|(id, _)| self.all[id.0].blocks += 1);
+        places
+    }
+
+    /// Lets a pinned window go. With a `home`, notes that it is shown at `place` again.
+    pub fn mend(&mut self, (id, place): (WindowId, Span), home: Option<Span>) {
+        let window = &mut self.all[id.0];
+        window.blocks -= 1;
+        let Some(home) = home else { return };
+        self.shown += home.len;
+        let index = window.runs.partition_point(|run| run.at < place.start);
+        window.runs.insert(index, Run { home, at: place.start });
+        window.runs.dedup_by(|next, run| {
+            let continues = next.home.start == run.home.end() && next.at == run.shown().end();
+            run.home.len += if continues { next.home.len } else { 0 };
+            continues
+        });
     }
 
     /// The frees that must pass before the windows with no block in them can go.
@@ -290,9 +322,9 @@ mod tests {
     }
 
     fn find(windows: &Windows, free: &[Bounds], size: Bounds) -> Option<(usize, Vec<Span>)> {
-        let range = Ranges::new().add_region(Span { start: 0, len: 256 }, Tag::ANYONE);
+        let range = Ranges::new(1).add_region(Span { start: 0, len: 256 }, Tag::ANYONE);
         let free: Vec<_> = spans(free).into_iter().map(|span| Piece { range, span }).collect();
-        let spot = windows.find(&free, size, |_| true)?;
+        let spot = windows.find(windows.at_least(0), &free, size, |_| true)?;
         Some((spot.address, spot.pieces.iter().map(|piece| piece.span).collect()))
     }
 

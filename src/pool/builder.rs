@@ -185,16 +185,14 @@ impl PoolBuilder {
         };
         let device = Arc::new(Device::new(backend, self.probe.take()));
         let settings = self.settings(device.backend().granule())?;
-        let heap = Heap::new(&device, settings)?;
-        if self.premap == 0 && self.kind != MemoryKind::Managed {
-            try_mapping(&device, settings.granule)?;
-        }
-        let heap = Locked::new(heap);
+        let raw = Arc::new(RawStream::create(&device)?);
+        let heap = Locked::new(Heap::new(&raw, settings)?);
         if self.premap > 0 {
             let (heap, len) = (&mut heap.lock(), round_up(self.premap, settings.granule));
             heap.premap(len).map_err(|error| explain(heap, error, len))?;
+        } else if self.kind != MemoryKind::Managed {
+            try_mapping(&device, settings.granule)?;
         }
-        let raw = Arc::new(RawStream::create(&device)?);
         let observers = Observers::new(self.trace.as_deref(), self.debug)?;
         let shared = Arc::new(Shared::new(heap, observers, self.checks_captures));
         let open = |role| Stream::open(&shared, &mut shared.heap.lock(), raw.clone(), (role, None));
@@ -222,7 +220,8 @@ impl PoolBuilder {
         let max_chunk = self.max_chunk.unwrap_or(DEFAULT_MAX_CHUNK.max(granule));
         let max_chunk = round_down(at_least_a_granule("max_chunk", max_chunk)?, granule);
         let Self { kind, headroom, is_fixed, may_compact, .. } = *self;
-        let settings = Settings { kind, granule, max_chunk, limit, headroom, is_fixed, may_compact };
+        let settings =
+            Settings { kind, granule, max_chunk, limit, headroom, is_fixed, may_compact };
         if may_compact {
             settings.check_can_move()?;
         }

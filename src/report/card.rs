@@ -13,8 +13,8 @@ use crate::backend::{Backend, Call, Code, MemoryInfo, MemoryKind, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork::Process;
 use crate::memory::Device;
-use crate::pool::{Pool};
-use crate::observe::{Stats};
+use crate::observe::Stats;
+use crate::pool::Pool;
 
 /// A GPU as one context sees it. It needs no pool, nor a card that could have one.
 ///

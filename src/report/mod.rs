@@ -8,7 +8,7 @@ use std::ops::Sub;
 pub use self::card::Card;
 use crate::backend::MemoryInfo;
 use crate::bytes::Bytes;
-use crate::observe::{Stats};
+use crate::observe::Stats;
 
 /// Where a card's memory is, in bytes. Made by [`Pool::report`](crate::Pool::report), or by
 /// [`Card::report`] where there is no pool.

@@ -132,6 +132,10 @@ impl Streams {
         self.get(tag.owner).is_none_or(|record| tag.epoch <= record.timeline.passed())
     }
 
+    pub fn marks(&self, tags: impl Iterator<Item = Tag>) -> Vec<Mark> {
+        tags.filter_map(|tag| self.mark(tag)).collect()
+    }
+
     /// The point that `tag` names, unless it is known to have passed.
     pub fn mark(&self, tag: Tag) -> Option<Mark> {
         let record = self.get(tag.owner).filter(|_| !self.has_passed(tag))?;

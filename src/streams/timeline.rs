@@ -67,7 +67,13 @@ impl Timeline {
         let open = AtomicU64::new(passed + Epoch::from(stream.is_some()));
         let state = Mutex::new(State { stream, ..State::default() });
         let is_detached = AtomicBool::new(false);
-        Self { device: Arc::clone(device), open, passed: AtomicU64::new(passed), state, is_detached }
+        Self {
+            device: Arc::clone(device),
+            open,
+            passed: AtomicU64::new(passed),
+            state,
+            is_detached,
+        }
     }
 
     /// The epoch that covers all work queued so far.
@@ -162,8 +168,9 @@ impl Timeline {
         let mut state = self.lock();
         if let Some(heir) = self.heir_for(&state, epoch) {
             drop(state);
-            return Ok(heir.wait_on_host(Patience::Endless)?
- && epoch <= self.poll_in(&mut self.lock())?);
+            return Ok(
+                heir.wait_on_host(Patience::Endless)? && epoch <= self.poll_in(&mut self.lock())?
+            );
         }
         if !self.fence_in(&mut state, epoch)? {
             if state.stream.is_some() {
@@ -225,7 +232,8 @@ impl Timeline {
         drop(state);
         let (end, passed) = (self.now(), self.poll_in(&mut self.lock())?);
         Ok(end <= passed
-            || !other.is_capturing()? && (self.wait_on_gpu(other, end)? || self.block_until(end)?))
+            || !other.is_capturing()?
+                && (self.wait_on_gpu(other, end)? || self.block_until(end)?))
     }
 
     /// Lets go of the stream, on which the pool queues nothing more. What is left is up to `heir`,

@@ -6,7 +6,7 @@ use super::DeviceVec;
 use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, bytes_of};
 use crate::bytes::MIB;
 use crate::error::{Error, Result};
-use crate::lane::{Stream};
+use crate::lane::Stream;
 
 /// How much of an iterator is gathered for each upload.
 const BATCH: usize = MIB;

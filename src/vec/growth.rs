@@ -6,9 +6,9 @@ use super::DeviceVec;
 use crate::buffer::View;
 use crate::error::{Error, Result};
 use crate::heap::Growth;
-use crate::streams::Patience;
-use crate::placement::{MAX_LEN, Span, UNIT, round_down};
 use crate::lane::{Block, Shape, Stream};
+use crate::placement::{MAX_LEN, Span, UNIT, round_down};
+use crate::streams::Patience;
 
 /// A mapped vector grows by at least this fraction, so that small appends share driver calls.
 const LEAD: usize = 36;
@@ -73,7 +73,9 @@ impl<T: Pod> DeviceVec<T> {
         let mut vecs: Vec<_> = vecs.into_iter().collect();
         match Self::grow_together(&mut vecs, additional) {
             // One may have taken more than it needs, since queued work kept it from giving any back.
-            Err(error) if error.is_out_of_memory() && vecs.len() > 1 && Self::wait_on_host(&vecs)? => {
+            Err(error)
+                if error.is_out_of_memory() && vecs.len() > 1 && Self::wait_on_host(&vecs)? =>
+            {
                 Self::grow_together(&mut vecs, additional)
             }
             outcome => outcome,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vmpool::plan::Lifetimes;
 use vmpool::testing::{HostCard, Probe};
-use vmpool::{DeviceVec, MemoryKind, Pool, Result, Sleep, Stream};
+use vmpool::{DeviceVec, MemoryKind, Pool, PoolBuilder, Result, Sleep, Stream};
 
 use crate::common::*;
 
@@ -19,9 +19,8 @@ struct World {
 const CONTENTS: std::ops::Range<u32> = 0..(MIB as u32) / 2;
 
 impl World {
-    fn new(rig: &Rig, probe: &Probe, limit: usize) -> Self {
-        let pool =
-            rig.builder().probe(probe.clone()).limit(limit).max_chunk(8 * MIB).build().unwrap();
+    fn new(builder: PoolBuilder, probe: &Probe) -> Self {
+        let pool = builder.probe(probe.clone()).max_chunk(8 * MIB).build().unwrap();
         let other = pool.create_stream().unwrap();
         let mut vec = DeviceVec::new(pool.stream());
         vec.extend(CONTENTS).unwrap();
@@ -43,11 +42,15 @@ impl World {
 
 /// Fails the nth call of `operation` for each n, alone or with all that follow it.
 fn sweep(limit: usize, operation: impl Fn(&mut World) -> Result<()>) {
+    sweep_with(|rig| rig.builder().limit(limit), operation);
+}
+
+fn sweep_with(builder: impl Fn(&Rig) -> PoolBuilder, operation: impl Fn(&mut World) -> Result<()>) {
     let rig = Rig::new();
     for lasts in [false, true] {
         for n in 0.. {
             let probe = Probe::new();
-            let mut world = World::new(&rig, &probe, limit);
+            let mut world = World::new(builder(&rig), &probe);
             let books = |world: &World| {
                 let stats = world.pool.stats();
                 (world.vec.address(), stats.live, stats.rounding)
@@ -266,7 +269,9 @@ fn trimming() {
 #[test]
 fn compacting() {
     // SAFETY: one thread uses the pool.
-    sweep(GIB, |world| unsafe { world.pool.compact() }.map(drop));
+    let builder = |rig: &Rig| unsafe { rig.builder().limit(GIB).compact_before_out_of_memory() };
+    // SAFETY: as above.
+    sweep_with(builder, |world| unsafe { world.pool.compact() }.map(drop));
 }
 
 #[test]
@@ -325,23 +330,17 @@ fn a_failed_stitch_gives_back_the_memory_that_it_created() {
 }
 
 #[test]
-fn recutting() {
+fn breaking_a_chunk_that_a_window_shows() {
     let rig = Rig::new();
-    for n in 0.. {
-        let probe = Probe::new();
-        let pool =
-            rig.builder().probe(probe.clone()).limit(32 * MIB).premap(32 * MIB).build().unwrap();
-        probe.fail_nth(n);
-        let outcome = pool.stream().alloc::<u8>(5 * MIB).map(drop);
-        probe.heal();
-        assert_eq!(outcome.is_err(), probe.failures() > 0, "call {n}");
-        Stamped::new(pool.stream(), 32 * MIB, 1).unwrap().verify();
+    each_call(|probe, n| {
+        let pool = rig.builder().probe(probe.clone()).limit(26 * MIB).build().unwrap();
+        let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB);
+        let [a, wall, b] = [12, 2, 12].map(|mib| alloc(mib).unwrap());
+        drop((a, b));
+        drop(alloc(24).unwrap());
+        fails(probe, n, || alloc(5).map(drop));
         check(&pool);
-        drop(pool);
-        assert_eq!(probe.open_handles(), 0, "call {n}");
-        if outcome.is_ok() {
-            assert!(n > 6, "one chunk became three");
-            break;
-        }
-    }
+        Stamped::new(pool.stream(), 24 * MIB, 1).unwrap().verify();
+        drop(wall);
+    });
 }

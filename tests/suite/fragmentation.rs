@@ -98,8 +98,8 @@ fn statistics_name_what_remapping_cannot_fix() {
     assert_eq!(
         error.to_string(),
         "out of memory: asked for 100.00 MiB, but the pool's limit is 1.00 GiB (16.00 MiB live, \
-         1.00 GiB held, 1008.00 MiB stranded). Free some blocks or raise the limit; compaction, \
-         a smaller max_chunk or an arena may recover stranded bytes"
+         1.00 GiB held, 1008.00 MiB stranded). Free some blocks or raise the limit; the stranded \
+         bytes lie between live blocks: an arena keeps short-lived ones apart"
     );
 }
 
@@ -172,9 +172,9 @@ fn a_checkerboard_that_fills_the_card_completes_with_no_limit() {
 }
 
 #[test]
-fn one_granule_chunks_pin_less_than_two_granules_for_a_block() {
+fn a_block_pins_less_than_two_granules_beyond_its_size() {
     let rig = Rig::new();
-    let pool = rig.builder().max_chunk(2 * MIB).build().unwrap();
+    let pool = rig.pool();
     pool.stream().alloc::<u8>(GIB).unwrap();
     let blocks: Vec<_> =
         (0..90).map(|_| pool.stream().alloc::<u8>(11 * MIB + 5).unwrap()).collect();
@@ -182,53 +182,6 @@ fn one_granule_chunks_pin_less_than_two_granules_for_a_block() {
     pool.trim().unwrap();
     let stats = pool.stats();
     assert!(stats.held < stats.live + kept.len() * 2 * pool.granule(), "{stats}");
-}
-
-#[test]
-fn a_step_that_repeats_settles_to_no_driver_calls() {
-    let rig = Rig::new();
-    for pool in
-        [rig.pool(), rig.limited(810 * MIB), rig.builder().premap(500 * MIB).build().unwrap()]
-    {
-        let alloc = |mib: usize| pool.stream().alloc::<u8>(mib * MIB).unwrap();
-        let step = || {
-            let (a, b, c, small) =
-                (alloc(200), alloc(300), alloc(300), pool.stream().alloc::<u8>(999));
-            drop((a, c));
-            drop((alloc(500), b, small));
-        };
-        (0..5).for_each(|_| step());
-        let settled = pool.stats();
-        (0..5).for_each(|_| step());
-        assert_eq!(pool.stats().driver_calls, settled.driver_calls);
-        assert!(settled.peak_held <= 900 * MIB, "{settled}");
-    }
-}
-
-#[test]
-fn a_shorter_block_reuses_a_window() {
-    let rig = Rig::new();
-    let pool = rig.pool();
-    let [block, _wall] = crate::queued_work::stitched(&pool);
-    drop(block);
-    let calls = pool.stats().driver_calls;
-    Stamped::new(pool.stream(), 90 * MIB + 5, 1).unwrap().verify();
-    assert_eq!(pool.stats().driver_calls, calls);
-    check(&pool);
-}
-
-#[test]
-fn streams_that_compete_grow_sooner_than_stitch() {
-    let rig = Rig::new();
-    let pool = rig.pool();
-    let other = pool.create_stream().unwrap();
-    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
-    let (a, _wall, b, theirs) = (alloc(64), alloc(64), alloc(64), other.alloc::<u8>(64 * MIB));
-    let blocker = rig.block(&other);
-    drop((a, b, theirs));
-    let _block = alloc(128);
-    assert!(blocker.holds());
-    assert_eq!(pool.stats().held, 384 * MIB);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod common;
 
 mod buffers;
 mod capture_threads;
+mod driver_calls;
 mod errors;
 mod faults;
 mod fragmentation;
@@ -13,6 +14,7 @@ mod model;
 mod observers;
 mod peers;
 mod processes;
+mod promise;
 mod queued_work;
 mod relocation;
 mod stress;

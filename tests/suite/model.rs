@@ -2,10 +2,11 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use vmpool::testing::Probe;
-use vmpool::{DeviceVec, Sleep};
+use vmpool::testing::{HostCard, Probe};
+use vmpool::{DeviceVec, PoolBuilder, Sleep};
 
 use crate::common::*;
+use crate::promise::largest_promised;
 
 /// Seeded. `PROPTEST_CASES` asks for more.
 pub fn runner(cases: u32) -> TestRunner {
@@ -43,6 +44,8 @@ enum Operation {
     DropVector(usize),
     Block(usize),
     ReplaceStream(usize),
+    /// Asks for the largest block that the promise allows.
+    Largest(usize),
     Trim,
     Compact,
     Nap,
@@ -60,23 +63,25 @@ fn operation() -> impl Strategy<Value = Operation> {
         2 => (0..3_usize).prop_map(Operation::DropVector),
         4 => (0..3_usize).prop_map(Operation::Block),
         1 => (0..3_usize).prop_map(Operation::ReplaceStream),
+        2 => (0..3_usize).prop_map(Operation::Largest),
         1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::Nap)],
     ]
 }
 
 fn run(
     rig: &Rig,
+    builder: PoolBuilder,
     limit: usize,
-    max_chunk: usize,
     operations: Vec<Operation>,
 ) -> Result<(), TestCaseError> {
     let probe = Probe::new();
-    let pool = rig.builder().limit(limit).max_chunk(max_chunk).probe(probe.clone()).build()?;
+    let pool = builder.probe(probe.clone()).build()?;
     let mut streams = [(); 3].map(|()| pool.create_stream().unwrap());
     // A vector's first and last bytes are its length modulo 251.
     let mut vectors = streams.each_ref().map(DeviceVec::<u8>::new);
     let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
-    for (seed, operation) in operations.into_iter().enumerate() {
+    let mut spans: Vec<(u64, usize)> = Vec::new();
+    for (seed, operation) in operations.into_iter().chain([Operation::Largest(0)]).enumerate() {
         let outcome = match operation {
             Operation::Allocate { stream, bytes, align } => {
                 streams[stream].alloc_aligned(bytes, align).map(|buffer| {
@@ -117,6 +122,11 @@ fn run(
             Operation::ReplaceStream(stream) => {
                 pool.create_stream().map(|new| streams[stream] = new)
             }
+            Operation::Largest(stream) => {
+                let largest = largest_promised(limit, spans.iter().copied());
+                Stamped::new(&streams[stream], largest, seed)?;
+                Ok(())
+            }
             Operation::Trim => pool.trim().map(drop),
             // SAFETY: one thread uses the pool.
             Operation::Compact => unsafe { pool.compact() }.map(drop),
@@ -129,8 +139,7 @@ fn run(
         );
 
         let in_blocks = blocks.iter().map(|block| (block.buffer.address(), block.buffer.len()));
-        let mut spans: Vec<_> =
-            in_blocks.chain(vectors.iter().map(|it| (it.address(), it.capacity()))).collect();
+        spans = in_blocks.chain(vectors.iter().map(|it| (it.address(), it.capacity()))).collect();
         spans.sort_unstable();
         prop_assert!(
             spans.windows(2).all(|pair| pair[0].0 + pair[0].1 as u64 <= pair[1].0),
@@ -156,12 +165,25 @@ fn run(
 }
 
 #[test]
-fn no_overlap_no_loss_no_leak_and_never_past_the_limit() {
-    let rig = Rig::new();
+fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
     let limit = prop_oneof![Just(GIB), 40 * MIB..200 * MIB];
-    let max_chunk = prop::sample::select(&[2 * MIB, 8 * MIB, 64 * MIB][..]);
-    let cases = (limit, max_chunk, prop::collection::vec(operation(), 1..150));
-    let outcome = runner(if on_gpu() { 24 } else { 64 })
-        .run(&cases, |(limit, max_chunk, operations)| run(&rig, limit, max_chunk, operations));
+    let max_chunk = prop::sample::select(&[2 * MIB, 8 * MIB, 64 * MIB, 128 * MIB][..]);
+    let settings = (limit, max_chunk, prop::bool::weighted(0.25), any::<bool>());
+    let cases = (settings, prop::collection::vec(operation(), 1..150));
+    let outcome = runner(if on_gpu() { 24 } else { 96 }).run(&cases, |(settings, operations)| {
+        let ((limit, max_chunk, may_compact, is_card_full), mut rig) = (settings, Rig::new());
+        let builder = match rig.host.as_mut().filter(|_| is_card_full) {
+            Some(card) => {
+                *card = HostCard::new(limit);
+                rig.builder()
+            }
+            None => rig.builder().limit(limit),
+        };
+        let builder = builder.max_chunk(max_chunk);
+        // SAFETY: one thread uses the pool.
+        let builder =
+            if may_compact { unsafe { builder.compact_before_out_of_memory() } } else { builder };
+        run(&rig, builder, limit, operations)
+    });
     outcome.unwrap();
 }

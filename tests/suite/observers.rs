@@ -38,7 +38,7 @@ fn a_pool_records_its_own_trace() {
     pool.flush_trace().unwrap();
     let trace = std::fs::read_to_string(&path).unwrap();
     std::fs::remove_file(path).unwrap();
-    assert_eq!(trace, "# vmpool trace 1\na 0 12 2\na 1 1048576 3\nf 0\n");
+    assert_eq!(trace, "# vmpool trace 1\na 0 12 3\na 1 1048576 4\nf 0\n");
 
     for unwritable in ["/no/such/folder/x.trace", "/dev/full"] {
         assert_eq!(

@@ -72,7 +72,7 @@ fn remapping_neither_waits_nor_disturbs_queued_work() {
     drop((a, b));
     let mut large = alloc(128);
     large.fill(0xBB).unwrap();
-    // Near the limit this would re-cut a chunk, if its fence had passed.
+    // This would break a chunk, if its fence had passed.
     drop(large);
     let _odd = alloc(5);
     assert!(blocker.holds());
@@ -263,4 +263,28 @@ fn a_view_on_a_stream_comes_after_earlier_guests() {
     buffer.on(&second).unwrap();
     second.synchronize().unwrap();
     assert!(!blocker.holds());
+}
+
+#[test]
+#[ignore = "needs a GPU: a wait on a host card ends at once"]
+fn warm_blocks_flow_while_another_thread_waits_for_a_busy_stream() {
+    let rig = Rig::new();
+    for is_trim in [true, false] {
+        let pool = rig.limited(66 * MIB);
+        let other = pool.create_stream().unwrap();
+        let _pin = other.alloc::<u8>(MIB).unwrap();
+        let block = pool.stream().alloc::<u8>(64 * MIB).unwrap();
+        let blocker = rig.block(pool.stream());
+        drop(block);
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| match is_trim {
+                true => pool.trim().map(drop),
+                false => pool.stream().alloc::<u8>(5 * MIB).map(drop),
+            });
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            (0..1000).for_each(|_| drop(other.alloc::<u8>(512 * KIB).unwrap()));
+            assert!(blocker.holds() && !waiter.is_finished());
+            waiter.join().unwrap().unwrap();
+        });
+    }
 }

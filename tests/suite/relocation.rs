@@ -13,6 +13,12 @@ fn survivors(pool: &Pool, total: usize, size: usize) -> Vec<Stamped> {
     (0..total / size).map(block).collect::<Vec<_>>().into_iter().step_by(2).collect()
 }
 
+/// Only in such a pool do blocks share large chunks.
+fn compacting(rig: &Rig) -> vmpool::PoolBuilder {
+    // SAFETY: in these tests one thread uses the pool.
+    unsafe { rig.builder().compact_before_out_of_memory() }
+}
+
 fn compact(pool: &Pool) -> vmpool::Result<usize> {
     // SAFETY: in these tests one thread uses the pool.
     unsafe { pool.compact() }
@@ -26,7 +32,7 @@ fn sleep(pool: &Pool, contents: Sleep) -> usize {
 #[test]
 fn compaction_leaves_at_most_two_granules_for_each_block() {
     let rig = Rig::new();
-    let pool = rig.pool();
+    let pool = compacting(&rig).build().unwrap();
     let mut kept = survivors(&pool, 256 * MIB, 13 * MIB + 7);
     // Stitched, so that its first and last chunks are mapped twice.
     kept.push(Stamped::new(pool.stream(), 300 * MIB, 1).unwrap());
@@ -49,7 +55,7 @@ fn compaction_works_on_a_full_card_and_loses_nothing_to_a_fault() {
     let (probe, hog) = (Probe::new(), rig.pool());
     let _most = hog.stream().alloc::<u8>(rig.free() - 160 * MIB).unwrap();
     for n in 0.. {
-        let pool = rig.builder().probe(probe.clone()).max_chunk(16 * MIB).build().unwrap();
+        let pool = compacting(&rig).probe(probe.clone()).max_chunk(16 * MIB).build().unwrap();
         let kept = survivors(&pool, 32 * MIB, 4 * MIB);
         let rest: Vec<_> = std::iter::from_fn(|| hog.stream().alloc::<u8>(2 * MIB).ok()).collect();
         let failures = probe.failures();
@@ -69,21 +75,16 @@ fn compaction_works_on_a_full_card_and_loses_nothing_to_a_fault() {
 }
 
 #[test]
-fn compaction_is_the_last_resort_only_when_asked_for() {
+fn a_pool_that_may_compact_pays_nothing_ahead_and_compacts_once_at_need() {
     let rig = Rig::new();
-    // Blocks that come out of premapped memory behind a busy stream blur its chunks.
-    let attempt = |builder: vmpool::PoolBuilder| {
-        let pool = builder.limit(128 * MIB).build().unwrap();
-        let blocker = rig.block(pool.stream());
-        let kept = survivors(&pool, 128 * MIB, 4 * MIB);
-        drop(blocker);
-        let outcome = Stamped::new(pool.stream(), 64 * MIB, 9).map(|large| large.verify());
-        kept.iter().for_each(Stamped::verify);
-        outcome.map_err(|error| error.kind())
-    };
-    assert_eq!(attempt(rig.builder()), Err(ErrorKind::Limit));
-    // SAFETY: one thread uses the pool.
-    assert_eq!(attempt(unsafe { rig.builder().compact_before_out_of_memory() }), Ok(()));
+    let pool = compacting(&rig).limit(128 * MIB).build().unwrap();
+    let kept = survivors(&pool, 128 * MIB, 4 * MIB);
+    assert!(pool.stats().driver_calls < 40, "no chunk was broken");
+    Stamped::new(pool.stream(), 64 * MIB, 9).unwrap().verify();
+    kept.iter().for_each(Stamped::verify);
+    drop(kept);
+    let _kept = survivors(&pool, 128 * MIB, 2 * MIB);
+    assert_eq!(pool.stats().stranded, 0, "from then on it breaks chunks as any pool does");
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn waking_is_all_or_nothing() {
 #[test]
 fn a_window_whose_edge_chunk_was_compacted_is_still_given_back() {
     let rig = Rig::new();
-    let pool = rig.builder().max_chunk(16 * MIB).premap(64 * MIB).build().unwrap();
+    let pool = compacting(&rig).max_chunk(16 * MIB).premap(64 * MIB).build().unwrap();
     let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
     let [a, _b, c, _d, _e] = [16, 16, 12, 4, 16].map(alloc);
     drop((a, c));

@@ -1,0 +1,91 @@
+//! Addresses for a vector: those of a dropped one, with its memory, or else new ones.
+
+use super::state::{Heap, HeapGuard};
+use super::vectors::{Growth, Vector, VectorId};
+use crate::bytes::GIB;
+use crate::error::{ErrorKind, Result};
+use crate::placement::{Owner, Span, Tag, Use, round_down, round_up};
+use crate::streams::Patience;
+
+/// A vector with no maximum reserves this many times its size, and at least `MIN_ADDRESSES`.
+const ADDRESS_FACTOR: usize = 256;
+const MIN_ADDRESSES: usize = GIB;
+
+/// How many dropped vectors may keep their memory for new ones.
+const MAX_DROPPED: usize = 256;
+
+impl HeapGuard<'_> {
+    /// A vector of no capacity, with addresses for `growth`. It takes over a dropped one if it can.
+    pub fn open_vector(&mut self, owner: Owner, growth: Growth) -> Result<VectorId> {
+        if let Some(id) = self.adopt_dropped(owner, growth) {
+            return Ok(id);
+        }
+        let dropped = self.vectors.idle().filter(|(_, vector)| vector.is_dropped);
+        let marks = self.streams.marks(dropped.map(|(_, vector)| vector.given_up));
+        self.wait_on_host_for_all(marks, Patience::Brief)?;
+        let adopted = self.adopt_dropped(owner, growth);
+        if let Some(id) = adopted.or_else(|| self.adopt_window(owner, growth)) {
+            return Ok(id);
+        }
+        let dropped = self.vectors.idle().rev().filter(|(_, vector)| vector.is_dropped);
+        let oldest = dropped.map(|(id, _)| id).nth(MAX_DROPPED);
+        if let Some(oldest) = oldest {
+            self.while_busy(oldest, |heap| heap.take_back(oldest))?;
+            self.evict_windows(0, Patience::None)?;
+        }
+        self.bound_windows(growth.len)?;
+        let addresses = self.reserve_for(growth)?;
+        Ok(self.vectors.add(owner, addresses))
+    }
+}
+
+impl Heap {
+    /// Whether a new vector could have these addresses, last used at `tag`.
+    fn suits(&self, addresses: Span, tag: Tag, owner: Owner, growth: Growth) -> bool {
+        let first_chunk = self.pages.around(addresses.start).map_or(0, |it| it.span.len);
+        // Until the fence passes, the first chunk could not make way for a smaller one.
+        let is_modest = first_chunk <= 2 * growth.len.max(self.settings.granule / 2);
+        addresses.len >= growth.max_len.unwrap_or(growth.len)
+            && addresses.start.is_multiple_of(growth.align)
+            && (self.streams.has_passed(tag) || tag.owner == owner && is_modest)
+    }
+
+    fn adopt_dropped(&mut self, owner: Owner, growth: Growth) -> Option<VectorId> {
+        let suits =
+            |it: &Vector| it.is_dropped && self.suits(it.addresses, it.given_up, owner, growth);
+        let (id, _) = self.vectors.idle().rfind(|(_, vector)| suits(vector))?;
+        let vector = self.vectors.get_mut(id);
+        (vector.is_dropped, vector.owner) = (false, owner);
+        Some(id)
+    }
+
+    /// Takes over the window of a vector whose memory went back to the heap and is free again.
+    fn adopt_window(&mut self, owner: Owner, growth: Growth) -> Option<VectorId> {
+        let now = self.streams.of(owner).now();
+        let suits = |addresses, frees: &[Tag]| {
+            frees.iter().chain([&now]).all(|&tag| self.suits(addresses, tag, owner, growth))
+        };
+        let spot = self.books.windows.find_for_vector(&self.books.free_by_address(owner), suits)?;
+        let id = self.vectors.add(owner, self.books.windows.remove(spot.window));
+        self.vectors.get_mut(id).given_up = now;
+        let ranges = self.books.ranges.take_all(&spot.pieces, Use::Pending);
+        self.attach(id, ranges);
+        Some(id)
+    }
+
+    pub(super) fn reserve_for(&mut self, growth: Growth) -> Result<Span> {
+        let granule = self.settings.granule;
+        let generous = growth.len.saturating_mul(ADDRESS_FACTOR).max(MIN_ADDRESSES);
+        let least = round_up(growth.max_len.unwrap_or(growth.len), granule);
+        let generous = round_up(generous.min(self.budget.capacity()), granule);
+        let mut len = if growth.max_len.is_some() { least } else { generous };
+        loop {
+            match self.pages.reserve(len.max(least), growth.align.max(granule)) {
+                Err(error) if error.kind() == ErrorKind::AddressSpace && len > least => {
+                    len = round_down(len / 4, granule);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}

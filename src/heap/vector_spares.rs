@@ -1,0 +1,129 @@
+//! What a vector gives up, and how the heap takes it back.
+
+use super::state::{Heap, HeapGuard};
+use super::vectors::{Vector, VectorId};
+use crate::error::Result;
+use crate::placement::{Discards, Reuse, Span, Tag};
+use crate::streams::Patience;
+
+impl HeapGuard<'_> {
+    /// Takes back spare memory, oldest first, until there are `enough` bytes of it.
+    pub(super) fn take_back_spares(&mut self, enough: usize, patience: Patience) -> Result<()> {
+        self.vectors.prune();
+        let live = self.vectors.idle().filter(|(_, vector)| !vector.is_dropped);
+        let marks = self.streams.marks(live.map(|(_, vector)| vector.given_up));
+        self.wait_on_host_for_all(marks, patience)?;
+        let mut taken = 0;
+        while taken < enough {
+            // A live vector may soon need other chunks at those addresses, and could not unmap
+            // these without waiting. So it keeps them until their fence has passed.
+            let is_ready = |it: &Vector| it.is_dropped || self.streams.has_passed(it.given_up);
+            let next = self.vectors.idle().find(|(_, vector)| is_ready(vector));
+            let Some((id, spare)) = next.map(|(id, it)| (id, it.mapped() - it.capacity())) else {
+                break;
+            };
+            self.while_busy(id, |heap| heap.take_back(id))?;
+            taken += spare;
+        }
+        Ok(())
+    }
+
+    /// Runs `step` with no other thread changing the vector's mappings, and then forgets the vector
+    /// if `step` has taken its addresses.
+    pub(super) fn while_busy<T>(&mut self, id: VectorId, step: impl FnOnce(&mut Self) -> T) -> T {
+        self.vectors.get_mut(id).is_busy = true;
+        let outcome = step(self);
+        self.vectors.get_mut(id).is_busy = false;
+        if self.vectors.get(id).addresses.len == 0 {
+            self.vectors.remove(id);
+        }
+        outcome
+    }
+
+    /// Frees a vector's spare memory at home. A live vector's fence has passed.
+    pub(super) fn take_back(&mut self, id: VectorId) -> Result<()> {
+        let vector = self.vectors.get(id);
+        let Vector { addresses, given_up, is_dropped, .. } = *vector;
+        let (keep, homes) = (vector.capacity(), self.homes(id));
+        // A vector's new chunks are mapped at home only now, which makes its growth cheaper.
+        let in_window = Span::row(&homes, addresses.start).flat_map(|(home, at)| {
+            let spare = at.intersect(Span::between(addresses.start + keep, at.end()));
+            self.pages.copies(spare, home.start + (spare.start - at.start))
+        });
+        let absent = in_window.filter(|(home, _)| self.pages.around(home.start).is_none());
+        self.map(self.pages.batch(absent))?;
+
+        let Heap { books, vectors, streams, .. } = &mut **self;
+        let tag = if streams.has_passed(given_up) { Tag::ANYONE } else { given_up };
+        let vector = vectors.get_mut(id);
+        let mut excess = vector.mapped() - keep;
+        while let Some(range) = vector.ranges.pop_if(|_| excess > 0) {
+            let span = books.ranges.span(range);
+            let kept = Span { len: span.len.saturating_sub(excess), ..span };
+            excess -= span.len - kept.len;
+            match kept.len {
+                0 => _ = books.ranges.free(range, tag),
+                _ => vector.ranges.push(books.ranges.shrink(range, kept, tag)),
+            }
+        }
+        let mut discards = Discards::default();
+        if is_dropped {
+            books.windows.add(addresses, &homes, Reuse::ByVector, tag);
+            vector.addresses.len = 0;
+        } else {
+            let all = vector.former.iter().chain([&addresses]);
+            discards.unmap.extend(all.map(|it| Span::between(it.start + keep, it.end())));
+        }
+        let capacity = vector.capacity();
+        vectors.resize(id, capacity, keep);
+        self.discard(discards);
+        Ok(())
+    }
+}
+
+impl Heap {
+    /// Lets the addresses that the vector has moved from go, once its queued work has passed.
+    pub fn leave_former(&mut self, id: VectorId) {
+        let now = self.streams.of(self.vectors.get(id).owner).now();
+        for addresses in std::mem::take(&mut self.vectors.get_mut(id).former) {
+            self.books.windows.add(addresses, &self.homes(id), Reuse::Never, now);
+        }
+    }
+
+    /// Makes the whole chunks beyond `len` bytes spare.
+    pub fn shrink_vector(&mut self, id: VectorId, len: usize) {
+        let vector = self.vectors.get_mut(id);
+        vector.given_up = self.streams.of(vector.owner).now();
+        self.set_capacity(id, len);
+    }
+
+    pub(super) fn drop_vector(&mut self, id: VectorId) {
+        self.leave_former(id);
+        self.vectors.get_mut(id).is_dropped = true;
+        self.shrink_vector(id, 0);
+    }
+
+    pub(super) fn set_capacity(&mut self, id: VectorId, len: usize) {
+        self.vectors.resize(id, self.chunk_end(id, len), self.vectors.get(id).mapped());
+    }
+
+    /// The offset where the chunk with the vector's `len`th byte ends, if it has that many.
+    pub(super) fn chunk_end(&self, id: VectorId, len: usize) -> usize {
+        let vector = self.vectors.get(id);
+        let mut end = vector.mapped();
+        // From the back, since a vector changes at its end.
+        for home in vector.ranges.iter().rev().map(|&range| self.books.ranges.span(range)) {
+            let start = end - home.len;
+            if start < len.min(end) {
+                let last = home.start + (len.min(end) - 1 - start);
+                return start + (self.books.chunks.around(last).end() - home.start);
+            }
+            end = start;
+        }
+        0
+    }
+
+    fn homes(&self, id: VectorId) -> Vec<Span> {
+        self.vectors.get(id).ranges.iter().map(|&range| self.books.ranges.span(range)).collect()
+    }
+}

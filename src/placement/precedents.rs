@@ -1,0 +1,41 @@
+//! Remembers the blocks that could not have their first choice of address.
+//!
+//! A block goes elsewhere because the heap may not grow yet, or because a large chunk in its way is
+//! busy. When the step repeats, that reason is gone. If the block then took its first choice, every
+//! later one would land differently too, and need new windows and new chunk edges. So it goes where
+//! it went before, and a sequence that repeats makes no driver call from its second time on.
+
+use rustc_hash::FxHashMap;
+
+use super::span::Span;
+use super::windows::WindowId;
+
+/// Sizes that never repeat would add precedents for ever, so all are forgotten at this many.
+const MAX_PRECEDENTS: usize = 1 << 14;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Home(usize),
+    Window(WindowId),
+}
+
+/// By the first choice. Each is only a hint: the memory may since have gone, or be in use.
+#[derive(Default)]
+pub struct Precedents(FxHashMap<Span, Vec<Place>>);
+
+impl Precedents {
+    /// Oldest first.
+    #[inline]
+    pub fn of(&self, first_choice: Span) -> &[Place] {
+        self.0.get(&first_choice).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn note(&mut self, first_choice: Span, place: Place) {
+        if self.0.len() == MAX_PRECEDENTS {
+            self.0.clear();
+        }
+        if place != Place::Home(first_choice.start) && !self.of(first_choice).contains(&place) {
+            self.0.entry(first_choice).or_default().push(place);
+        }
+    }
+}
