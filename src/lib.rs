@@ -1,8 +1,14 @@
 //! A GPU memory pool on CUDA's virtual memory calls.
 //!
-//! A large allocation succeeds however scattered free memory is, a [`DeviceVec`] grows without
-//! copying, and small blocks come from lock-free lists. The driver is loaded at run time, so this
-//! crate builds with no CUDA toolkit, and [`testing::HostCard`] runs it with no GPU.
+//! **A request succeeds whenever the granules that live blocks touch, plus the request rounded up to
+//! granules, fit under the pool's limit and on the card**, however scattered the free memory is. A
+//! granule is 2 MiB. The pool may wait for the GPU to keep that promise, unless asked through
+//! [`Stream::try_alloc`]. Memory that a graph or a reservation keeps counts as live, and fixed and
+//! managed pools, which cannot remap, promise nothing.
+//!
+//! A [`DeviceVec`] grows without copying, and small blocks come from lock-free lists. The driver is
+//! loaded at run time, so this crate builds with no CUDA toolkit, and [`testing::HostCard`] runs it
+//! with no GPU.
 //!
 //! ```
 //! use vmpool::{DeviceVec, Pool, testing::HostCard};
@@ -24,27 +30,20 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("vmpool supports 64-bit Linux only");
 
-// The layers, each of which uses only those before it.
+// The layers, whose order is in docs/design.md.
 mod backend;
-
-mod placement;
-
-mod memory;
-
 mod classes;
 mod exclusion;
+mod heap;
+mod lane;
 mod lock;
-
+mod memory;
+mod observe;
+mod placement;
+mod pool;
 mod streams;
 
-mod heap;
-
-mod observe;
-
-mod lane;
-
-mod pool;
-
+// What users hold.
 mod arena;
 mod buffer;
 pub mod plan;

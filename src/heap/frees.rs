@@ -41,8 +41,10 @@ impl Heap {
 
     pub(super) fn drain_all(&mut self, level: Drain) {
         let owners: Vec<_> = self.streams.iter().map(|record| record.owner).collect();
+        let before = self.slab_bytes();
         owners.into_iter().for_each(|owner| self.drain(owner, level));
-        if level == Drain::All {
+        // What the slabs leave may make whole granules with what was kept for them.
+        if level == Drain::All || self.slab_bytes() < before {
             self.books.ranges.hand_over(Owner::SLABS, 0, Tag::ANYONE);
         }
     }

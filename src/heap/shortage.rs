@@ -10,8 +10,8 @@ use crate::error::{ErrorKind, Result};
 use crate::placement::{Effort, Owner};
 use crate::streams::Patience;
 
-/// Slabs are not worth draining while the pool can grow, if they are under this fraction of it, or
-/// about what one thread needs to use every size class.
+/// Slabs are not worth draining while the pool can grow, if they are under this fraction of it. Nor
+/// if they are about what one thread needs to use every size class, unless the pool is tiny.
 const SLAB_SHARE: usize = 128;
 const FEW_SLABS: usize = 32 * MIB;
 
@@ -141,7 +141,8 @@ impl HeapGuard<'_> {
             }
             Step::Grow => {
                 // A drain moves slabs, and so changes which windows a repeating step needs.
-                if self.slab_bytes() > FEW_SLABS.max((self.budget.held() + need.len) / SLAB_SHARE) {
+                let held = self.budget.held() + need.len;
+                if self.slab_bytes() > (held / SLAB_SHARE).max(FEW_SLABS.min(held / 8)) {
                     self.drain_all(need.drain);
                     self.collect(need.owner, Patience::Brief)?;
                 }

@@ -109,18 +109,9 @@ impl Heap {
 
     /// The offset where the chunk with the vector's `len`th byte ends, if it has that many.
     pub(super) fn chunk_end(&self, id: VectorId, len: usize) -> usize {
-        let vector = self.vectors.get(id);
-        let mut end = vector.mapped();
-        // From the back, since a vector changes at its end.
-        for home in vector.ranges.iter().rev().map(|&range| self.books.ranges.span(range)) {
-            let start = end - home.len;
-            if start < len.min(end) {
-                let last = home.start + (len.min(end) - 1 - start);
-                return start + (self.books.chunks.around(last).end() - home.start);
-            }
-            end = start;
-        }
-        0
+        let (start, len) = (self.vector_span(id).start, len.min(self.vectors.get(id).mapped()));
+        let last = len.checked_sub(1).and_then(|offset| self.pages.around(start + offset));
+        last.map_or(len, |chunk| chunk.span.end() - start)
     }
 
     fn homes(&self, id: VectorId) -> Vec<Span> {

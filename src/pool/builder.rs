@@ -110,6 +110,7 @@ impl PoolBuilder {
     }
 
     /// Memory to map when the pool is made, so that the first allocations need no driver call.
+    /// It comes in granules, unless the pool is fixed or may compact.
     pub fn premap(self, bytes: usize) -> Self {
         Self { premap: bytes, ..self }
     }
@@ -120,10 +121,10 @@ impl PoolBuilder {
     }
 
     /// The largest chunk, rounded down to whole granules. The default is 128 MiB, which only
-    /// vectors and blocks of 4 GiB reach: most chunks have 32 MiB.
+    /// vectors and blocks of 4 GiB reach: most new chunks have 32 MiB.
     ///
-    /// Smaller chunks strand less memory and take more driver calls. With one granule, a large
-    /// block pins less than two granules beyond its size.
+    /// Smaller chunks take more driver calls to create. With one granule, no chunk is ever broken,
+    /// so a stream never waits for its own work.
     pub fn max_chunk(self, bytes: usize) -> Self {
         Self { max_chunk: Some(bytes), ..self }
     }
@@ -131,7 +132,8 @@ impl PoolBuilder {
     /// Takes `bytes`, rounded up to whole granules, at the start, and never asks the driver for
     /// memory or a mapping again. It replaces [`limit`](Self::limit) and [`premap`](Self::premap).
     ///
-    /// Such a pool cannot remap: a block needs one free range, and vectors grow by copying.
+    /// Such a pool cannot remap: a block needs one free range, so a request can fail though enough
+    /// memory is free, and vectors grow by copying.
     pub fn fixed(self, bytes: usize) -> Self {
         Self { is_fixed: true, premap: bytes, ..self }
     }
@@ -151,7 +153,11 @@ impl PoolBuilder {
         Self { probe: Some(probe), ..self }
     }
 
-    /// Runs [`Pool::compact`] as the last step before an out-of-memory error.
+    /// Lets blocks share large chunks, which makes the first steps several times cheaper, and runs
+    /// [`Pool::compact`] when a request would otherwise fail.
+    ///
+    /// Compaction cannot run during a capture or for [`try_alloc`](Stream::try_alloc), so those
+    /// requests can fail though enough memory is free.
     ///
     /// # Safety
     /// The contract of [`Pool::compact`] must hold during every allocation, as it does when one

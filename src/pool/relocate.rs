@@ -18,6 +18,9 @@ impl Pool {
     /// Gives back the free parts of partly used chunks, and returns how many bytes that was.
     /// Every address and every byte stays as it was. It works on a full card.
     ///
+    /// Only a pool that [may compact](crate::PoolBuilder::compact_before_out_of_memory) has such
+    /// chunks. In any other this is a [`trim`](Self::trim).
+    ///
     /// It first waits for all work in the context. If the driver keeps failing midway, the pool is
     /// left [asleep](Self::is_asleep) with its data whole, and [`wake`](Self::wake) finishes.
     ///
