@@ -231,3 +231,12 @@ fn copies_fills_and_poison_cross_pinned_chunks() {
     drop((from, to));
     assert!(pool.take_error().is_none());
 }
+
+#[test]
+fn a_managed_pool_releases_small_free_allocations_to_make_a_larger_one() {
+    let rig = Rig::new();
+    let pool = rig.builder().memory(MemoryKind::Managed).limit(8 * MIB).build().unwrap();
+    drop([(); 2].map(|()| pool.stream().alloc::<u8>(MIB + MIB / 2).unwrap()));
+    let _block = pool.stream().alloc::<u8>(6 * MIB).unwrap();
+    assert_eq!(pool.stats().held, 6 * MIB);
+}

@@ -1,9 +1,12 @@
 //! Places a large block or a slab: asks the policy, and does what it says.
 
+use std::sync::Arc;
+use std::thread;
+
 use super::state::{Heap, HeapGuard};
 use crate::backend::{Address, Purpose};
 use crate::error::Result;
-use crate::memory::Source;
+use crate::memory::{Mapping, Source};
 use crate::placement::{
     Decision, Discards, Effort, Owner, Piece, Place, RangeId, Request, Reuse, Situation, Span,
     Stitch, Tag, Ticket, Use, round_up,
@@ -80,14 +83,21 @@ impl HeapGuard<'_> {
         let pinned = self.books.windows.pin(home, MENDED_WINDOWS);
         let mut discards = Discards::default();
         self.books.remove_chunks(home, &mut discards);
-        // The promise keeps other threads from taking the room in between.
-        self.budget.promise(home.len);
-        self.discard(discards);
-        self.budget.end_promise(home.len);
+        let old = self.pages.around(home.start).and_then(Mapping::chunk).cloned();
+        let garbage = self.pages.remove(discards);
+        // The room stays promised, so that no other thread takes it in between.
+        self.job_with_room(home.len, || {
+            drop(garbage);
+            // A thread that evicts a window may have the chunk's last mapping.
+            while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
+                thread::yield_now();
+            }
+            drop(old);
+        });
 
         let parts = self.policy.parts(&self.books, home);
         let batch = self.pages.batch(parts.iter().map(|&it| (it, Source::New(Purpose::General))));
-        let outcome = self.budget.check_limit(home.len).and_then(|()| self.map(batch));
+        let outcome = self.map(batch);
         if outcome.is_ok() {
             self.books.chunks.add(&parts);
         }
@@ -146,7 +156,8 @@ impl Heap {
     /// `is_busy` says that a fence has just failed to pass in time.
     fn ask_policy(&mut self, request: Request, effort: Effort, is_busy: bool) -> Decision {
         let Self { books, streams, budget, .. } = self;
-        if !streams.of(request.owner).is_private {
+        let is_private = streams.of(request.owner).is_private;
+        if !is_private {
             books.claim_scraps(request.owner);
             if [request.owner, Owner::ANYONE]
                 .iter()
@@ -158,6 +169,7 @@ impl Heap {
         let others = streams.public(request.owner).take_while(|_| effort > Effort::Mapped);
         let situation = Situation {
             effort,
+            is_private,
             held: budget.held(),
             room: budget.room(),
             freed_by_others: others.map(|it| books.ranges.free_bytes(it.owner)).sum(),

@@ -15,8 +15,9 @@ const PAGE_TABLES: usize = 64 * MIB;
 pub(crate) struct Budget {
     device: Arc<Device>,
     settings: Settings,
-    /// Set aside for chunks that threads are creating with the heap unlocked.
-    promised: usize,
+    /// Set aside for chunks that threads are creating with the heap unlocked. What they have created
+    /// so far counts twice, which errs on the safe side.
+    pub(super) promised: usize,
     card_size: usize,
     /// The most that the pool could hold, when the card was last asked.
     ceiling: usize,
@@ -46,14 +47,6 @@ impl Budget {
         self.settings.limit.min(self.ceiling).saturating_sub(self.held())
     }
 
-    pub fn promise(&mut self, len: usize) {
-        self.promised += len;
-    }
-
-    pub fn end_promise(&mut self, len: usize) {
-        self.promised -= len;
-    }
-
     pub fn look_at_card(&mut self) -> Result<()> {
         let (info, held) = (self.device.memory_info()?, self.device.held());
         let room = info.free.saturating_sub(self.settings.headroom);
@@ -64,20 +57,16 @@ impl Budget {
         Ok(())
     }
 
-    /// Fails unless the limit allows `len` more bytes.
-    pub fn check_limit(&self, len: usize) -> Result<()> {
-        // A release that is still owed counts as held.
-        self.device.retry_owed()?;
-        let fits = self.held().saturating_add(len) <= self.settings.limit;
-        if fits { Ok(()) } else { Err(self.shortage(true)) }
-    }
-
     /// Fails unless both the limit and the card allow `len` more bytes.
     pub fn check_room(&mut self, len: usize) -> Result<()> {
         if len == 0 {
             return Ok(());
         }
-        self.check_limit(len)?;
+        // A release that is still owed counts as held.
+        self.device.retry_owed()?;
+        if self.held().saturating_add(len) > self.settings.limit {
+            return Err(self.shortage(true));
+        }
         if self.held().saturating_add(len) > self.trusted_up_to {
             self.look_at_card()?;
         }

@@ -69,7 +69,9 @@ impl Heap {
     pub(super) fn finish_on_gpu(&mut self) -> Result<()> {
         self.finish_if(|heap, free| {
             let Some(raw) = heap.streams.of(free.owner).waiter()? else { return Ok(false) };
-            all(&free.marks, |mark| mark.timeline.wait_on_gpu(&raw, mark.epoch))
+            all(&free.marks, |mark| {
+                Ok(mark.is_known_passed() || mark.timeline.wait_on_gpu(&raw, mark.epoch)?)
+            })
         })
     }
 

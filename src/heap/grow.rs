@@ -30,10 +30,7 @@ impl HeapGuard<'_> {
         let span = Span { start: start.max(vacant.start), len }.intersect(vacant);
         let chunks = self.cut(span, block.end() - span.start, request);
 
-        let ranges = &mut self.books.ranges;
-        let before = ranges.neighbours(gap)[0].filter(|_| start < vacant.start);
-        let head = before.map(|range| Piece { range, span: Span::between(start, vacant.start) });
-        let head = head.map(|piece| ranges.take(piece, Use::Pending));
+        let head = site.head.map(|piece| self.books.ranges.take(piece, Use::Pending));
         let created = self.create(Piece { range: gap, span }, &chunks, Purpose::General);
 
         // Freeing both parts to one owner joins them.
@@ -98,11 +95,9 @@ impl HeapGuard<'_> {
         self.budget.check_room(needed)?;
         let doubling = self.budget.held().min(MANAGED_STEP * granule).min(self.budget.room());
         let len = needed.max(round_down(doubling.min(self.settings.max_chunk), granule));
-        self.budget.promise(len);
-        let mapping = self.job(|| Mapping::managed(&device, len));
-        self.budget.end_promise(len);
-        let home = mapping.as_ref().map_err(Clone::clone)?.span;
-        self.pages.insert(mapping);
+        let mapping = self.job_with_room(len, || Mapping::managed(&device, len))?;
+        let home = mapping.span;
+        self.pages.insert([mapping]);
         let range = self.books.add_region(home, Tag { owner: request.owner, epoch: 0 });
         self.books.chunks.add(&[home]);
         let span = Span { start: round_up(home.start, request.align), len: request.len };
@@ -113,7 +108,7 @@ impl HeapGuard<'_> {
 impl Heap {
     /// The chunks for new memory at `span`, of which the first `used` bytes go to `request`.
     pub(super) fn cut(&self, span: Span, used: usize, request: Request) -> Vec<Span> {
-        // A graph or a reservation will cut its memory up when no fence can pass.
+        // See `Situation::is_private`.
         let is_private = self.streams.get(request.owner).is_some_and(|it| it.is_private);
         self.policy.cut(&self.books, span, if is_private { 0 } else { used }, request)
     }

@@ -81,9 +81,6 @@ impl HeapGuard<'_> {
             self.budget.check_hope(surely_live, need.len)?;
             for step in self.steps(need.owner).into_iter().skip(if round == 0 { 0 } else { 2 }) {
                 let lack = failure.as_ref().map(|error| error.kind());
-                if !self.take_step(step, need, lack, long)? {
-                    continue;
-                }
                 let (effort, patience) = match step {
                     Step::Collect => (Effort::Held, short),
                     Step::Grow => (Effort::Normal, short),
@@ -92,7 +89,11 @@ impl HeapGuard<'_> {
                     }
                     Step::WaitForAll | Step::Release | Step::Compact => (Effort::Exhaustive, long),
                 };
-                match try_with(self, Attempt { effort, patience }) {
+                let is_worth_trying = self.take_step(step, need, lack, long);
+                let attempt = Attempt { effort, patience };
+                match is_worth_trying
+                    .and_then(|is| if is { try_with(self, attempt) } else { Ok(None) })
+                {
                     Ok(Some(found)) => return Ok(found),
                     Err(error) if !error.is_out_of_memory() => return Err(error),
                     outcome => failure = outcome.err().or(failure),
@@ -163,6 +164,8 @@ impl HeapGuard<'_> {
                 if could_stitch && lack == Some(ErrorKind::Limit) {
                     return Ok(false);
                 }
+                // The last attempt may have joined free ranges to the asking stream's.
+                self.collect(Owner::ANYONE, patience)?;
                 self.release_free(patience)?;
             }
             Step::Compact => {
@@ -171,6 +174,7 @@ impl HeapGuard<'_> {
                     return Ok(false);
                 }
                 self.compact()?;
+                self.check_awake()?;
             }
         }
         Ok(true)

@@ -1,4 +1,4 @@
-//! The lock is free whenever the driver is slow.
+//! What other threads may do while one has let the lock go, shown by acting between its calls.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,7 +10,24 @@ use crate::backend::Call;
 use crate::bytes::{GIB, MIB};
 use crate::memory::BEFORE_CALL;
 use crate::testing::HostCard;
-use crate::{DeviceVec, Pool};
+use crate::{DeviceVec, ErrorKind, MemoryKind, Pool, Sleep};
+
+/// Runs `step`, and `meanwhile` just before its `n`th `call`, counted from 0.
+fn interleave<T, U: 'static>(
+    step: impl FnOnce() -> T,
+    (call, n): (Call, usize),
+    meanwhile: impl Fn() -> U + 'static,
+) -> (T, U) {
+    let ((sender, outcome), seen) = (mpsc::channel(), Cell::new(0));
+    BEFORE_CALL.set(Some(Box::new(move |next| {
+        if next == call && seen.replace(seen.get() + 1) == n {
+            sender.send(meanwhile()).unwrap();
+        }
+    })));
+    let first = step();
+    drop(BEFORE_CALL.take());
+    (first, outcome.try_recv().unwrap())
+}
 
 #[test]
 fn other_streams_go_on_during_every_wait_and_every_mapping_call() {
@@ -44,6 +61,47 @@ fn other_streams_go_on_during_every_wait_and_every_mapping_call() {
     drop(DeviceVec::<u8>::with_capacity(stream, 100 * MIB).unwrap());
     pool.trim().unwrap();
 
-    BEFORE_CALL.set(None);
+    drop(BEFORE_CALL.take());
     assert!(waits.get() >= 2, "a shortage and a trim each waited");
+}
+
+#[test]
+fn managed_addresses_can_come_back_in_the_middle_of_a_trim() {
+    let builder = Pool::builder().host(HostCard::new(GIB)).memory(MemoryKind::Managed);
+    let pool = builder.build().unwrap();
+    let other = pool.create_stream().unwrap();
+    drop([(); 4].map(|()| pool.stream().alloc::<u8>(32 * MIB).unwrap()));
+    let alloc = move || other.alloc::<u8>(32 * MIB).unwrap();
+    let (_, mut block) = interleave(|| pool.trim().unwrap(), (Call::FreeManaged, 3), alloc);
+    block.set(0, 1).unwrap();
+    assert_eq!((block.get(0).unwrap(), pool.stats().held), (1, 32 * MIB));
+}
+
+#[test]
+fn a_chunk_is_broken_whatever_room_other_threads_have_claimed() {
+    let pool = Pool::builder().host(HostCard::new(GIB)).limit(128 * MIB).build().unwrap();
+    let (stream, other) = (pool.stream().clone(), pool.create_stream().unwrap());
+    let kept = stream.alloc::<u8>(32 * MIB).unwrap();
+    let _rest = stream.alloc::<u8>(32 * MIB).unwrap();
+    let kept = Cell::new(Some(kept));
+    let cut = move || (drop(kept.take()), stream.try_alloc::<u8>(5 * MIB)).1;
+    let (large, small) = interleave(|| other.alloc::<u8>(64 * MIB), (Call::SetAccess, 0), cut);
+    assert!(large.is_ok() && small.is_ok());
+    assert_eq!(pool.stats().peak_held, 128 * MIB);
+}
+
+#[test]
+fn a_pool_that_falls_asleep_while_a_request_compacts_refuses_it() {
+    let builder = Pool::builder().host(HostCard::new(GIB)).limit(96 * MIB);
+    // SAFETY: no work is queued.
+    let pool = unsafe { builder.compact_before_out_of_memory() }.premap(96 * MIB).build().unwrap();
+    let [_a, b, _c, d] = [(); 4].map(|()| pool.stream().alloc::<u8>(24 * MIB).unwrap());
+    drop((b, d));
+    let sleeper = pool.clone();
+    // SAFETY: as above.
+    let sleep = move || unsafe { sleeper.sleep(Sleep::KeepContents) }.unwrap();
+    let (block, _) =
+        interleave(|| pool.stream().alloc::<u8>(48 * MIB), (Call::Synchronize, 0), sleep);
+    assert_eq!(block.unwrap_err().kind(), ErrorKind::Asleep);
+    pool.wake().unwrap();
 }

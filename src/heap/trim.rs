@@ -1,6 +1,7 @@
 //! Gives memory and addresses back to the driver, only ever after their fences have passed.
 
 use super::state::HeapGuard;
+use crate::backend::MemoryKind;
 use crate::error::Result;
 use crate::placement::{Discards, Owner, Piece, Precedents, RangeId, Tag, Use};
 use crate::streams::Patience;
@@ -36,8 +37,6 @@ impl HeapGuard<'_> {
         let whole: Vec<_> = whole.collect();
         let ranges = books.ranges.take_all(&whole, Use::Pending);
         self.release(&ranges);
-        let discards = self.books.remove_vacant_regions();
-        self.discard(discards);
         self.books.ranges.reset_peak();
         self.books.precedents = Precedents::default();
         self.policy.note_trim();
@@ -49,8 +48,15 @@ impl HeapGuard<'_> {
     pub(super) fn release(&mut self, ranges: &[RangeId]) {
         let (mut discards, books) = (Discards::default(), &mut self.books);
         ranges.iter().for_each(|&it| books.remove_chunks(books.ranges.span(it), &mut discards));
-        self.discard(discards);
+        // A home may be mapped again only once it is unmapped. Managed addresses are the driver's,
+        // which may hand them out again at once, so the books must forget those first.
+        let is_managed = self.settings.kind == MemoryKind::Managed;
+        if !is_managed {
+            self.discard(std::mem::take(&mut discards));
+        }
         ranges.iter().for_each(|&range| _ = self.books.ranges.free(range, Tag::VACANT));
+        discards.unreserve = self.books.remove_vacant_regions();
+        self.discard(discards);
     }
 
     /// Makes room among the windows for one of `len` bytes.

@@ -23,13 +23,19 @@ impl HeapGuard<'_> {
         outcome
     }
 
+    /// As [`job`](Self::job), with `len` bytes of the budget kept for it.
+    pub(super) fn job_with_room<R>(&mut self, len: usize, step: impl FnOnce() -> R) -> R {
+        self.budget.promised += len;
+        let outcome = self.job(step);
+        self.budget.promised -= len;
+        outcome
+    }
+
     /// Makes a batch's mappings, or else none. The budget has room for its new chunks.
     pub(super) fn map(&mut self, batch: Batch) -> Result<()> {
-        let new_bytes = batch.new_bytes();
-        self.budget.promise(new_bytes);
-        let mappings = self.job(|| batch.run());
-        self.budget.end_promise(new_bytes);
-        mappings.map(|mappings| self.pages.insert(mappings))
+        let mappings = self.job_with_room(batch.new_bytes(), || batch.run())?;
+        self.pages.insert(mappings);
+        Ok(())
     }
 
     /// Gives back addresses that no queued work can reach, and the chunks that were only there.
@@ -63,7 +69,7 @@ impl HeapGuard<'_> {
         }
     }
 
-    /// Opens all memory, now and later, to another device.
+    /// Opens all memory, now and later, to another device. One thread at a time calls this.
     pub fn allow_peer(&mut self, peer: u32) -> Result<()> {
         if self.is_open_to(peer) {
             return Ok(());
@@ -72,11 +78,13 @@ impl HeapGuard<'_> {
             let message = format!("device {peer} has no path to this device's memory");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        self.pages.add_peer(peer);
+        self.pages.peers.push(peer);
         // A batch that is under way knows nothing of the peer.
         self.wait_for_jobs(|heap| heap.jobs > 0);
         let mut done_up_to = 0;
-        while let Some(end) = self.pages.open_next(done_up_to)? {
+        while let Some(end) =
+            self.pages.open_next(done_up_to).inspect_err(|_| _ = self.pages.peers.pop())?
+        {
             done_up_to = end;
             self.unlocked(thread::yield_now);
         }

@@ -30,6 +30,8 @@ pub(crate) struct Shared {
     lanes: Mutex<Vec<Option<LanePointer>>>,
     /// Whether the heap is asleep, for those who do not take the lock.
     is_asleep: AtomicBool,
+    /// Held while the memory is opened to another device.
+    pub peering: Mutex<()>,
     pub observers: Observers,
     pub checks_captures: bool,
     pub born: Process,
@@ -43,8 +45,8 @@ impl Shared {
             let heap = heap.lock();
             (heap.settings, Arc::clone(&heap.device))
         };
-        let (born, (lanes, is_asleep)) = (Process::current(), Default::default());
-        Self { heap, lanes, is_asleep, observers, checks_captures, born, settings, device }
+        let (born, (lanes, is_asleep, peering)) = (Process::current(), Default::default());
+        Self { heap, lanes, is_asleep, peering, observers, checks_captures, born, settings, device }
     }
 
     /// Locks the heap, unless this is a forked child, where the lock may never come free.

@@ -64,7 +64,7 @@ pub(crate) struct PageTable {
     mappings: BTreeMap<Address, Mapping>,
     ranges: BTreeMap<Address, Arc<AddressRange>>,
     /// The other devices that new mappings are opened to.
-    peers: Vec<u32>,
+    pub peers: Vec<u32>,
     device: Arc<Device>,
 }
 
@@ -135,13 +135,6 @@ impl PageTable {
         Garbage {
             _mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
             _ranges: unreserve.iter().filter_map(|span| self.ranges.remove(&span.start)).collect(),
-        }
-    }
-
-    /// Opens all later batches to another device.
-    pub fn add_peer(&mut self, peer: u32) {
-        if !self.peers.contains(&peer) {
-            self.peers.push(peer);
         }
     }
 

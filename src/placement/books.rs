@@ -73,17 +73,17 @@ impl Books {
         self.ranges.add_region(span, tag)
     }
 
-    /// Forgets the regions that have no chunk in them.
-    pub fn remove_vacant_regions(&mut self) -> Discards {
-        let mut discards = Discards::default();
+    /// Forgets the regions that have no chunk in them, and returns those.
+    pub fn remove_vacant_regions(&mut self) -> Vec<Span> {
+        let mut removed = Vec::new();
         for gap in self.ranges.largest(Owner::VACANT).collect::<Vec<_>>() {
             let span = self.ranges.span(gap);
             if self.ranges.remove_region(gap) {
                 self.chunks.remove_region(span);
-                discards.unreserve.push(span);
+                removed.push(span);
             }
         }
-        discards
+        removed
     }
 
     /// Forgets the chunks at `home`, and adds every place where they are mapped to `discards`.

@@ -64,6 +64,9 @@ impl Effort {
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub effort: Effort,
+    /// The request is a graph's or a reservation's. Those get only granules, since a later break
+    /// would need a fence to pass, and would let the memory go for a moment.
+    pub is_private: bool,
     pub held: usize,
     /// How much more the pool may hold.
     pub room: usize,
@@ -134,7 +137,11 @@ impl Policy {
             Decision::Stitch(_) | Decision::Grow(_) | Decision::GrowForSlabs(_) => Effort::Normal,
             _ => Effort::Mapped,
         };
-        if now.effort >= least { decision } else { Decision::Miss }
+        if now.effort < least {
+            return Decision::Miss;
+        }
+        let large = now.is_private.then(|| large_chunk_in(books, &decision)).flatten();
+        large.and_then(|chunk| breaking(books, chunk, now)).unwrap_or(decision)
     }
 
     fn for_block(&self, books: &Books, request: Request, now: Situation) -> Decision {
@@ -257,11 +264,22 @@ fn best_fit(books: &Books, list: Owner, request: Request, now: Situation) -> Opt
 
 /// Scattered free ranges for the request, or the large chunk to break for those.
 fn stitch(books: &Books, request: Request, now: Situation) -> Decision {
-    let stitch = books.stitch(request, now.effort.depth());
-    stitch
-        .obstacle
-        .and_then(|chunk| breaking(books, chunk, now))
-        .unwrap_or(Decision::Stitch(stitch))
+    let can_break = |chunk: &Piece| (now.can_break)(books.ranges.tag(chunk.range));
+    let stitch = books.stitch(request, now.effort.depth(), can_break);
+    stitch.obstacle.map_or(Decision::Stitch(stitch), Decision::Break)
+}
+
+/// A large chunk among the free memory that `decision` takes.
+fn large_chunk_in(books: &Books, decision: &Decision) -> Option<Piece> {
+    let pieces = match decision {
+        Decision::Fit(piece) => std::slice::from_ref(piece),
+        Decision::Reuse(Spot { pieces, .. }) | Decision::Stitch(Stitch { pieces, .. }) => pieces,
+        Decision::Grow(site) => site.head.as_slice(),
+        _ => &[],
+    };
+    pieces.iter().find_map(|&Piece { range, span }| {
+        span.tiles(books.chunks.granule()).find_map(|span| books.obstacle(Piece { range, span }))
+    })
 }
 
 fn breaking(books: &Books, chunk: Piece, now: Situation) -> Option<Decision> {

@@ -28,7 +28,8 @@ pub struct Stitch {
     pub pieces: Vec<Piece>,
     /// The bytes that new memory must supply, after the pieces.
     pub missing: usize,
-    /// The first large chunk that was passed over because the block would have ended inside it.
+    /// The first large chunk that was passed over because the block would have ended inside it,
+    /// and that can be broken.
     pub obstacle: Option<Piece>,
 }
 
@@ -37,6 +38,8 @@ pub struct Stitch {
 pub struct Site {
     /// The vacant range, and the block's address. `None` if it takes a new region.
     pub place: Option<(RangeId, usize)>,
+    /// The part of the block that is free memory already.
+    pub head: Option<Piece>,
     /// The new memory that it takes, in whole granules.
     pub lack: usize,
 }
@@ -92,7 +95,12 @@ impl Books {
     }
 
     /// Gathers the longest free ranges, and gives up after `depth` that add nothing.
-    pub fn stitch(&self, request: Request, mut depth: usize) -> Stitch {
+    pub fn stitch(
+        &self,
+        request: Request,
+        mut depth: usize,
+        can_break: impl Fn(&Piece) -> bool,
+    ) -> Stitch {
         let granule = self.chunks.granule();
         // A vector grows and shrinks by whole chunks, whatever the rule for blocks.
         let is_vector = request.usage == Use::Vector;
@@ -116,7 +124,7 @@ impl Books {
             } else if self.splits_chunk(end) || is_vector && self.chunks.is_inside_large(end) {
                 let chunk = self.chunks.around(end);
                 let obstacle = span.covers(chunk).then_some(Piece { range, span: chunk });
-                stitch.obstacle = stitch.obstacle.or(obstacle);
+                stitch.obstacle = stitch.obstacle.or(obstacle.filter(&can_break));
                 end = chunk.start;
             }
             if end > start {
@@ -151,9 +159,12 @@ impl Books {
             let from = top.max((vacant.start + UNIT).saturating_sub(request.len));
             let block = self.slide(Span::between(from, vacant.end()), request)?;
             let lack = round_up(block.end(), granule) - block.start.max(vacant.start);
-            Some(Site { place: Some((gap, block.start)), lack })
+            let span = Span::between(block.start, vacant.start);
+            let before = self.ranges.neighbours(gap)[0].filter(|_| span.len > 0);
+            let head = before.map(|range| Piece { range, span });
+            Some(Site { place: Some((gap, block.start)), head, lack })
         });
-        site.unwrap_or(Site { place: None, lack: round_up(request.len, granule) })
+        site.unwrap_or(Site { place: None, head: None, lack: round_up(request.len, granule) })
     }
 
     /// The [`gap`](Self::gap), and where the free memory just before it starts.

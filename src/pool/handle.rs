@@ -12,6 +12,7 @@ use crate::heap::HeapGuard;
 use crate::lane::{Shared, Stream};
 use crate::observe::{self, Extent, LiveBlock, Stats};
 use crate::streams::RawStream;
+use crate::sync::Unpoisoned;
 
 /// A pool of GPU memory. Clones share it, across any number of threads.
 ///
@@ -93,7 +94,10 @@ impl Pool {
 
     /// Lets kernels and copies on another device reach all of this pool's memory, now and later.
     pub fn allow_peer(&self, device: u32) -> Result<()> {
-        self.shared().enter()?.allow_peer(device)
+        let shared = self.shared();
+        shared.born.check()?;
+        let _turn = shared.peering.lock().unpoisoned();
+        shared.heap.lock().allow_peer(device)
     }
 
     /// Where the memory is. It walks every block, so keep it out of inner loops.

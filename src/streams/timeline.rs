@@ -134,20 +134,25 @@ impl Timeline {
     /// Waits for `epoch`, and says whether it has passed. A capture or a graph can make that
     /// impossible. No lock is held meanwhile.
     pub fn wait_on_host(&self, epoch: Epoch, patience: Patience) -> Result<bool> {
+        if epoch <= self.passed() {
+            return Ok(true);
+        }
         if patience == Patience::Endless {
             return self.block_until(epoch);
         }
         let (start, mut pause) = (Instant::now(), BRIEF / 8);
         loop {
-            let mut state = self.lock();
-            if epoch <= self.passed() || epoch <= self.poll_in(&mut state)? {
-                return Ok(true);
+            let mut oldest = start;
+            // A stand-in waits for the whole context under this lock.
+            if let Ok(mut state) = self.state.try_lock() {
+                if epoch <= self.poll_in(&mut state)? {
+                    return Ok(true);
+                }
+                oldest = state.fences.front().map_or(start, |fence| fence.recorded);
+                if oldest.elapsed() > STUCK || !self.fence_in(&mut state, epoch)? {
+                    return Ok(false);
+                }
             }
-            let oldest = state.fences.front().map_or(start, |fence| fence.recorded);
-            if oldest.elapsed() > STUCK || !self.fence_in(&mut state, epoch)? {
-                return Ok(false);
-            }
-            drop(state);
             let deadline = match patience {
                 Patience::Brief => oldest + BRIEF,
                 Patience::Until(deadline) => deadline.max(oldest + BRIEF),

@@ -110,6 +110,31 @@ fn small_vectors_do_not_inherit_the_large_chunks_of_dropped_ones() {
 }
 
 #[test]
+fn a_graph_can_cut_up_the_memory_of_its_warm_up() {
+    let rig = Rig::new();
+    let pool = rig.limited(64 * MIB);
+    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+    drop(alloc(64));
+    let memory = pool.graph_memory();
+    let _scope = memory.scope(pool.stream()).unwrap();
+    drop(alloc(64));
+    assert_eq!([5, 59].map(alloc).map(|block| block.len()), [5 * MIB, 59 * MIB]);
+}
+
+#[test]
+fn a_reservation_of_used_memory_needs_no_wait_and_never_lets_its_memory_go() {
+    let rig = Rig::new();
+    for used in [64, 40] {
+        let pool = rig.limited(64 * MIB);
+        pool.stream().alloc::<u8>(used * MIB).unwrap();
+        let reservation = pool.stream().reserve(64 * MIB).unwrap();
+        let (blocker, calls) = (rig.block(pool.stream()), pool.stats().driver_calls);
+        let _blocks = [5, 40].map(|mib| reservation.stream().alloc::<u8>(mib * MIB).unwrap());
+        assert!(blocker.holds() && pool.stats().driver_calls == calls);
+    }
+}
+
+#[test]
 fn threads_whose_shares_fit_never_run_out() {
     let rig = Rig::new();
     let (threads, most) = (4, 60 * MIB);
