@@ -61,7 +61,7 @@ impl Heap {
         }
     }
 
-    pub(super) fn slab_bytes(&self) -> usize {
+    pub fn slab_bytes(&self) -> usize {
         self.streams.iter().map(|record| record.cache.slab_bytes()).sum()
     }
 

@@ -1,14 +1,15 @@
 //! What the heap tries, from cheap to dear, between a miss and an out-of-memory error.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use super::blocks::Attempt;
 use super::state::HeapGuard;
 use crate::bytes::MIB;
 use crate::classes::Drain;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::placement::{Effort, Owner};
-use crate::streams::Patience;
+use crate::streams::{Patience, Record};
 
 /// Slabs are not worth draining while the pool can grow, if they are under this fraction of it. Nor
 /// if they are about what one thread needs to use every size class, unless the pool is tiny.
@@ -39,6 +40,8 @@ pub(crate) struct Need {
 
 #[derive(Clone, Copy)]
 enum Step {
+    /// Use what is mapped already.
+    Look,
     /// Take what has become free, without waiting.
     Collect,
     /// Drain the lists that are worth it, and then let the heap grow.
@@ -55,6 +58,21 @@ enum Step {
     Compact,
 }
 
+impl Step {
+    fn effort(self) -> Effort {
+        match self {
+            Self::Look => Effort::Mapped,
+            Self::Collect => Effort::Held,
+            Self::Grow => Effort::Normal,
+            _ => Effort::Exhaustive,
+        }
+    }
+
+    fn is_last_resort(self) -> bool {
+        matches!(self, Self::WaitForAll | Self::Release | Self::Compact)
+    }
+}
+
 impl HeapGuard<'_> {
     /// Repeats `try_with` with ever more memory at its disposal, until it no longer runs out.
     pub fn obtain<T>(
@@ -66,45 +84,36 @@ impl HeapGuard<'_> {
         if need.len > self.budget.capacity() {
             self.budget.check_hope(0, need.len)?;
         }
-        let (short, long) = match need.may_wait {
-            true => (Patience::Until(Instant::now() + PATIENCE_WITH_ROOM), Patience::Endless),
-            false => (Patience::Brief, Patience::Brief),
-        };
-        let mut failure = match try_with(self, Attempt { effort: Effort::Mapped, patience: short })
-        {
-            Ok(Some(found)) => return Ok(found),
-            Err(error) if !error.is_out_of_memory() => return Err(error),
-            outcome => outcome.err(),
-        };
-        for round in 0..ROUNDS {
-            let surely_live = self.streams.iter().map(|record| record.live).sum();
-            self.budget.check_hope(surely_live, need.len)?;
-            for step in self.steps(need.owner).into_iter().skip(if round == 0 { 0 } else { 2 }) {
-                let lack = failure.as_ref().map(|error| error.kind());
-                let (effort, patience) = match step {
-                    Step::Collect => (Effort::Held, short),
-                    Step::Grow => (Effort::Normal, short),
-                    Step::DrainAll | Step::WaitForGuests | Step::Borrow(_) => {
-                        (Effort::Exhaustive, if round == 0 { short } else { long })
-                    }
-                    Step::WaitForAll | Step::Release | Step::Compact => (Effort::Exhaustive, long),
+        let deadline = Instant::now() + PATIENCE_WITH_ROOM;
+        let (mut steps, mut failure) = (Cow::from(&[Step::Look]), None);
+        for round in 0..=ROUNDS {
+            for &step in steps.iter() {
+                let is_short = round > 1 || step.is_last_resort();
+                let patience = match need.may_wait {
+                    true if is_short => Patience::Endless,
+                    true => Patience::Until(deadline),
+                    false => Patience::Brief,
                 };
-                let is_worth_trying = self.take_step(step, need, lack, long);
-                let attempt = Attempt { effort, patience };
-                match is_worth_trying
-                    .and_then(|is| if is { try_with(self, attempt) } else { Ok(None) })
-                {
+                let lack = failure.as_ref().map(Error::kind);
+                let outcome = self.take_step(step, need, lack, patience).and_then(|is_worth_it| {
+                    let attempt = Attempt { effort: step.effort(), patience };
+                    if is_worth_it { try_with(self, attempt) } else { Ok(None) }
+                });
+                match outcome {
                     Ok(Some(found)) => return Ok(found),
                     Err(error) if !error.is_out_of_memory() => return Err(error),
                     outcome => failure = outcome.err().or(failure),
                 }
             }
-            if !need.may_wait || !self.is_in_flux() {
+            if round > 0 && !(need.may_wait && self.wait_for_other_threads()?) {
                 break;
             }
-            let jobs = self.jobs.max(1);
-            self.wait_for_jobs(|heap| heap.jobs >= jobs);
-            self.check_awake()?;
+            let surely_live = self.streams.iter().map(|record| record.live).sum();
+            self.budget.check_hope(surely_live, need.len)?;
+            let first = [Step::Collect, Step::Grow, Step::DrainAll, Step::WaitForGuests];
+            let others = self.streams.public(need.owner).map(|record| Step::Borrow(record.owner));
+            let last = [Step::WaitForAll, Step::Release, Step::Compact];
+            steps = first.into_iter().chain(others).chain(last).collect();
         }
         Err(failure.unwrap_or_else(|| self.budget.no_room()))
     }
@@ -119,13 +128,6 @@ impl HeapGuard<'_> {
         self.collect(Owner::ANYONE, patience)
     }
 
-    fn steps(&self, asking: Owner) -> Vec<Step> {
-        let first = [Step::Collect, Step::Grow, Step::DrainAll, Step::WaitForGuests];
-        let others = self.streams.public(asking).map(|record| Step::Borrow(record.owner));
-        let last = [Step::WaitForAll, Step::Release, Step::Compact];
-        first.into_iter().chain(others).chain(last).collect()
-    }
-
     /// Says whether another attempt is worth making. `lack` is why the last one failed.
     fn take_step(
         &mut self,
@@ -135,6 +137,7 @@ impl HeapGuard<'_> {
         patience: Patience,
     ) -> Result<bool> {
         match step {
+            Step::Look => {}
             Step::Collect => {
                 self.finish_on_host(Patience::Brief)?;
                 self.take_back_spares(need.len, Patience::Brief)?;
@@ -180,10 +183,13 @@ impl HeapGuard<'_> {
         Ok(true)
     }
 
-    /// Whether other threads have memory on its way to the free lists that a wait has missed.
-    fn is_in_flux(&self) -> bool {
-        let has_freed = |owner| self.books.ranges.free_bytes(owner) > 0;
-        let mut public = self.streams.public(Owner::ANYONE);
-        self.jobs > 0 || self.deferred.len() > 0 || public.any(|record| has_freed(record.owner))
+    /// Says whether other threads have freed or moved memory that the last wait missed, and lets
+    /// one of their jobs finish.
+    fn wait_for_other_threads(&mut self) -> Result<bool> {
+        let has_freed = |record: &Record| self.books.ranges.free_bytes(record.owner) > 0;
+        let is_new = self.deferred.len() > 0 || self.streams.public(Owner::ANYONE).any(has_freed);
+        let jobs = self.jobs;
+        self.wait_for_jobs(|heap| heap.jobs >= jobs.max(1));
+        self.check_awake().map(|()| is_new || jobs > 0)
     }
 }

@@ -6,8 +6,9 @@ use std::panic::Location;
 use super::cold;
 use super::guests::Guests;
 use super::handle::{Detours, Lane, LanePointer, Stream};
+use super::poison::poison;
 use super::shape::Shape;
-use crate::backend::{Address, Pattern};
+use crate::backend::Address;
 use crate::classes::{Class, ListId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Heap, Origin};
@@ -15,9 +16,6 @@ use crate::lock::shard::{self, SHARDS};
 use crate::placement::{Span, Tag, Ticket, UNIT, round_up};
 use crate::streams::Role;
 use crate::sync::Unpoisoned;
-
-/// What the debug mode writes over freed memory. As any float it is a NaN.
-const POISON: u8 = 0xFF;
 
 pub(crate) struct Block {
     pub address: Address,
@@ -267,7 +265,8 @@ impl Block {
             return;
         }
         if lane.shared.observers.is_debugging() && self.bytes > 0 {
-            poison(self).unwrap_or_else(|error| lane.shared.device.report(error));
+            let poisoned = poison(self.span(), self.stream(), &self.guests);
+            poisoned.unwrap_or_else(|error| lane.shared.device.report(error));
         }
         lane.shared.observers.freed(self.address);
         let mut marks = self.guests.leave();
@@ -333,29 +332,4 @@ impl Drop for Block {
         }
         self.free(is_direct);
     }
-}
-
-/// Queues the poison after all known work on the block.
-fn poison(block: &Block) -> Result<()> {
-    let (stream, lane) = (block.stream(), block.stream().lane());
-    let may_queue = lane.raw.unasked(|| Ok(!lane.raw.is_capturing()?))?;
-    if lane.shared.is_asleep() || !may_queue || !block.guests.try_wait_on_gpu(stream)? {
-        return Ok(());
-    }
-    lane.raw.unasked(|| {
-        // A captured fill would run again at every replay, when the memory may be someone else's.
-        if lane.raw.is_capturing()? {
-            return Ok(());
-        }
-        // SAFETY: the block is still allocated, and its free is ordered after this fill.
-        unsafe {
-            lane.raw.fill(block.span(), Pattern::U8(POISON), lane.shared.settings.fill_step())
-        }?;
-        // The CPU's next block comes in no stream's order.
-        if lane.is_cpu() {
-            lane.raw.synchronize().or_else(|_| lane.raw.synchronize())
-        } else {
-            Ok(())
-        }
-    })
 }

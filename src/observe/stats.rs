@@ -7,7 +7,7 @@ use crate::bytes::Bytes;
 use crate::classes::Tally;
 use crate::error::{Error, ErrorKind};
 use crate::heap::Heap;
-use crate::placement::{RangeId, Span, Use};
+use crate::placement::{RangeId, Span};
 
 /// Where a pool's memory is, in bytes.
 ///
@@ -45,16 +45,13 @@ impl Stats {
         heap.streams.iter().for_each(|record| record.cache.tally(&mut small));
         let large: usize = heap.streams.iter().map(|record| record.live).sum();
         let all = backed(heap);
-        let bytes =
-            |all: &mut dyn Iterator<Item = &RangeId>| all.map(|&it| ranges.span(it).len).sum();
-        let in_slabs: usize =
-            bytes(&mut all.iter().filter(|&&it| ranges.usage(it) == Some(Use::Slab)));
+        let len = |&range: &RangeId| ranges.span(range).len;
         let (held, deferred) = (device.held(), heap.deferred.bytes());
         // What another thread is mapping or releasing, and what a failed release has left with us.
-        let unlisted = held.saturating_sub(bytes(&mut all.iter()));
+        let unlisted = held.saturating_sub(all.iter().map(len).sum());
         let mut stats = Self {
             live: large + small.live,
-            rounding: heap.in_use() - in_slabs - large - deferred + small.rounding,
+            rounding: heap.in_use() - heap.slab_bytes() - large - deferred + small.rounding,
             cached: heap.vectors.spare() + small.cached,
             reserved: 0,
             waiting: unlisted + deferred + small.parked,
@@ -74,7 +71,7 @@ impl Stats {
             if is_open(run[0]) {
                 stats.add_free(heap, run);
             } else if ranges.usage(run[0]).is_none() {
-                stats.reserved += ranges.span(run[0]).len;
+                stats.reserved += len(&run[0]);
             }
         }
         stats

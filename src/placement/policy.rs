@@ -81,7 +81,7 @@ pub enum Decision {
     Reuse(Spot),
     Stitch(Stitch),
     Grow(Site),
-    /// Replace this free chunk with granules, and ask again.
+    /// Replace this free chunk with smaller ones, and ask again.
     Break(Piece),
     /// Create this much memory for slabs, and ask again.
     GrowForSlabs(usize),
@@ -149,8 +149,8 @@ impl Policy {
             Place::Home(start) => books.fit_at(request, start).map(Decision::Fit),
             Place::Window(id) => books.spot(request, [id].into_iter()).map(Decision::Reuse),
         };
-        if let Some(same) = books.precedents.of(books.first_choice(request)).iter().find_map(again)
-        {
+        let precedents = books.precedents.of(books.first_choice(request));
+        if let Some(same) = precedents.iter().find_map(again) {
             return same;
         }
         let reuse =
@@ -184,16 +184,12 @@ impl Policy {
         let may_grow = len <= now.room && now.effort < Effort::Exhaustive;
         let peak = books.ranges.taken().1;
         let is_cheap = now.held + len <= peak + (peak / SLAB_SLACK).max(4 * len);
-        let idle = best_fit(books, Owner::ANYONE, request, now);
-        if let Some(decision) =
-            idle.or((may_grow && is_cheap).then_some(Decision::GrowForSlabs(len)))
-        {
-            return decision;
-        }
-        fit(books, request, now).unwrap_or_else(|| match may_grow {
-            true => Decision::GrowForSlabs(len),
-            false => Decision::Grow(books.site(request)),
-        })
+        let grow = || may_grow.then_some(Decision::GrowForSlabs(len));
+        best_fit(books, Owner::ANYONE, request, now)
+            .or_else(|| grow().filter(|_| is_cheap))
+            .or_else(|| fit(books, request, now))
+            .or_else(grow)
+            .unwrap_or_else(|| Decision::Grow(books.site(request)))
     }
 
     /// Whether to create `lack` bytes sooner than stitch.

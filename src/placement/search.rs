@@ -69,12 +69,9 @@ impl Books {
     /// The block at `start`, if that is free and splits no chunk.
     pub fn fit_at(&self, request: Request, start: usize) -> Option<Piece> {
         let span = Span { start, len: request.len };
-        let free = self
-            .usable(request.owner, span.len)
-            .take(WINDOW_RANGES)
-            .find(|it| it.span.covers(span))?;
-        Some(Piece { span, ..free })
-            .filter(|&fit| start.is_multiple_of(request.align) && self.obstacle(fit).is_none())
+        let mut free = self.usable(request.owner, span.len).take(WINDOW_RANGES);
+        let fit = Piece { span, ..free.find(|it| it.span.covers(span))? };
+        (start.is_multiple_of(request.align) && self.obstacle(fit).is_none()).then_some(fit)
     }
 
     /// A place in one of `windows`, which are mapped already.
