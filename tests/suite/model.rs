@@ -180,9 +180,11 @@ fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
             None => rig.builder().limit(limit),
         };
         let builder = builder.max_chunk(max_chunk);
-        // SAFETY: one thread uses the pool.
-        let builder =
-            if may_compact { unsafe { builder.compact_before_out_of_memory() } } else { builder };
+        let builder = match may_compact {
+            // SAFETY: one thread uses the pool.
+            true => unsafe { builder.compact_before_out_of_memory() },
+            false => builder,
+        };
         run(&rig, builder, limit, operations)
     });
     outcome.unwrap();
