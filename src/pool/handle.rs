@@ -117,13 +117,13 @@ impl Pool {
     }
 
     /// The blocks that have not been freed, with where each was allocated. `None` unless the pool
-    /// is in [debug](PoolBuilder::debug) mode.
+    /// is in [debug](crate::PoolBuilder::debug) mode.
     pub fn live_blocks(&self) -> Option<Vec<LiveBlock>> {
         let shared = self.shared();
         shared.born.is_current().then(|| shared.observers.live_blocks())?
     }
 
-    /// Writes out what the [trace](PoolBuilder::record_trace) has buffered, and reports any write
+    /// Writes out what the [trace](crate::PoolBuilder::record_trace) has buffered, and reports any write
     /// that has failed. The end of the pool flushes too, but cannot report.
     pub fn flush_trace(&self) -> Result<()> {
         self.shared().born.check()?;
