@@ -108,9 +108,11 @@ impl HeapGuard<'_> {
 impl Heap {
     /// The chunks for new memory at `span`, of which the first `used` bytes go to `request`.
     pub(super) fn cut(&self, span: Span, used: usize, request: Request) -> Vec<Span> {
-        // See `Situation::is_private`.
-        let is_private = self.streams.get(request.owner).is_some_and(|it| it.is_private);
-        self.policy.cut(&self.books, span, if is_private { 0 } else { used }, request)
+        if self.streams.get(request.owner).is_some_and(|record| record.is_private) {
+            // `Situation::is_private` says why.
+            return span.tiles(self.settings.granule).collect();
+        }
+        self.policy.cut(&self.books, span, used, request)
     }
 
     /// Vacant addresses for `len` new bytes, if there is room for those.

@@ -105,3 +105,17 @@ fn a_pool_that_falls_asleep_while_a_request_compacts_refuses_it() {
     assert_eq!(block.unwrap_err().kind(), ErrorKind::Asleep);
     pool.wake().unwrap();
 }
+
+#[test]
+fn a_vector_that_shrinks_as_the_pool_falls_asleep_keeps_whole_chunks() {
+    let pool = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
+    pool.stream().as_raw();
+    let mut vec = DeviceVec::<u8>::with_capacity(pool.stream(), 64 * MIB).unwrap();
+    vec.set_len(5 * MIB + 3).unwrap();
+    let sleeper = pool.clone();
+    // SAFETY: no work is queued.
+    let sleep = move || unsafe { sleeper.sleep(Sleep::KeepContents) }.unwrap();
+    interleave(|| vec.shrink_to_fit().unwrap(), (Call::IsCapturing, 0), sleep);
+    pool.wake().unwrap();
+    assert_eq!(vec.capacity(), 64 * MIB);
+}

@@ -109,9 +109,10 @@ impl Heap {
 
     /// The offset where the chunk with the vector's `len`th byte ends, if it has that many.
     pub(super) fn chunk_end(&self, id: VectorId, len: usize) -> usize {
-        let (start, len) = (self.vector_span(id).start, len.min(self.vectors.get(id).mapped()));
-        let last = len.checked_sub(1).and_then(|offset| self.pages.around(start + offset));
-        last.map_or(len, |chunk| chunk.span.end() - start)
+        let now = self.vector_span(id);
+        let Some(last) = len.min(self.vectors.get(id).mapped()).checked_sub(1) else { return 0 };
+        // Nothing is mapped while the heap sleeps, and the capacity then stays as it is.
+        self.pages.around(now.start + last).map_or(now.len, |chunk| chunk.span.end() - now.start)
     }
 
     fn homes(&self, id: VectorId) -> Vec<Span> {

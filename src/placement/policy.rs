@@ -140,7 +140,8 @@ impl Policy {
         if now.effort < least {
             return Decision::Miss;
         }
-        let large = now.is_private.then(|| large_chunk_in(books, &decision)).flatten();
+        let large =
+            (now.is_private && self.can_remap).then(|| large_chunk_in(books, &decision)).flatten();
         large.and_then(|chunk| breaking(books, chunk, now)).unwrap_or(decision)
     }
 
@@ -274,7 +275,12 @@ fn large_chunk_in(books: &Books, decision: &Decision) -> Option<Piece> {
         _ => &[],
     };
     pieces.iter().find_map(|&Piece { range, span }| {
-        span.tiles(books.chunks.granule()).find_map(|span| books.obstacle(Piece { range, span }))
+        let granule = books.chunks.granule();
+        let mut chunks =
+            books.chunks.cover(span).tiles(granule).map(|it| books.chunks.around(it.start));
+        let is_free_and_large =
+            |it: &Span| it.len > granule && books.ranges.span(range).covers(*it);
+        chunks.find(is_free_and_large).map(|span| Piece { range, span })
     })
 }
 

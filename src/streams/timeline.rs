@@ -195,9 +195,10 @@ impl Timeline {
         Ok(true)
     }
 
-    /// Makes later work on `other` wait for `epoch`. False if no fence can be recorded now.
+    /// Makes later work on `other` wait for `epoch`. False if no fence can be recorded now, or if
+    /// another thread is busy here: the caller may hold the heap's lock, and so must not block.
     pub fn wait_on_gpu(&self, other: &RawStream, epoch: Epoch) -> Result<bool> {
-        let state = &mut *self.lock();
+        let Ok(state) = &mut self.state.try_lock() else { return Ok(false) };
         if let Some(heir) = self.heir_for(state, epoch) {
             return heir.timeline.wait_on_gpu(other, heir.epoch);
         }

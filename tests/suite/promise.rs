@@ -112,13 +112,19 @@ fn small_vectors_do_not_inherit_the_large_chunks_of_dropped_ones() {
 #[test]
 fn a_graph_can_cut_up_the_memory_of_its_warm_up() {
     let rig = Rig::new();
-    let pool = rig.limited(64 * MIB);
-    let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
-    drop(alloc(64));
-    let memory = pool.graph_memory();
-    let _scope = memory.scope(pool.stream()).unwrap();
-    drop(alloc(64));
-    assert_eq!([5, 59].map(alloc).map(|block| block.len()), [5 * MIB, 59 * MIB]);
+    // SAFETY: one thread uses the pool.
+    for builder in [rig.builder(), unsafe { rig.builder().compact_before_out_of_memory() }] {
+        let pool = builder.limit(64 * MIB).build().unwrap();
+        let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+        drop(alloc(40));
+        let memory = pool.graph_memory();
+        let scope = memory.scope(pool.stream()).unwrap();
+        drop((alloc(64), scope));
+        // SAFETY: as above.
+        unsafe { pool.compact() }.unwrap();
+        let _scope = memory.scope(pool.stream()).unwrap();
+        assert_eq!([5, 59].map(alloc).map(|block| block.len()), [5 * MIB, 59 * MIB]);
+    }
 }
 
 #[test]
