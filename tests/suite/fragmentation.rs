@@ -167,7 +167,9 @@ fn a_checkerboard_that_fills_the_card_completes_with_no_limit() {
             pool.stream().alloc::<u8>(count * size).unwrap();
         }
         checkerboard(&pool, size, count);
-        assert!(rig.free() < 120 * MIB);
+        let left = rig.free();
+        println!("{} MiB are left beside {count} blocks of {mib} MiB", left / MIB);
+        assert!(left < size + 32 * MIB);
     }
 }
 
