@@ -134,7 +134,7 @@ impl HeapGuard<'_> {
             books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
         }
         ranges.iter().for_each(|&range| books.ranges.assign(range, request.usage));
-        policy.note_stitch(stitch, request.len);
+        policy.note_stitch(books, request.len);
         let address = addresses.start + (books.ranges.span(ranges[0]).start - homes[0].start);
         let window = books.windows.add(addresses, &homes, Reuse::ByBlocks, Tag::ANYONE);
         Ok((address, Ticket::Stitched(books.windows.enter(window, ranges)), Place::Window(window)))

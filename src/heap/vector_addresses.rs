@@ -4,7 +4,7 @@ use super::state::{Heap, HeapGuard};
 use super::vectors::{Growth, Vector, VectorId};
 use crate::bytes::GIB;
 use crate::error::{ErrorKind, Result};
-use crate::placement::{Owner, Span, Tag, Use, round_down, round_up};
+use crate::placement::{Effort, Owner, Span, Tag, Use, round_down, round_up};
 use crate::streams::Patience;
 
 /// A vector with no maximum reserves this many times its size, and at least `MIN_ADDRESSES`.
@@ -65,7 +65,10 @@ impl Heap {
         let suits = |addresses, frees: &[Tag]| {
             frees.iter().chain([&now]).all(|&tag| self.suits(addresses, tag, owner, growth))
         };
-        let spot = self.books.windows.find_for_vector(&self.books.free_by_address(owner), suits)?;
+        let spot = self
+            .books
+            .windows
+            .find_for_vector(&self.books.free_by_address(owner, Effort::Normal.depth()), suits)?;
         let id = self.vectors.add(owner, self.books.windows.remove(spot.window));
         self.vectors.get_mut(id).given_up = now;
         let ranges = self.books.ranges.take_all(&spot.pieces, Use::Pending);

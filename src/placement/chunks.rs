@@ -6,8 +6,8 @@ use super::span::{Span, round_down};
 
 struct Region {
     span: Span,
-    /// A bit for each granule, and one past the end: it is in the same chunk as the one before.
-    continues: FixedBitSet,
+    /// Two bits for each granule, for its start and for the rest: that lies inside a large chunk.
+    inside: FixedBitSet,
 }
 
 /// Counts every granule as a chunk of its own until told otherwise.
@@ -27,9 +27,9 @@ impl Chunks {
     }
 
     pub fn add_region(&mut self, span: Span) {
-        let continues = FixedBitSet::with_capacity(span.len / self.granule + 1);
+        let inside = FixedBitSet::with_capacity(2 * (span.len / self.granule));
         let place = self.regions.partition_point(|region| region.span.start < span.start);
-        self.regions.insert(place, Region { span, continues });
+        self.regions.insert(place, Region { span, inside });
     }
 
     pub fn remove_region(&mut self, span: Span) {
@@ -50,8 +50,7 @@ impl Chunks {
     pub fn is_inside_large(&self, edge: usize) -> bool {
         let region = &self.regions[self.region_of(edge)];
         let (offset, shift) = (edge - region.span.start, self.granule.trailing_zeros());
-        region.continues.contains(offset >> shift)
-            | region.continues.contains((offset + self.granule - 1) >> shift)
+        region.inside.contains((offset >> shift) + ((offset + self.granule - 1) >> shift))
     }
 
     /// The chunk that has the byte at `address`.
@@ -82,11 +81,12 @@ impl Chunks {
         (start <= end).then(|| Span::between(start, end))
     }
 
-    fn set(&mut self, span: Span, continues: bool) {
+    fn set(&mut self, span: Span, is_inside: bool) {
         let index = self.region_of(span.start);
         let region = &mut self.regions[index];
-        let first = (span.start - region.span.start) / self.granule;
-        region.continues.set_range(first + 1..first + span.len / self.granule, continues);
+        let [first, end] =
+            [span.start, span.end()].map(|at| 2 * ((at - region.span.start) / self.granule));
+        region.inside.set_range(first + 1..end, is_inside && span.len > self.granule);
     }
 
     #[inline(always)]

@@ -30,6 +30,9 @@ const ALWAYS_LARGE: usize = 2 * GIB;
 /// A step that repeats may need this many windows, however large, before it settles.
 const FEW_WINDOWS: usize = 32;
 
+/// How many of the longest free ranges are searched for the pieces of a window with no precedent.
+const WINDOW_RANGES: usize = 512;
+
 /// Streams compete once this fraction of the pool has been freed by others and is still in use.
 const CONTENTION: usize = 8;
 
@@ -99,7 +102,8 @@ pub struct Policy {
 struct History {
     /// A large chunk could not be broken, since the GPU was too far behind.
     was_busy: bool,
-    /// The windows that were made though enough memory was free, and their bytes.
+    /// The peak in use when it last rose much, and the windows made since, with their bytes.
+    peak: usize,
     windows: usize,
     stitched: usize,
 }
@@ -117,12 +121,14 @@ impl Policy {
         self.since_trim.was_busy = true;
     }
 
-    pub fn note_stitch(&mut self, stitch: &Stitch, len: usize) {
-        // One that adds memory is part of the pool's growth, which ends by itself.
-        if stitch.missing == 0 {
-            self.since_trim.windows += 1;
-            self.since_trim.stitched += len;
+    pub fn note_stitch(&mut self, books: &Books, len: usize) {
+        let (history, peak) = (&mut self.since_trim, books.ranges.taken().1);
+        // While the peak rises, stitching is part of the pool's growth, which ends by itself.
+        if peak > history.peak + history.peak / SLACK {
+            (history.peak, history.windows, history.stitched) = (peak, 0, 0);
         }
+        history.windows += 1;
+        history.stitched += len;
     }
 
     pub fn decide(&self, books: &Books, request: Request, now: Situation) -> Decision {
@@ -148,14 +154,19 @@ impl Policy {
     fn for_block(&self, books: &Books, request: Request, now: Situation) -> Decision {
         let again = |place: &Place| match *place {
             Place::Home(start) => books.fit_at(request, start).map(Decision::Fit),
-            Place::Window(id) => books.spot(request, [id].into_iter()).map(Decision::Reuse),
+            Place::Window(id) => {
+                books.spot(request, [id].into_iter(), usize::MAX).map(Decision::Reuse)
+            }
         };
         let precedents = books.precedents.of(books.first_choice(request));
         if let Some(same) = precedents.iter().find_map(again) {
             return same;
         }
-        let reuse =
-            || books.spot(request, books.windows.at_least(request.len)).map(Decision::Reuse);
+        let reuse = || {
+            books
+                .spot(request, books.windows.at_least(request.len), WINDOW_RANGES)
+                .map(Decision::Reuse)
+        };
         match fit(books, request, now).or_else(reuse) {
             Some(decision) => return decision,
             None if now.effort == Effort::Mapped => return Decision::Miss,

@@ -21,21 +21,35 @@ pub enum Place {
 
 /// By the first choice. Each is only a hint: the memory may since have gone, or be in use.
 #[derive(Default)]
-pub struct Precedents(FxHashMap<Span, Vec<Place>>);
+pub struct Precedents {
+    places: FxHashMap<Span, Vec<Place>>,
+    /// A bit for each key's [`bit`], so that the warm path seldom has to look in the map.
+    filter: [u64; 16],
+}
+
+#[inline]
+fn bit(Span { start, len }: Span) -> (usize, u64) {
+    let hash = (start ^ len).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54;
+    (hash / 64, 1 << (hash % 64))
+}
 
 impl Precedents {
     /// Oldest first.
     #[inline]
     pub fn of(&self, first_choice: Span) -> &[Place] {
-        self.0.get(&first_choice).map_or(&[], Vec::as_slice)
+        let (word, mask) = bit(first_choice);
+        let places = (self.filter[word] & mask != 0).then(|| self.places.get(&first_choice));
+        places.flatten().map_or(&[], Vec::as_slice)
     }
 
     pub fn note(&mut self, first_choice: Span, place: Place) {
-        if self.0.len() == MAX_PRECEDENTS {
-            self.0.clear();
+        if self.places.len() == MAX_PRECEDENTS {
+            *self = Self::default();
         }
         if place != Place::Home(first_choice.start) && !self.of(first_choice).contains(&place) {
-            self.0.entry(first_choice).or_default().push(place);
+            let (word, mask) = bit(first_choice);
+            self.filter[word] |= mask;
+            self.places.entry(first_choice).or_default().push(place);
         }
     }
 }

@@ -6,9 +6,6 @@ use super::span::{MAX_LEN, Span, UNIT, round_up};
 use super::tag::Owner;
 use super::windows::{Spot, WindowId};
 
-/// How many of the longest free ranges are searched for a window's pieces.
-const WINDOW_RANGES: usize = 512;
-
 #[derive(Clone, Copy)]
 pub struct Request {
     pub owner: Owner,
@@ -69,23 +66,28 @@ impl Books {
     /// The block at `start`, if that is free and splits no chunk.
     pub fn fit_at(&self, request: Request, start: usize) -> Option<Piece> {
         let span = Span { start, len: request.len };
-        let mut free = self.usable(request.owner, span.len).take(WINDOW_RANGES);
+        let mut free = self.usable(request.owner, span.len);
         let fit = Piece { span, ..free.find(|it| it.span.covers(span))? };
         (start.is_multiple_of(request.align) && self.obstacle(fit).is_none()).then_some(fit)
     }
 
-    /// A place in one of `windows`, which are mapped already.
-    pub fn spot(&self, request: Request, windows: impl Iterator<Item = WindowId>) -> Option<Spot> {
+    /// A place in one of `windows`, which are mapped already, among the `depth` longest ranges.
+    pub fn spot(
+        &self,
+        request: Request,
+        windows: impl Iterator<Item = WindowId>,
+        depth: usize,
+    ) -> Option<Spot> {
         let mut windows = windows.peekable();
         windows.peek()?;
         let splits_none = |pieces: &[Piece]| pieces.iter().all(|&it| self.obstacle(it).is_none());
-        let free = self.free_by_address(request.owner);
+        let free = self.free_by_address(request.owner, depth);
         self.windows.find(windows, &free, (request.len, request.align), splits_none)
     }
 
-    /// The longest free ranges that `owner` may use, in address order.
-    pub fn free_by_address(&self, owner: Owner) -> Vec<Piece> {
-        let free = self.usable(owner, self.chunks.granule()).take(WINDOW_RANGES);
+    /// The `depth` longest free ranges that `owner` may use, in address order.
+    pub fn free_by_address(&self, owner: Owner, depth: usize) -> Vec<Piece> {
+        let free = self.usable(owner, self.chunks.granule()).take(depth);
         let mut free: Vec<_> = free.collect();
         free.sort_unstable_by_key(|piece| piece.span.start);
         free

@@ -137,3 +137,17 @@ fn streams_that_compete_grow_sooner_than_stitch() {
     assert!(blocker.holds());
     assert_eq!(pool.stats().held, 384 * MIB);
 }
+
+#[test]
+fn a_window_of_a_thousand_pieces_is_found_again() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let step = || {
+        let blocks: Vec<_> =
+            (0..2048).map(|_| pool.stream().alloc::<u8>(4 * MIB).unwrap()).collect();
+        let _kept: Vec<_> = blocks.into_iter().step_by(2).collect();
+        pool.stream().alloc::<u8>(4 * GIB).unwrap();
+        pool.stats().driver_calls
+    };
+    assert_eq!(step(), step());
+}
