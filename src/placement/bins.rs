@@ -57,7 +57,7 @@ impl Bins {
     }
 
     /// The first bin in use after `bin`.
-    #[inline]
+    #[inline(always)]
     pub fn above(&self, bin: usize) -> Option<usize> {
         let row = bin / COLUMNS;
         let in_row = self.columns[row] & (!1 << (bin % COLUMNS));

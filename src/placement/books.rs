@@ -2,7 +2,7 @@
 
 use super::chunks::Chunks;
 use super::precedents::Precedents;
-use super::ranges::{Piece, RangeId, Ranges, Use};
+use super::ranges::{RangeId, Ranges, Use};
 use super::span::Span;
 use super::tag::{Owner, Tag};
 use super::windows::{Discards, Spot, StitchedId, Windows};
@@ -38,7 +38,7 @@ impl Books {
         let range = self.ranges.best_fit(owner, len)?;
         let span = Span { len, ..self.ranges.span(range) };
         (!self.splits_chunk(span.end()) && self.precedents.of(span).is_empty())
-            .then(|| (span.start, self.ranges.take(Piece { range, span }, Use::Block)))
+            .then(|| (span.start, self.ranges.take_front(range, len)))
     }
 
     pub fn take_spot(&mut self, spot: &Spot) -> StitchedId {

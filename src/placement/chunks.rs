@@ -91,8 +91,9 @@ impl Chunks {
 
     #[inline(always)]
     fn region_of(&self, address: usize) -> usize {
-        // Most pools have one.
-        self.regions[1..].partition_point(|region| region.span.start <= address)
+        // A pool has one region or very few, unless it is managed. That one has no use for this
+        // on its warm path.
+        self.regions.iter().rposition(|region| region.span.start <= address).unwrap_or(0)
     }
 }
 

@@ -35,7 +35,7 @@ fn bit(Span { start, len }: Span) -> (usize, u64) {
 
 impl Precedents {
     /// Oldest first.
-    #[inline]
+    #[inline(always)]
     pub fn of(&self, first_choice: Span) -> &[Place] {
         let (word, mask) = bit(first_choice);
         let places = (self.filter[word] & mask != 0).then(|| self.places.get(&first_choice));

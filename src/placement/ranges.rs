@@ -250,6 +250,35 @@ impl Ranges {
         RangeId(id)
     }
 
+    /// Takes the first `len` bytes of a free range for a block. The rest keeps the id, and often
+    /// its bin too, which spares the warm path a move between lists.
+    #[inline(always)]
+    pub fn take_front(&mut self, RangeId(id): RangeId, len: usize) -> RangeId {
+        let node = *self.node(id);
+        let rest = Span { start: node.span.start + len, len: node.span.len - len };
+        let mut front = id;
+        if rest.len == 0 {
+            self.delist(id);
+        } else {
+            let bin = usize::from(node.bin);
+            let moves = bin != LAST_BIN && bin != bin_of(rest.len);
+            if moves {
+                self.delist(id);
+            } else {
+                self.lists[node.owner.index()].bytes -= len;
+            }
+            front = self.add_node(Node { span: Span { len, ..node.span }, right: id, ..node });
+            self.node_mut(node.left).right = front;
+            let kept = self.node_mut(id);
+            (kept.span, kept.left) = (rest, front);
+            if moves {
+                self.enlist_in(id, bin_of(rest.len));
+            }
+        }
+        self.assign(RangeId(front), Use::Block);
+        RangeId(front)
+    }
+
     /// Takes pieces, of which several may lie in one range. Returns their ids in the same order.
     pub fn take_all(&mut self, pieces: &[Piece], usage: Use) -> Vec<RangeId> {
         let mut ids: Vec<_> = pieces.iter().map(|piece| piece.range).collect();
@@ -367,7 +396,11 @@ impl Ranges {
 
     #[inline(always)]
     fn enlist(&mut self, id: u32) {
-        let bin = self.bin_for(id);
+        self.enlist_in(id, self.bin_for(id));
+    }
+
+    #[inline(always)]
+    fn enlist_in(&mut self, id: u32, bin: usize) {
         let node = &mut self.nodes[id as usize];
         let list = &mut self.lists[node.owner.index()];
         list.bytes += node.span.len;

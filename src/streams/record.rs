@@ -109,7 +109,7 @@ impl Streams {
     }
 
     /// The record of a stream that has a handle, a block or a deferred free.
-    #[inline]
+    #[inline(always)]
     pub fn of(&mut self, owner: Owner) -> &mut Record {
         self.records[owner.index()].as_mut().expect("a record outlives its stream's blocks")
     }
