@@ -75,10 +75,25 @@ impl Chunk {
 /// Memory at one address. A chunk lives for as long as it is mapped anywhere.
 pub(crate) struct Mapping {
     pub span: Span,
-    // Before `backing`, so that it drops first.
-    _owned: Owned,
-    /// `None` for managed memory, which comes with its one address.
-    backing: Option<(Arc<Chunk>, Arc<AddressRange>)>,
+    backing: Backing,
+}
+
+enum Backing {
+    Chunk(Arc<Chunk>, #[expect(dead_code, reason = "it is only kept")] Arc<AddressRange>),
+    /// Managed memory comes with its one address.
+    Managed(Arc<Device>),
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let Span { start, len } = self.span;
+        let (device, undo) = match &self.backing {
+            Backing::Chunk(chunk, _) => (&chunk.owned.device, Undo::Unmap(start, len)),
+            Backing::Managed(device) => (device, Undo::FreeManaged(start, len)),
+        };
+        // SAFETY: this is the one owner, and it is going away.
+        unsafe { device.undo(undo) }
+    }
 }
 
 impl Mapping {
@@ -92,20 +107,18 @@ impl Mapping {
         // SAFETY: the handle is ours, and mapping never replaces a mapping.
         (device.call(Call::Map, |backend| unsafe { backend.map(start, len, chunk.handle) }))
             .map_err(short_of(ErrorKind::CardFull))?;
-        let _owned = Owned::new(device, Undo::Unmap(start, len));
-        Ok(Self { span: Span { start, len }, _owned, backing: Some((chunk, Arc::clone(range))) })
+        Ok(Self { span: Span { start, len }, backing: Backing::Chunk(chunk, Arc::clone(range)) })
     }
 
     pub fn managed(device: &Arc<Device>, len: usize) -> Result<Self> {
         let start = (device.call(Call::AllocateManaged, |backend| backend.allocate_managed(len)))
             .map_err(short_of(ErrorKind::CardFull))?;
         device.hold(len);
-        let _owned = Owned::new(device, Undo::FreeManaged(start, len));
-        Ok(Self { span: Span { start, len }, _owned, backing: None })
+        Ok(Self { span: Span { start, len }, backing: Backing::Managed(Arc::clone(device)) })
     }
 
     pub fn chunk(&self) -> Option<&Arc<Chunk>> {
-        self.backing.as_ref().map(|(chunk, _)| chunk)
+        if let Backing::Chunk(chunk, _) = &self.backing { Some(chunk) } else { None }
     }
 }
 

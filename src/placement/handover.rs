@@ -5,6 +5,9 @@ use super::ranges::{Piece, RangeId, Ranges, Use};
 use super::span::Span;
 use super::tag::{Epoch, Owner, Tag};
 
+/// More than this would take too long to move.
+const FEW_SCRAPS: usize = 512;
+
 impl Ranges {
     /// Gives `to` all that `from` freed up to an epoch.
     pub fn hand_over(&mut self, from: Owner, up_to: Epoch, to: Tag) {
@@ -36,13 +39,17 @@ impl Ranges {
 }
 
 impl Books {
-    /// Gives `owner` anyone's ranges if they are only scraps, such as a trim leaves. Taken one by
+    /// Gives `owner` anyone's ranges if they are only a few scraps, such as a trim leaves. Taken one by
     /// one, they would make the step after a trim land differently from those that follow.
     pub fn claim_scraps(&mut self, owner: Owner) {
         let is_scrap = |range| self.ranges.span(range).len < 2 * self.chunks.granule();
-        if self.ranges.free_bytes(owner) == 0
-            && self.ranges.largest(Owner::ANYONE).take(2).all(is_scrap)
-        {
+        let mut anyones = self.ranges.largest(Owner::ANYONE);
+        let is_first_miss = self.ranges.free_bytes(owner) == 0;
+        let are_few_scraps = is_first_miss
+            && anyones.by_ref().take(FEW_SCRAPS).all(is_scrap)
+            && anyones.next().is_none();
+        drop(anyones);
+        if are_few_scraps {
             self.ranges.hand_over(Owner::ANYONE, 0, Tag { owner, epoch: 0 });
         }
     }
