@@ -9,6 +9,7 @@
 mod bins;
 mod books;
 mod chunks;
+mod cut;
 mod handover;
 mod policy;
 mod precedents;

@@ -1,31 +1,20 @@
-//! Decides how a request is served, and how new memory is cut into chunks.
-//!
-//! A driver call costs the same for any chunk, so new memory comes in large chunks that end with
-//! their block. A large chunk is *broken* into granules when a later block would end inside it.
-//! Memory that is never cut another way, as weights are not, never pays for granules.
+//! Decides how a request is served: a request in, a decision out.
 
 use super::books::Books;
 use super::precedents::Place;
 use super::ranges::{Piece, Use};
 use super::search::{Request, Site, Stitch};
-use super::span::{Span, round_down, round_up};
+use super::span::{Span, round_up};
 use super::tag::{Owner, Tag};
 use super::windows::Spot;
 use crate::bytes::{GIB, MIB};
 
 /// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
 /// maps every chunk of the block, so a little memory buys many driver calls.
-const SLACK: usize = 64;
+pub(super) const SLACK: usize = 64;
 
 /// The same, to keep slabs apart. It is a little more, so that blocks cannot use it all up.
 const SLAB_SLACK: usize = 56;
-
-/// Large chunks have this size, until a block would need more than `CHUNKS_IN_A_BLOCK` of them.
-const USUAL_CHUNK: usize = 32 * MIB;
-const CHUNKS_IN_A_BLOCK: usize = 32;
-
-/// So much new memory always comes in large chunks, which the driver copies faster.
-const ALWAYS_LARGE: usize = 2 * GIB;
 
 /// A step that repeats may need this many windows, however large, before it settles.
 const FEW_WINDOWS: usize = 32;
@@ -93,7 +82,7 @@ pub enum Decision {
 }
 
 pub struct Policy {
-    max_chunk: usize,
+    pub(super) max_chunk: usize,
     can_remap: bool,
     since_trim: History,
 }
@@ -119,6 +108,10 @@ impl Policy {
 
     pub fn note_busy(&mut self) {
         self.since_trim.was_busy = true;
+    }
+
+    pub(super) fn was_busy(&self) -> bool {
+        self.since_trim.was_busy
     }
 
     pub fn note_stitch(&mut self, books: &Books, len: usize) {
@@ -216,37 +209,6 @@ impl Policy {
         // Streams that compete would pass chunks back and forth, through a new window each time.
         let is_contended = now.held <= now.room && now.freed_by_others > now.held / CONTENTION;
         now.effort < Effort::Exhaustive && lack <= now.room && (excess <= earned || is_contended)
-    }
-
-    /// How much to create for a block that lacks `lack`. Where blocks may share large chunks,
-    /// growth runs ahead so that short ones share driver calls too.
-    pub fn growth(&self, books: &Books, lack: usize, held: usize, room: usize) -> usize {
-        let lead = (held / (2 * SLACK)).min(USUAL_CHUNK).min(self.max_chunk).min(room);
-        let lead = if books.keeps_large_chunks_whole { 0 } else { lead };
-        lack.max(round_down(lead, books.chunks.granule()))
-    }
-
-    /// The chunks for new memory at `span`, of which the first `used` bytes go to `request`.
-    pub fn cut(&self, books: &Books, span: Span, used: usize, request: Request) -> Vec<Span> {
-        let granule = books.chunks.granule();
-        let usual = round_up((request.len / CHUNKS_IN_A_BLOCK).max(USUAL_CHUNK), granule);
-        // A GPU that is behind hides the cost of granules, and would keep large chunks from reuse.
-        let wants_granules = self.since_trim.was_busy && used < ALWAYS_LARGE;
-        let (chunk_len, in_large) = match request.usage {
-            Use::Vector => (self.max_chunk, span.len),
-            _ if !books.keeps_large_chunks_whole => (usual, span.len),
-            _ if wants_granules => (granule, 0),
-            _ => (usual, round_down(used, granule)),
-        };
-        let large = Span { len: in_large, ..span }.tiles(chunk_len.min(self.max_chunk));
-        large.chain(Span::between(span.start + in_large, span.end()).tiles(granule)).collect()
-    }
-
-    /// What a broken chunk becomes. A very large one goes by steps, so that each stays short.
-    pub fn parts(&self, books: &Books, chunk: Span) -> Vec<Span> {
-        let granule = books.chunks.granule();
-        let usual = round_up(USUAL_CHUNK.min(self.max_chunk), granule);
-        chunk.tiles(if chunk.len > usual { usual } else { granule }).collect()
     }
 
     /// How much of what windows show should go before `len` more bytes are added. A block pays for

@@ -1,0 +1,52 @@
+//! How new memory is cut into chunks.
+//!
+//! A driver call costs the same for any chunk, so new memory comes in large chunks that end with
+//! their block. A large chunk is *broken* into granules when a later block would end inside it.
+//! Memory that is never cut another way, as weights are not, never pays for granules.
+
+use super::books::Books;
+use super::policy::{Policy, SLACK};
+use super::ranges::Use;
+use super::search::Request;
+use super::span::{Span, round_down, round_up};
+use crate::bytes::{GIB, MIB};
+
+/// Large chunks have this size, until a block would need more than `CHUNKS_IN_A_BLOCK` of them.
+const USUAL_CHUNK: usize = 32 * MIB;
+const CHUNKS_IN_A_BLOCK: usize = 32;
+
+/// So much new memory always comes in large chunks, which the driver copies faster.
+const ALWAYS_LARGE: usize = 2 * GIB;
+
+impl Policy {
+    /// How much to create for a block that lacks `lack`. Where blocks may share large chunks,
+    /// growth runs ahead so that short ones share driver calls too.
+    pub fn growth(&self, books: &Books, lack: usize, held: usize, room: usize) -> usize {
+        let lead = (held / (2 * SLACK)).min(USUAL_CHUNK).min(self.max_chunk).min(room);
+        let lead = if books.keeps_large_chunks_whole { 0 } else { lead };
+        lack.max(round_down(lead, books.chunks.granule()))
+    }
+
+    /// The chunks for new memory at `span`, of which the first `used` bytes go to `request`.
+    pub fn cut(&self, books: &Books, span: Span, used: usize, request: Request) -> Vec<Span> {
+        let granule = books.chunks.granule();
+        let usual = round_up((request.len / CHUNKS_IN_A_BLOCK).max(USUAL_CHUNK), granule);
+        // A GPU that is behind hides the cost of granules, and would keep large chunks from reuse.
+        let wants_granules = self.was_busy() && used < ALWAYS_LARGE;
+        let (chunk_len, in_large) = match request.usage {
+            Use::Vector => (self.max_chunk, span.len),
+            _ if !books.keeps_large_chunks_whole => (usual, span.len),
+            _ if wants_granules => (granule, 0),
+            _ => (usual, round_down(used, granule)),
+        };
+        let large = Span { len: in_large, ..span }.tiles(chunk_len.min(self.max_chunk));
+        large.chain(Span::between(span.start + in_large, span.end()).tiles(granule)).collect()
+    }
+
+    /// What a broken chunk becomes. A very large one goes by steps, so that each stays short.
+    pub fn parts(&self, books: &Books, chunk: Span) -> Vec<Span> {
+        let granule = books.chunks.granule();
+        let usual = round_up(USUAL_CHUNK.min(self.max_chunk), granule);
+        chunk.tiles(if chunk.len > usual { usual } else { granule }).collect()
+    }
+}
