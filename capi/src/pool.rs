@@ -20,6 +20,7 @@ pub struct vmpool_pool(pub(crate) Arc<Shared>);
 
 impl vmpool_pool {
     /// A handle to a pool that Rust code has built. It is for `preload/`, and C has no such call.
+    #[doc(hidden)]
     pub fn around(pool: Pool) -> Box<Self> {
         fork::watch();
         Box::new(Self(Arc::new(Shared {

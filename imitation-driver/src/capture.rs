@@ -109,7 +109,7 @@ extern "C" fn cuStreamEndCapture(stream: CUstream, graph: Out<usize>) -> CUresul
         let stream = driver.stream(stream)?;
         *driver.capture_slot(stream)? = None;
         let tasks = driver.card_for(stream).on(stream, |work, id, _| work.end_capture(id))?;
-        graph.set(driver.graphs.insert(tasks) + 1)
+        if graph.is_wanted() { graph.set(driver.graphs.insert(tasks) + 1) } else { Ok(()) }
     })
 }
 

@@ -215,5 +215,6 @@ extern "C" fn cuCtxSetLimit(limit: c_uint, value: usize) -> CUresult {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> CUresult {
+    crate::inspect::begin_wait();
     serve(Driver::synchronize)
 }

@@ -1,5 +1,7 @@
 //! Functions that no real driver has. They show a test what has happened behind the API.
 
+use std::cell::Cell;
+
 use crate::backend::{Address, Backend};
 use crate::driver::{Driver, serve};
 
@@ -33,4 +35,18 @@ extern "C" fn imitation_streams() -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn imitation_bad_handles() -> usize {
     ask(|driver| driver.bad_handles)
+}
+
+thread_local! {
+    static DURING_WAIT: Cell<Option<extern "C" fn()>> = const { Cell::new(None) };
+}
+
+/// Has this thread's next `cuCtxSynchronize` last for as long as `step` runs.
+#[unsafe(no_mangle)]
+extern "C" fn imitation_during_next_wait(step: extern "C" fn()) {
+    DURING_WAIT.set(Some(step));
+}
+
+pub fn begin_wait() {
+    DURING_WAIT.take().inspect(|step| step());
 }

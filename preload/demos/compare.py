@@ -7,6 +7,7 @@ could not be tried because its compiler or package is missing.
 
 import argparse
 import importlib.util
+import math
 import os
 import re
 import shutil
@@ -43,6 +44,7 @@ DEMOS = {
     ),
     "malloc-loop": Demo("malloc_loop.cu", most=0.5),
     "fragmenting": Demo("fragmenting.cu", most=None),
+    "rules": Demo("rules.cu", most=math.inf),
 }
 
 
@@ -94,7 +96,7 @@ def prepare(demo: Demo, cudarc: Path, scratch: Path) -> list[str]:
     if not shutil.which("nvcc"):
         raise Untried("there is no nvcc")
     program = str(scratch / source.stem)
-    execute(["nvcc", "-O2", "-std=c++17", "-arch=native", str(source), "-o", program], {})
+    execute(["nvcc", "-O2", "-std=c++17", "-arch=native", str(source), "-lcuda", "-o", program], {})
     return [program]
 
 
@@ -117,12 +119,16 @@ def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
     pairs = [(run(command, demo), run(pooled, demo)) for _ in range(rounds)]
     results = {it.result for pair in pairs for it in pair}
     if len(results) > 1:
-        raise Failed(f"the results differ: {[(a.result, b.result) for a, b in pairs]}")
-    without, with_pool = (
+        without, with_pool = (it.result.split("; ") for it in pairs[0])
+        changes = [(a, b) for a, b in zip(without, with_pool, strict=False) if a != b]
+        raise Failed(f"the results differ: {changes or results}")
+    if demo.most == math.inf:
+        return f"same result ({served} allocations)"
+    before, after = (
         statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1)
     )
-    ratio = with_pool / without
-    figures = f"same result, {without:.3f} s without, {with_pool:.3f} s with: {ratio:.3f} times"
+    ratio = after / before
+    figures = f"same result, {before:.3f} s without, {after:.3f} s with: {ratio:.3f} times"
     if ratio > demo.most:
         raise Failed(f"{figures}, where the target is {demo.most}")
     return f"{figures} ({served} allocations)"

@@ -1,15 +1,14 @@
 //! The hooks that allocate. A request that is odd in any way goes to the driver, whose error it gets.
 
 use std::ffi::c_uint;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use crate::driver::{Context, MemPoolHandle, Outcome, Stream};
 use crate::pool::{ALIGNMENT, ContextPool, Refusal};
-use crate::shortage::retry;
-use crate::state::{self, State};
+use crate::shortage::{retry, trim_neighbours};
+use crate::{pools, state};
 
 /// The widest row that a two-dimensional copy accepts.
 const MAX_PITCH: usize = i32::MAX as usize;
@@ -20,7 +19,7 @@ const MAX_PITCH: usize = i32::MAX as usize;
 /// `to` is null or writable.
 pub unsafe fn plain(to: *mut CUdeviceptr, len: usize, driver: impl Fn() -> Outcome) -> Outcome {
     // SAFETY: passed on to the caller.
-    unsafe { serve(to, len, Context::current(), |_, pool| pool.allocate_plain(len)) }
+    unsafe { serve(to, len, Context::current(), |pool| pool.allocate_plain(len)) }
         .unwrap_or_else(|| retry(driver))
 }
 
@@ -41,7 +40,7 @@ pub unsafe fn pitched(
         let len = pitch.checked_mul(rows)?;
         // SAFETY: passed on to the caller, and `pitch_to` has been checked.
         unsafe {
-            let outcome = serve(to, len, Context::current(), |_, pool| pool.allocate_plain(len))?;
+            let outcome = serve(to, len, Context::current(), |pool| pool.allocate_plain(len))?;
             Some(outcome.map(|()| pitch_to.write(pitch)))
         }
     };
@@ -60,10 +59,10 @@ pub unsafe fn ordered(
     stream: Stream,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
-    let take = |state: &State, pool: &ContextPool| {
+    let take = |pool: &ContextPool| {
         let handle = mempool.map_or_else(|| pool.device.current_mempool(), Ok)?;
-        let mempool = state.mempool(handle).filter(|it| it.device == pool.device);
-        pool.allocate(len, stream, Some(Arc::clone(mempool.ok_or(Refusal::AskTheDriver)?)))
+        let mempool = state::read().mempool(handle).filter(|it| it.device == pool.device).cloned();
+        pool.allocate(len, stream, Some(mempool.ok_or(Refusal::AskTheDriver)?))
     };
     // Some questions about a stream ruin its capture, and its request goes to the driver anyway.
     let is_capturing = stream.is_capturing() != Ok(false);
@@ -80,19 +79,22 @@ unsafe fn serve(
     to: *mut CUdeviceptr,
     len: usize,
     context: Outcome<Context>,
-    take: impl Fn(&State, &ContextPool) -> Result<CUdeviceptr, Refusal>,
+    take: impl Fn(&ContextPool) -> Result<CUdeviceptr, Refusal>,
 ) -> Option<Outcome> {
     let context = context.ok().filter(|_| !to.is_null() && len > 0)?;
-    let state = state::read_with_pool(context).ok()?;
-    let pool = state.pool_of(context)?;
-    // Only the driver can make a graph's memory, or knows what a capture forbids to this thread.
-    let is_allowed = state.captures.is_empty();
-    let mut outcome = if is_allowed { take(&state, pool) } else { Err(Refusal::AskTheDriver) };
-    // It may be the card that is full, of another context's cache.
-    let others = state.pools_on(pool.device).filter(|other| other.context != context);
-    if matches!(outcome, Err(Refusal::Limit)) && others.filter(|other| other.trim()).count() > 0 {
-        outcome = take(&state, pool);
-    }
+    let attempt = || {
+        let pool = pools::hold_or_open(context).ok_or(Refusal::AskTheDriver)?;
+        // Only the driver can make a graph's memory, or knows what a capture forbids to this thread.
+        let outcome = if state::has_capture() { Err(Refusal::AskTheDriver) } else { take(&pool) };
+        if matches!(outcome, Err(Refusal::AskTheDriver)) {
+            pool.left_to_driver.fetch_add(1, Relaxed);
+        }
+        outcome
+    };
+    let outcome = match attempt() {
+        Err(Refusal::Limit) if trim_neighbours(context) => attempt(),
+        outcome => outcome,
+    };
     match outcome {
         Ok(start) => {
             // SAFETY: it is not null, and the rest is passed on to the caller.
@@ -100,9 +102,6 @@ unsafe fn serve(
             Some(Ok(()))
         }
         Err(Refusal::Limit) => Some(Err(CUresult::OUT_OF_MEMORY)),
-        Err(Refusal::AskTheDriver) => {
-            pool.left_to_driver.fetch_add(1, Relaxed);
-            None
-        }
+        Err(Refusal::AskTheDriver) => None,
     }
 }

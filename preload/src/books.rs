@@ -39,7 +39,6 @@ pub struct Books {
 /// What is to become of a stream that the program destroys.
 #[derive(PartialEq)]
 pub enum Fate {
-    Unknown,
     GoesNow,
     GoesWithItsLastBlock,
 }
@@ -54,9 +53,13 @@ impl Books {
         (address - block.start < block.len as u64).then_some(block)
     }
 
+    pub fn knows(&self, stream: Stream) -> bool {
+        self.streams.contains_key(&stream)
+    }
+
     /// Says whether the block's stream is new.
     pub fn insert(&mut self, block: Block) -> bool {
-        let is_new = !self.streams.contains_key(&block.stream);
+        let is_new = !self.knows(block.stream);
         self.streams.entry(block.stream).or_default().blocks += 1;
         block.mempool.iter().for_each(|mempool| mempool.add(block.len));
         self.blocks.insert(block.start, block);
@@ -82,7 +85,7 @@ impl Books {
     }
 
     pub fn note_destroyed(&mut self, stream: Stream) -> Fate {
-        let Entry::Occupied(mut entry) = self.streams.entry(stream) else { return Fate::Unknown };
+        let Entry::Occupied(mut entry) = self.streams.entry(stream) else { return Fate::GoesNow };
         if entry.get().blocks == 0 {
             entry.remove();
             return Fate::GoesNow;

@@ -7,9 +7,9 @@ use vmpool_lock::sync::Unpoisoned;
 
 use crate::driver::{Context, Device, Outcome};
 use crate::entry::watch_forks;
-use crate::pool::ContextPool;
+use crate::gate::{self, Exclusive};
 use crate::shortage::retry;
-use crate::state::{self, Grant, State};
+use crate::{pools, state};
 
 /// The counts that the program has been seen to take on each primary context.
 fn counts() -> MutexGuard<'static, BTreeMap<Device, isize>> {
@@ -25,23 +25,31 @@ fn counts() -> MutexGuard<'static, BTreeMap<Device, isize>> {
 pub unsafe fn create(context: *const Context, driver: impl Fn() -> Outcome) -> Outcome {
     retry(driver)?;
     // SAFETY: the driver has just written it.
-    state::write().created.push(unsafe { *context });
+    let context = unsafe { *context };
+    // Another thread may still be ending a context that had this handle.
+    let _gate = gate::share(context);
+    state::write().created.push(context);
     Ok(())
 }
 
 /// `cuCtxDestroy`, which the driver refuses for a primary context.
-pub fn destroy(ending: Context, driver: impl Fn() -> Outcome) -> Outcome {
-    end(&mut state::write(), ending, driver)
+pub fn destroy(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
+    end(&gate::exclude_others(context), driver)
 }
 
-fn end(state: &mut State, ending: Context, driver: impl Fn() -> Outcome) -> Outcome {
-    state.close(|pool| pool.context == ending && !pool.is_primary);
+fn end(gate: &Exclusive, driver: impl Fn() -> Outcome) -> Outcome {
+    pools::close(gate, |pool| !pool.is_primary);
     driver()?;
-    state.created.retain(|&it| it != ending);
-    state.failed.retain(|&it| it != ending);
-    state.grants.retain(|it| !matches!(*it, Grant::ToContext { context, .. } if context == ending));
-    state.captures.retain(|capture| capture.context != ending);
+    forget(gate.context);
     Ok(())
+}
+
+fn forget(ended: Context) {
+    let mut state = state::write();
+    state.created.retain(|&it| it != ended);
+    state.failed.retain(|&it| it != ended);
+    state.grants.retain(|grant| grant.context != Some(ended));
+    state.captures.retain(|capture| capture.context != ended);
 }
 
 /// `cuCtxAttach`, which takes another count on the current context.
@@ -49,38 +57,38 @@ fn end(state: &mut State, ending: Context, driver: impl Fn() -> Outcome) -> Outc
 /// # Safety
 /// `context` is the pointer that `driver` passes.
 pub unsafe fn attach(context: *const Context, driver: impl Fn() -> Outcome) -> Outcome {
-    let mut state = state::write();
+    let _gate = gate::share(Context::current().unwrap_or_default());
     driver()?;
     // SAFETY: the driver has just written it.
     let context = unsafe { *context };
-    if state.created.contains(&context) {
-        state.created.push(context);
+    let created = &mut state::write().created;
+    if created.contains(&context) {
+        created.push(context);
     }
     Ok(())
 }
 
 /// `cuCtxDetach`. A created context ends with its last count.
 pub fn detach(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
-    let mut state = state::write();
-    let counts = (0..state.created.len()).filter(|&index| state.created[index] == context);
-    match counts.collect::<Vec<_>>()[..] {
-        [] => driver(),
-        [_] => end(&mut state, context, driver),
-        [index, ..] => driver().map(|()| _ = state.created.swap_remove(index)),
+    let gate = gate::exclude_others(context);
+    if state::read().created.iter().filter(|&&it| it == context).count() == 1 {
+        return end(&gate, driver);
     }
+    driver()?;
+    let created = &mut state::write().created;
+    if let Some(index) = created.iter().position(|&it| it == context) {
+        created.swap_remove(index);
+    }
+    Ok(())
 }
 
 /// `cuDevicePrimaryCtxReset`.
 pub fn reset(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
-    let mut state = state::write();
-    state.close(|pool| pool.is_primary && pool.device == device);
-    let primary = device.retain_if_active().unwrap_or_default();
-    if primary.is_some() {
-        _ = device.release();
-    }
+    let Some(context) = device.primary() else { return driver() };
+    let gate = gate::exclude_others(context);
+    pools::close(&gate, |_| true);
     driver()?;
-    state.failed.retain(|&it| Some(it) != primary);
-    state.captures.retain(|capture| Some(capture.context) != primary);
+    forget(context);
     Ok(())
 }
 
@@ -99,14 +107,13 @@ pub fn release(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     driver()?;
     let left = *counts().entry(device).and_modify(|count| *count -= 1).or_default();
     // At exit the system takes the memory back sooner than the pool could.
-    if left > 0 || state::is_exiting() {
+    if left > 0 || pools::is_exiting() {
         return Ok(());
     }
-    let mut state = state::write();
-    let is_released = |pool: &ContextPool| pool.is_primary && pool.device == device;
-    if state.captures.is_empty() {
-        state.close(|pool| is_released(pool) && pool.books().blocks().next().is_none());
+    let Some(context) = device.primary() else { return Ok(()) };
+    if !state::has_capture() {
+        pools::close(&gate::exclude_others(context), |pool| pool.books().blocks().next().is_none());
     }
-    state.pools.iter().filter(|pool| is_released(pool)).for_each(|pool| _ = pool.trim());
+    pools::hold(context).inspect(|pool| _ = pool.try_trim());
     Ok(())
 }

@@ -20,7 +20,7 @@ pub struct Device(pub c_int);
 
 /// A `CUcontext`.
 #[repr(transparent)]
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Context(usize);
 
 /// A `CUstream`.
@@ -54,19 +54,38 @@ fn load() -> Outcome<&'static Driver> {
     })
 }
 
+type GetState = unsafe extern "C" fn(Device, *mut c_uint, *mut c_int) -> CUresult;
+type GetMemPool = unsafe extern "C" fn(*mut MemPoolHandle, Device) -> CUresult;
+
+/// The two functions that [`Driver`] lacks.
+#[inline]
+fn extras() -> Outcome<(GetState, GetMemPool)> {
+    // SAFETY: those are their signatures.
+    let both = unsafe {
+        driver_function!(cuDevicePrimaryCtxGetState(Device, *mut c_uint, *mut c_int))
+            .zip(driver_function!(cuDeviceGetMemPool(*mut MemPoolHandle, Device)))
+    };
+    both.ok_or(CUresult::NOT_SUPPORTED)
+}
+
+/// Looks up every function of this file, so that no later call takes the loader's lock.
+pub fn find_all() {
+    _ = load().and_then(|_| extras());
+}
+
 impl Device {
     /// The primary context with one more count on it, unless that would have to create it.
-    pub fn retain_if_active(self) -> Outcome<Option<Context>> {
-        let (mut flags, mut is_active) = (0, 0);
-        // SAFETY: that is its signature, and the pointers are to locals.
-        unsafe {
-            let ask = driver_function!(cuDevicePrimaryCtxGetState(Device, *mut c_uint, *mut c_int));
-            ask.ok_or(CUresult::NOT_SUPPORTED)?(self, &mut flags, &mut is_active).ok()?;
-        }
-        if is_active == 0 {
-            return Ok(None);
-        }
-        call!(cuDevicePrimaryCtxRetain(to, self.0) => to).map(|raw| Some(Context::new(raw)))
+    pub fn retain_if_active(self) -> Option<Context> {
+        let ((get_state, _), mut flags, mut is_active) = (extras().ok()?, 0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { get_state(self, &mut flags, &mut is_active) }.ok().ok()?;
+        let retain = || call!(cuDevicePrimaryCtxRetain(to, self.0) => to).map(Context::new);
+        (is_active != 0).then(retain)?.ok()
+    }
+
+    /// The primary context, if it is active.
+    pub fn primary(self) -> Option<Context> {
+        self.retain_if_active().inspect(|_| _ = self.release())
     }
 
     pub fn release(self) -> Outcome {
@@ -80,13 +99,17 @@ impl Device {
 
     /// The one that `cuMemAllocAsync` draws on.
     pub fn current_mempool(self) -> Outcome<MemPoolHandle> {
-        let mut mempool = MemPoolHandle::default();
-        // SAFETY: that is its signature, and the pointer is to a local.
-        unsafe {
-            let ask = driver_function!(cuDeviceGetMemPool(*mut MemPoolHandle, Device));
-            ask.ok_or(CUresult::NOT_SUPPORTED)?(&mut mempool, self).ok()?;
-        }
-        Ok(mempool)
+        let ((_, get_mempool), mut mempool) = (extras()?, MemPoolHandle::default());
+        // SAFETY: the pointer is to a local.
+        unsafe { get_mempool(&mut mempool, self) }.ok().map(|()| mempool)
+    }
+}
+
+impl MemPoolHandle {
+    /// The device whose default mempool this is.
+    pub fn default_of(self) -> Option<Device> {
+        let count = || call!(cuDeviceGetCount(to) => to);
+        (0..count().ok()?).map(Device).find(|device| device.default_mempool() == Ok(self))
     }
 }
 
@@ -173,6 +196,11 @@ impl Stream {
     pub fn is_capturing(self) -> Outcome<bool> {
         let status: c_uint = call!(cuStreamIsCapturing(self.as_raw(), to) => to)?;
         Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Ends the capture, and keeps no graph.
+    pub fn abandon_capture(self) -> Outcome {
+        call!(cuStreamEndCapture(self.as_raw(), null_mut()))
     }
 
     pub fn synchronize(self) -> Outcome {

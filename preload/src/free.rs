@@ -3,74 +3,79 @@
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use crate::books::Block;
-use crate::driver::{Outcome, Stream};
-use crate::pool::ContextPool;
-use crate::state::{self, Grant, State};
+use crate::driver::{Context, Device, Outcome, Stream};
+use crate::pools::{self, Held};
+use crate::{gate, state};
 
 /// `cuMemFree`. Like the driver, it waits for the GPU unless the block is stream-ordered.
 pub fn plain(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    free(address, driver, |state, pool, block| {
-        if block.mempool.is_none() {
-            wait_for_users(state, pool)?;
-        }
-        pool.free(address)
-    })
+    let Some((block, context)) = find(address)? else { return driver() };
+    let is_plain = block.mempool.is_none();
+    if is_plain {
+        wait_for_peers(block.device);
+    }
+    let Some(pool) = context.and_then(pools::hold) else { return free_survivor(address) };
+    if is_plain {
+        wait_for_owner(&pool)?;
+    }
+    pool.free(address)
 }
 
 /// `cuMemFreeAsync`.
 pub fn ordered(address: CUdeviceptr, stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
-    free(address, driver, |state, pool, block| {
-        // A graph can free only what a graph has allocated.
-        if !state.captures.is_empty() && stream.is_capturing()? {
-            return Err(CUresult::INVALID_VALUE);
-        }
-        if stream.context()? != pool.context {
-            // The pool can put no fence on that stream.
-            stream.synchronize()?;
-            return pool.free(address);
-        }
-        let is_its_own = stream == block.stream && stream != Stream::PER_THREAD;
-        pool.free_after(address, (!is_its_own).then_some(stream))
-    })
+    let Some((block, context)) = find(address)? else { return driver() };
+    // A graph can free only what a graph has allocated.
+    if state::has_capture() && stream.is_capturing()? {
+        return Err(CUresult::INVALID_VALUE);
+    }
+    let is_foreign = Some(stream.context()?) != context;
+    if is_foreign && context.is_some() {
+        // The pool can put no fence on that stream.
+        stream.synchronize()?;
+    }
+    let Some(pool) = context.and_then(pools::hold) else { return free_survivor(address) };
+    let is_its_own = stream == block.stream && stream != Stream::PER_THREAD;
+    pool.free_after(address, (!is_foreign && !is_its_own).then_some(stream))
 }
 
-fn free(
-    address: CUdeviceptr,
-    driver: impl Fn() -> Outcome,
-    in_pool: impl FnOnce(&State, &ContextPool, &Block) -> Outcome,
-) -> Outcome {
-    let state = state::read();
-    match state.block_around(address) {
+/// The block that starts at `address`, and its pool's context. `None` if the address is not ours.
+fn find(address: CUdeviceptr) -> Outcome<Option<(Block, Option<Context>)>> {
+    match state::read().block_around(address) {
         Some((block, _)) if block.start != address => Err(CUresult::INVALID_VALUE),
-        Some((block, Some(pool))) => in_pool(&state, pool, &block),
-        Some((block, None)) => {
-            drop(state);
-            state::write().survivors.retain(|it| it.start != address);
-            block.mempool.iter().for_each(|mempool| mempool.remove(block.len));
-            Ok(())
-        }
-        None => {
-            drop(state);
-            driver()
+        found => Ok(found),
+    }
+}
+
+fn free_survivor(address: CUdeviceptr) -> Outcome {
+    let survivors = &mut state::write().survivors;
+    let index = survivors.iter().position(|block| block.start == address);
+    let block = survivors.swap_remove(index.ok_or(CUresult::INVALID_VALUE)?);
+    block.mempool.iter().for_each(|mempool| mempool.remove(block.len));
+    Ok(())
+}
+
+/// Waits for the other contexts that could touch a plain block of `owner`.
+fn wait_for_peers(owner: Device) {
+    let grants = state::read().grants_of(owner);
+    for grant in grants {
+        let Some(context) = grant.context else { continue };
+        let _gate = gate::share(context);
+        // The grant goes when its context ends.
+        if state::read().grants.contains(&grant) {
+            // A peer that has failed, or has been reset, runs nothing.
+            _ = wait_for(context);
         }
     }
 }
 
-/// Waits for all work that could touch a plain block of `pool`.
-fn wait_for_users(state: &State, pool: &ContextPool) -> Outcome {
-    if !state.captures.is_empty() {
-        return match pool.context.free_a_byte() {
-            Err(CUresult::OUT_OF_MEMORY) if pool.trim() => pool.context.free_a_byte(),
-            outcome => outcome,
-        };
+fn wait_for_owner(pool: &Held) -> Outcome {
+    match wait_for(pool.context) {
+        Err(CUresult::OUT_OF_MEMORY) if pool.trim() => wait_for(pool.context),
+        outcome => outcome,
     }
-    for grant in &state.grants {
-        if let Grant::ToContext { owner, context, .. } = *grant
-            && owner == pool.device
-        {
-            // A peer that has failed, or has been reset, runs nothing.
-            _ = context.synchronize();
-        }
-    }
-    pool.context.synchronize()
+}
+
+/// Waits for all work in a context, whose gate the caller has.
+fn wait_for(context: Context) -> Outcome {
+    if state::has_capture() { context.free_a_byte() } else { context.synchronize() }
 }

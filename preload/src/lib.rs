@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `loader`, `entry`, `hook`, `hooks`, `dlsym` | getting between the program and the driver |
 //! | `driver`, `books`, `pool`, `mempool`, `state` | what is known of contexts, streams and blocks |
+//! | `gate`, `pools` | who may use or end a context and its pool |
 //! | `settings`, `report` | what the user asked for, and is told |
 //! | the rest | what each group of hooks does |
 //!
@@ -21,6 +22,7 @@ mod dlsym;
 mod driver;
 mod entry;
 mod free;
+mod gate;
 mod hook;
 mod hooks;
 mod loader;
@@ -28,6 +30,7 @@ mod mempool;
 mod mempool_calls;
 mod peers;
 mod pool;
+mod pools;
 mod queries;
 mod report;
 #[allow(dead_code, reason = "the command uses the other half")]

@@ -7,7 +7,7 @@ use vmpool_sys::{self as sys, CUmemLocation};
 
 use crate::driver::{Device, MemPoolHandle, Outcome};
 use crate::mempool::MemPool;
-use crate::state::{self, Grant};
+use crate::{pools, state};
 
 /// A `CUmemPoolProps`.
 #[repr(C)]
@@ -49,21 +49,20 @@ pub unsafe fn create(
 
 /// `cuMemPoolDestroy`. Its blocks live on, as in the driver.
 pub fn destroy(handle: MemPoolHandle, driver: impl Fn() -> Outcome) -> Outcome {
-    // Locked first, since another thread may get the same handle at once.
-    let mut state = state::write();
+    // Found first, since another thread may get the same handle at once.
+    let Some(ending) = state::read().mempool(handle).cloned() else { return driver() };
     driver()?;
-    state.mempools.retain(|mempool| mempool.handle != handle);
-    state.grants.retain(|it| !matches!(*it, Grant::OfMemPool { owner, .. } if owner == handle));
+    state::write().mempools.retain(|mempool| !Arc::ptr_eq(mempool, &ending));
     Ok(())
 }
 
-/// `cuMemPoolTrimTo`. A trim is all or nothing, so it takes place only if nothing is to be kept
-/// beyond what is in use.
+/// `cuMemPoolTrimTo`, which does not wait. A trim is all or nothing, so it takes place only if
+/// nothing is to be kept beyond what is in use.
 pub fn trim(handle: MemPoolHandle, keep: usize, driver: impl Fn() -> Outcome) -> Outcome {
     driver()?;
-    let state = state::read();
-    if let Some(mempool) = state.mempool(handle).filter(|it| keep as u64 <= it.used()) {
-        state.pools_on(mempool.device).for_each(|pool| _ = pool.trim());
+    let mempool = state::read().mempool(handle).cloned();
+    if let Some(mempool) = mempool.filter(|it| keep as u64 <= it.used()) {
+        pools::hold_each(|pool| pool.device == mempool.device).for_each(|pool| _ = pool.try_trim());
     }
     Ok(())
 }

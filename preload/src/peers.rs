@@ -5,6 +5,7 @@
 use vmpool_sys::{self as sys, CUmemAccessDesc, CUresult};
 
 use crate::driver::{Context, Device, MemPoolHandle, Outcome};
+use crate::pools;
 use crate::report::say;
 use crate::state::{self, Grant};
 
@@ -12,7 +13,7 @@ use crate::state::{self, Grant};
 pub fn enable(owner: Context, driver: impl Fn() -> Outcome) -> Outcome {
     driver()?;
     let context = Context::current()?;
-    grant(Grant::ToContext { owner: owner.device()?, peer: context.device()?, context })
+    grant(Grant { owner: owner.device()?, peer: context.device()?, context: Some(context) })
 }
 
 /// `cuMemPoolSetAccess`.
@@ -20,28 +21,31 @@ pub fn enable(owner: Context, driver: impl Fn() -> Outcome) -> Outcome {
 /// # Safety
 /// The list and its length are those that `driver` passes.
 pub unsafe fn set_access(
-    owner: MemPoolHandle,
+    mempool: MemPoolHandle,
     list: *const CUmemAccessDesc,
     count: usize,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     driver()?;
+    // PyTorch grants before it allocates, when a default mempool is not yet in the list.
+    let known = state::read().mempool(mempool).map(|it| it.device);
+    let Some(owner) = known.or_else(|| mempool.default_of()) else { return Ok(()) };
     // SAFETY: the driver has just read that many.
     (0..count)
         .map(|index| unsafe { *list.add(index) })
         .filter(|it| it.location.type_ == sys::CU_MEM_LOCATION_TYPE_DEVICE && it.flags != 0)
-        .try_for_each(|it| grant(Grant::OfMemPool { owner, peer: Device(it.location.id) }))
+        .try_for_each(|it| grant(Grant { owner, peer: Device(it.location.id), context: None }))
 }
 
 fn grant(grant: Grant) -> Outcome {
-    // PyTorch grants again before each copy.
-    if state::read().grants.contains(&grant) {
-        return Ok(());
-    }
     let mut state = state::write();
-    state.grants.push(grant);
-    state.apply_grants().map_err(|error| {
-        state.grants.pop();
+    if !state.grants.contains(&grant) {
+        state.grants.push(grant);
+    }
+    drop(state);
+    let mut owners = pools::hold_each(|pool| pool.device == grant.owner);
+    owners.try_for_each(|pool| pool.allow_peer(grant.peer)).map_err(|error| {
+        state::write().grants.retain(|&it| it != grant);
         say(format_args!("cannot open the pool to another device: {error}"));
         error.driver_call().map_or(CUresult::PEER_ACCESS_UNSUPPORTED, |(_, code)| CUresult(code))
     })

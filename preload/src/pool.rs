@@ -39,6 +39,8 @@ pub struct ContextPool {
     pool: Pool,
     handle: Box<vmpool_pool>,
     books: Mutex<Books>,
+    /// The devices that it is open to.
+    peers: Mutex<Vec<Device>>,
 }
 
 /// Why the pool did not serve a request.
@@ -79,8 +81,8 @@ impl ContextPool {
         }
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
-        let (left_to_driver, served, books) = Default::default();
-        Ok(Self { context, device, is_primary, left_to_driver, served, pool, handle, books })
+        let (left_to_driver, served, books, peers) = Default::default();
+        Ok(Self { context, device, is_primary, left_to_driver, served, pool, handle, books, peers })
     }
 
     pub fn books(&self) -> MutexGuard<'_, Books> {
@@ -180,8 +182,19 @@ impl ContextPool {
         self.pool.trim().is_ok_and(|bytes| bytes > 0)
     }
 
+    /// The same, with no wait for the GPU.
+    pub fn try_trim(&self) -> bool {
+        self.pool.try_trim().is_ok_and(|bytes| bytes > 0)
+    }
+
     pub fn allow_peer(&self, peer: Device) -> vmpool::Result<()> {
-        self.pool.allow_peer(peer.0.unsigned_abs())
+        // PyTorch grants again before each copy, and the pool's own check takes its lock.
+        let mut peers = self.peers.lock().unpoisoned();
+        if !peers.contains(&peer) {
+            self.pool.allow_peer(peer.0.unsigned_abs())?;
+            peers.push(peer);
+        }
+        Ok(())
     }
 
     /// Tells of a trace that could not be written, and gives the report if the user wants one.
@@ -205,8 +218,8 @@ impl ContextPool {
         });
     }
 
-    /// Frees what the end of the context frees, and returns the rest: the stream-ordered blocks.
-    pub fn close(self) -> Vec<Block> {
+    /// Frees what the end of the context frees. The stream-ordered blocks stay mapped.
+    pub fn close(self) {
         let (survivors, plain): (Vec<_>, Vec<_>) =
             self.books().blocks().cloned().partition(|block| block.mempool.is_some());
         if !plain.is_empty() {
@@ -226,7 +239,6 @@ impl ContextPool {
         if is_primary {
             _ = device.release();
         }
-        survivors
     }
 }
 

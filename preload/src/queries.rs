@@ -7,7 +7,6 @@ use vmpool_sys::{CUdeviceptr, CUresult};
 use crate::books::Block;
 use crate::driver::{Context, MemPoolHandle, Outcome};
 use crate::entry::settings;
-use crate::pool::ContextPool;
 use crate::report::say_once;
 use crate::state;
 
@@ -37,9 +36,10 @@ pub unsafe fn free_memory(free: *mut usize, driver: impl Fn() -> Outcome) -> Out
     let Ok(context) = Context::current() else { return Ok(()) };
     let Ok(device) = context.device() else { return Ok(()) };
     let state = state::read();
-    *free += state.pools_on(device).map(ContextPool::cache).sum::<usize>();
+    let neighbours = state.pools.iter().filter(|pool| pool.device == device);
+    *free += neighbours.map(|pool| pool.cache()).sum::<usize>();
     if let Some(limit) = settings().limit {
-        *free = state.pool_of(context).map_or(limit, ContextPool::room).min(*free);
+        *free = state.pool_of(context).map_or(limit, |pool| pool.room()).min(*free);
     }
     Ok(())
 }
@@ -132,9 +132,8 @@ pub fn chunk_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outco
 
 /// The block around `address`, and its context. That is null for a stream-ordered block.
 fn look_up(address: CUdeviceptr) -> Option<(Block, Context)> {
-    let state = state::read();
-    let (block, pool) = state.block_around(address)?;
-    let context = pool.filter(|_| block.mempool.is_none()).map(|pool| pool.context);
+    let (block, context) = state::read().block_around(address)?;
+    let context = context.filter(|_| block.mempool.is_none());
     Some((block, context.unwrap_or_default()))
 }
 

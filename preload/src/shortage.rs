@@ -2,11 +2,10 @@
 
 use vmpool_sys::CUresult;
 
-use crate::driver::Outcome;
-use crate::state;
+use crate::driver::{Context, Outcome};
+use crate::pools;
 
-/// Makes a call, and makes it again if it lacked memory and a trim has released some. The call
-/// may be for any device, so all are trimmed.
+/// Makes a call, and makes it again if it lacked memory and a trim has released some.
 #[inline]
 pub fn retry(driver: impl Fn() -> Outcome) -> Outcome {
     match driver() {
@@ -15,7 +14,19 @@ pub fn retry(driver: impl Fn() -> Outcome) -> Outcome {
     }
 }
 
+/// The call may be for any device, so all are trimmed. Only the current one is waited for, since
+/// the work on another may be waiting for this thread.
 #[cold]
 fn trim_all() -> bool {
-    state::read().pools.iter().filter(|pool| pool.trim()).count() > 0
+    let current = Context::current().and_then(Context::device);
+    let trimmed = pools::hold_each(|_| true)
+        .filter(|pool| if Ok(pool.device) == current { pool.trim() } else { pool.try_trim() });
+    trimmed.count() > 0
+}
+
+/// Trims the other pools on the context's device, whose caches may be what fills the card.
+pub fn trim_neighbours(context: Context) -> bool {
+    let device = context.device();
+    let others = pools::hold_each(|pool| Ok(pool.device) == device && pool.context != context);
+    others.filter(|pool| pool.trim()).count() > 0
 }

@@ -1,45 +1,60 @@
 //! The hooks on streams: their end, and the captures on them.
 
 use crate::books::Fate;
-use crate::driver::{Outcome, Stream};
+use crate::driver::{Context, Outcome, Stream};
 use crate::state::{self, Capture};
+use crate::{gate, pools};
 
 /// `cuStreamDestroy`.
 pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     if stream.is_default() {
         return driver();
     }
-    let state = state::read();
-    if state.pools.iter().any(|pool| pool.give_up_stream(stream) == Fate::GoesWithItsLastBlock) {
-        return Ok(());
+    // The capture ends now, though the stream may have to stay for its blocks.
+    if let Some(capture) = capture_on(stream) {
+        let _gate = gate::exclude_others(capture.context);
+        _ = stream.abandon_capture();
+        forget(capture);
     }
-    let ends_a_capture = state.captures.iter().any(|capture| capture.stream == stream);
-    drop(state);
-    if !ends_a_capture {
-        return driver();
-    }
-    let mut state = state::write();
-    driver().map(|()| state.captures.retain(|capture| capture.stream != stream))
+    let fate = pools::hold_each(|pool| pool.books().knows(stream))
+        .next()
+        .map(|pool| pool.give_up_stream(stream));
+    if fate == Some(Fate::GoesWithItsLastBlock) { Ok(()) } else { driver() }
 }
 
 /// `cuStreamBeginCapture` and `cuStreamBeginCaptureToGraph`.
 pub fn begin_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
-    let mut state = state::write();
     let context = stream.context().unwrap_or_default();
-    driver().map(|()| state.captures.push(Capture { context, stream }))
+    let _gate = gate::exclude_others(context);
+    // Listed first, so that the other contexts keep clear of it from its start.
+    let capture = Capture { context, stream };
+    state::write().captures.push(capture);
+    driver().inspect_err(|_| forget(capture))
 }
 
 /// `cuStreamEndCapture`. Some of its errors end the capture and some do not, so the stream is asked.
 pub fn end_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
-    let mut state = state::write();
+    let Some(capture) = capture_on(stream) else { return driver() };
+    let _gate = gate::exclude_others(capture.context);
     let was_capturing = stream.is_capturing() == Ok(true);
     let outcome = driver();
     if was_capturing && stream.is_capturing() != Ok(true) {
-        let ended = Capture { context: stream.context().unwrap_or_default(), stream };
-        // One handle names every thread's default stream, so there may be several alike.
-        if let Some(index) = state.captures.iter().position(|capture| *capture == ended) {
-            state.captures.swap_remove(index);
-        }
+        forget(capture);
     }
     outcome
+}
+
+/// The capture that began on `stream`. A default stream's handle means that of the current context.
+fn capture_on(stream: Stream) -> Option<Capture> {
+    let context = Context::current().ok().filter(|_| stream.is_default());
+    let is_it = |it: &Capture| it.stream == stream && context.is_none_or(|own| own == it.context);
+    state::read().captures.iter().copied().find(is_it)
+}
+
+/// One handle names every thread's default stream, so there may be several alike, and one goes.
+fn forget(capture: Capture) {
+    let captures = &mut state::write().captures;
+    if let Some(index) = captures.iter().position(|&it| it == capture) {
+        captures.swap_remove(index);
+    }
 }

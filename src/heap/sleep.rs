@@ -12,7 +12,7 @@ use crate::backend::{Call, Purpose};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Chunk, Mapping, Source};
 use crate::placement::{Discards, Span};
-use crate::streams::RawStream;
+use crate::streams::{Patience, RawStream};
 
 /// Copies what is mapped at `span` to the host.
 pub(super) fn download(span: Span, stream: &RawStream) -> Result<Contents> {
@@ -59,7 +59,7 @@ impl HeapGuard<'_> {
         }
         let device = Arc::clone(&self.device);
         self.unlocked(|| device.synchronize())?;
-        self.release_all()?;
+        self.release_all(Patience::Endless)?;
         self.wait_for_jobs(|heap| heap.jobs > 0);
         self.check_no_exports()?;
         Ok(self.asleep.is_none())

@@ -11,16 +11,16 @@ impl HeapGuard<'_> {
     pub fn trim(&mut self) -> Result<()> {
         self.books.keeps_large_chunks_whole &= !self.settings.may_compact;
         let ended = self.unmap_ended_imports();
-        self.release_all().and(ended)
+        self.release_all(Patience::Endless).and(ended)
     }
 
-    /// Waits for every free, and gives back all that it can.
-    pub(super) fn release_all(&mut self) -> Result<()> {
+    /// Waits for every free as long as `patience` says, and gives back all that it can.
+    pub fn release_all(&mut self, patience: Patience) -> Result<()> {
         if self.asleep.is_some() {
             return Ok(());
         }
-        self.wait_for_frees(Patience::Endless)?;
-        self.release_free(Patience::Endless)
+        self.wait_for_frees(patience)?;
+        self.release_free(patience)
     }
 
     /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses.

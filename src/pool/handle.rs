@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{HeapGuard, Settings};
 use crate::lane::{Shared, Stream};
 use crate::observe::{self, Extent, LiveBlock, Stats};
-use crate::streams::{RawStream, Role};
+use crate::streams::{Patience, RawStream, Role};
 use crate::sync::Unpoisoned;
 
 /// A pool of GPU memory. Clones share it, across any number of threads.
@@ -107,6 +107,11 @@ impl Pool {
     /// in a capture has freed, and does nothing in a fixed pool.
     pub fn trim(&self) -> Result<usize> {
         self.release_by(|heap| heap.trim())
+    }
+
+    /// As [`trim`](Self::trim), but it waits for no stream: what queued work may still use stays.
+    pub fn try_trim(&self) -> Result<usize> {
+        self.release_by(|heap| heap.release_all(Patience::Brief))
     }
 
     /// Changes the most that the pool may hold, up to the [limit](crate::PoolBuilder::limit) that

@@ -62,6 +62,21 @@ fn trim_waits_for_the_stream_of_a_plain_free() {
 }
 
 #[test]
+fn try_trim_leaves_what_queued_work_may_use() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let (busy, idle) = (pool.stream(), pool.create_stream().unwrap());
+    let (mut used, unused) = (busy.alloc(64 * MIB).unwrap(), idle.alloc::<u8>(32 * MIB).unwrap());
+    let _blocker = rig.block(busy);
+    let witness = queue_use(busy, used.as_mut_slice(), 0xAA);
+    drop((used, unused));
+    idle.synchronize().unwrap();
+    assert_eq!(pool.try_trim().unwrap(), 32 * MIB);
+    assert_all(&witness, 0xAA);
+    assert_eq!(pool.try_trim().unwrap(), 64 * MIB);
+}
+
+#[test]
 fn remapping_neither_waits_nor_disturbs_queued_work() {
     let rig = Rig::new();
     let pool = rig.limited(200 * MIB);

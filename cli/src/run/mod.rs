@@ -4,6 +4,7 @@ mod library;
 #[path = "../../../preload/src/settings.rs"]
 #[allow(dead_code, reason = "the library uses the other half")]
 mod settings;
+mod sigpipe;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -58,6 +59,7 @@ pub fn run(args: Args) -> Result<()> {
             None => program.env_remove(variable),
         };
     }
+    sigpipe::hand_on(&mut program);
     Err(Error::BadInput(format!("cannot run {}: {}", command[0].display(), program.exec())))
 }
 

@@ -99,3 +99,4 @@ bool imitation_owns(address);
 size_t imitation_bytes(void);
 size_t imitation_streams(void);
 size_t imitation_bad_handles(void);
+void imitation_during_next_wait(void (*)(void));

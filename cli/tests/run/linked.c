@@ -319,7 +319,64 @@ static void a_capture_gets_the_drivers_memory_and_rules(void) {
 
   OK(cuStreamBeginCapture_v2(busy, GLOBAL_CAPTURE));
   OK(cuStreamDestroy_v2(busy));
+  older = ordered(MIB, stream);
+  OK(cuStreamBeginCapture_v2(stream, GLOBAL_CAPTURE));
+  OK(cuStreamDestroy_v2(stream));
   plain(MIB);
+  OK(cuMemFree_v2(older));
+}
+
+static void a_mempools_trim_does_not_wait(void) {
+  handle mempool, idle = new_stream(), busy = new_stream();
+  OK(cuDeviceGetDefaultMemPool(&mempool, 0));
+  size_t in_use = imitation_bytes();
+  address done = ordered(64 * MIB, idle), pending = ordered(32 * MIB, busy);
+  handle passed = hold_back(busy);
+  OK(cuMemFreeAsync(done, idle));
+  OK(cuMemFreeAsync(pending, busy));
+  OK(cuMemPoolTrimTo(mempool, 0));
+  CHECK(cuEventQuery(passed) == NOT_READY && imitation_bytes() == in_use + 32 * MIB);
+}
+
+static void a_shortage_waits_for_no_other_device(void) {
+  handle busy = new_stream();
+  address block = ordered(32 * MIB, busy);
+  handle passed = hold_back(busy);
+  OK(cuMemFreeAsync(block, busy));
+  enter(1);
+  CHECK(cuMemAlloc_v2(&block, 81 * GIB) == OUT_OF_MEMORY);
+  CHECK(cuEventQuery(passed) == NOT_READY);
+}
+
+static void *use_another_device(void *is_done) {
+  handle mempool, graph;
+  enter(1);
+  handle stream = new_stream();
+  OK(cuMemFree_v2(plain(MIB)));
+  OK(cuStreamBeginCapture_v2(stream, THREAD_LOCAL_CAPTURE));
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuMemPoolCreate(&mempool, &(mempool_properties){.kind = 1, .location_kind = 1, .device = 1}));
+  OK(cuMemPoolDestroy(mempool));
+  OK(cuCtxEnablePeerAccess(context, 0));
+  OK(cuDevicePrimaryCtxReset_v2(1));
+  *(bool *)is_done = true;
+  return NULL;
+}
+
+static bool is_collective_done;
+
+static void wait_for_another_thread(void) {
+  pthread_t thread;
+  OK(pthread_create(&thread, NULL, use_another_device, &is_collective_done));
+  OK(pthread_join(thread, NULL));
+}
+
+// As in a collective, the work that the free waits for ends only when another thread has gone on.
+static void a_wait_holds_up_no_other_context(void) {
+  address block = plain(MIB);
+  imitation_during_next_wait(wait_for_another_thread);
+  OK(cuMemFree_v2(block));
+  CHECK(is_collective_done);
 }
 
 static void *churn(void *tag) {
@@ -506,6 +563,9 @@ static const struct {
     CASE(the_host_makes_up_for_the_limit),
     CASE(only_ordinary_mempools_are_served),
     CASE(a_capture_gets_the_drivers_memory_and_rules),
+    CASE(a_mempools_trim_does_not_wait),
+    CASE(a_shortage_waits_for_no_other_device),
+    CASE(a_wait_holds_up_no_other_context),
     CASE(threads_ruin_no_capture),
     CASE(a_reset_frees_plain_blocks_and_a_new_pool_follows),
     CASE(a_stream_ordered_block_survives_a_reset),

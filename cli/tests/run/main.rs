@@ -35,6 +35,9 @@ cases! {
     the_host_makes_up_for_the_limit "--limit=64MiB" "--overflow=32MiB";
     only_ordinary_mempools_are_served;
     a_capture_gets_the_drivers_memory_and_rules;
+    a_mempools_trim_does_not_wait;
+    a_shortage_waits_for_no_other_device;
+    a_wait_holds_up_no_other_context;
     threads_ruin_no_capture;
     a_reset_frees_plain_blocks_and_a_new_pool_follows;
     a_stream_ordered_block_survives_a_reset;
@@ -122,6 +125,9 @@ fn arguments_output_exit_codes_and_signals_are_the_programs() {
         let status = run(&desk, &["sh", "-c", &format!("kill -{name} $$")]).status().unwrap();
         assert_eq!(status.signal(), Some(number));
     }
+    let script = r#"trap '' PIPE; exec "$0" run sh -c 'kill -PIPE $$; echo alive'"#;
+    let mut ignoring = run(&desk, &["sh", "-c", script, env!("CARGO_BIN_EXE_vmpool")]);
+    assert_eq!(output(&mut ignoring).1, "alive\n");
 }
 
 #[test]
