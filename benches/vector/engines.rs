@@ -1,5 +1,6 @@
 //! Vectors as an inference server and a query engine use them, with kernels running.
 
+use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use vmpool::{DeviceVec, Pool, Result, Stream};
@@ -23,7 +24,9 @@ pub fn run() -> Result<()> {
     decode("prompts of 100 to 1,000 tokens", |index| 100 + index * 577 % 901)?;
     decode("equal prompts", |_| 500)?;
     forks()?;
-    partition()
+    let batch = Plain::new(BATCH, None);
+    partition("kernels", &|raw, to, bytes| gpu::exchange(raw, to, bytes / 4, None, 1))?;
+    partition("copies", &|raw, to, bytes| cu!(cuMemcpyDtoDAsync(to, batch.address, bytes, raw)))
 }
 
 /// Nothing tells the vectors what is coming. With equal prompts they all grow in the same step.
@@ -88,6 +91,9 @@ fn forks() -> Result<()> {
     Ok(())
 }
 
+/// Queues the writing of some bytes at an address, on a stream.
+type Write<'a> = &'a dyn Fn(*mut c_void, u64, usize);
+
 /// One part of a partition.
 trait Part: Sized {
     fn new(stream: &Stream) -> Self;
@@ -97,15 +103,16 @@ trait Part: Sized {
 
     /// Deals the batches out. Gives the milliseconds in all, those of growth, and the bytes that
     /// the card then has free.
-    fn deal(stream: &Stream, batch: &Plain) -> Result<[f64; 3]> {
+    fn deal(stream: &Stream, write: Write<'_>) -> Result<[f64; 3]> {
         let (mut random, mut growing) = (fastrand::Rng::with_seed(1), Duration::ZERO);
         let mut parts = [(); PARTS].map(|()| Self::new(stream));
         let total = time(stream, || {
             for index in (0..BATCHES).flat_map(|_| 0..PARTS) {
-                let (bytes, start) = (BATCH / PARTS * random.usize(90..=110) / 100, Instant::now());
+                let words = BATCH / 4 / PARTS * random.usize(90..=110) / 100;
+                let (bytes, start) = (4 * words, Instant::now());
                 let to = parts[index].grow(stream, bytes)?;
                 growing += start.elapsed();
-                cu!(cuMemcpyDtoDAsync(to, batch.address, bytes, stream.as_raw()));
+                write(stream.as_raw(), to, bytes);
             }
             Ok(())
         })?;
@@ -113,9 +120,9 @@ trait Part: Sized {
     }
 
     /// The second of two runs, with the bytes that it holds in place of those that are free.
-    fn deal_again(stream: &Stream, batch: &Plain) -> Result<[f64; 3]> {
+    fn deal_again(stream: &Stream, write: Write<'_>) -> Result<[f64; 3]> {
         let before = gpu::free() as f64;
-        let [total, growing, free] = Self::deal(stream, batch).and(Self::deal(stream, batch))?;
+        let [total, growing, free] = Self::deal(stream, write).and(Self::deal(stream, write))?;
         Ok([total, growing, before - free])
     }
 }
@@ -160,18 +167,19 @@ impl Part for Doubling {
     }
 }
 
-fn partition() -> Result<()> {
-    let (batch, async_pool) = (Plain::new(BATCH, None), crate::async_pool());
+fn partition(name: &str, write: Write<'_>) -> Result<()> {
+    let async_pool = crate::async_pool();
     let [ours, growing, our_bytes, theirs, _, their_bytes] = medians(|| {
         let pool = Pool::new(0)?;
-        let ours = DeviceVec::<u8>::deal_again(pool.stream(), &batch)?;
-        let theirs = Doubling::deal_again(pool.stream(), &batch)?;
+        let ours = DeviceVec::<u8>::deal_again(pool.stream(), write)?;
+        let theirs = Doubling::deal_again(pool.stream(), write)?;
         pool.stream().synchronize()?;
         cu!(cuMemPoolTrimTo(async_pool, 0));
         Ok([ours[0], ours[1], ours[2], theirs[0], theirs[1], theirs[2]])
     })?;
     let detail = format_args!("{growing:.1} of {ours:.1} ms");
-    row("second partition, share of time growing", growing / ours, Target::AtMost(0.1), detail);
+    let what = format!("second partition by {name}, share of time growing");
+    row(&what, growing / ours, Target::AtMost(0.1), detail);
     let detail = format_args!("{ours:.1} ms against {theirs:.1}");
     row("its time over cuMemAllocAsync's", ours / theirs, Target::AtMost(1.0), detail);
     let [our_mib, their_mib] = [our_bytes, their_bytes].map(|bytes| bytes / MIB as f64);

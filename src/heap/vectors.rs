@@ -81,6 +81,8 @@ pub(crate) struct Vector {
     expected: usize,
     /// Its share of [`Vectors::ahead`].
     ahead: usize,
+    /// Whether it is in [`Vectors::dropped`], in `roomy` and in `expectant`.
+    is_listed: [bool; 3],
     /// That of the first vector to have these addresses.
     rank: u64,
 }
@@ -158,6 +160,7 @@ impl Vectors {
             mapped: 0,
             expected: 0,
             ahead: 0,
+            is_listed: [false; 3],
             rank,
         };
         VectorId(self.all.insert(vector) as u32)
@@ -212,16 +215,17 @@ impl Vectors {
         (vector.capacity, vector.mapped) = (capacity, mapped);
         let ahead = if is_expectant { after + vector.due() } else { 0 };
         self.ahead = self.ahead - std::mem::replace(&mut vector.ahead, ahead) + ahead;
-        for (list, belongs) in [
+        let lists = [
             (&mut self.dropped, vector.is_dropped),
             (&mut self.roomy, after > 0 && !vector.is_dropped && !is_expectant),
             (&mut self.expectant, is_expectant),
-        ] {
-            _ = if belongs {
-                list.insert((vector.rank, id))
-            } else {
-                list.remove(&(vector.rank, id))
-            };
+        ];
+        for ((list, belongs), is_listed) in lists.into_iter().zip(&mut vector.is_listed) {
+            match (std::mem::replace(is_listed, belongs), belongs) {
+                (false, true) => _ = list.insert((vector.rank, id)),
+                (true, false) => _ = list.remove(&(vector.rank, id)),
+                _ => {}
+            }
         }
     }
 

@@ -1,8 +1,10 @@
 //! The thread that maps a vector's next memory before the vector needs it.
 
-use std::sync::mpsc::{self, Sender};
+use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 use super::block::Block;
 use super::handle::Stream;
@@ -10,6 +12,11 @@ use crate::exit;
 use crate::fork::Process;
 use crate::heap::VectorId;
 use crate::sync::Unpoisoned;
+
+/// Vectors often grow together, and the thread would fight them for the heap's lock. So it starts
+/// once no order has come for this long, or after that many such pauses.
+const LULL: Duration = Duration::from_micros(20);
+const MAX_PAUSES: usize = 8;
 
 /// A growable block's standing order. Drop it before the block: that waits for the thread to let go.
 pub(crate) struct Ahead {
@@ -79,21 +86,37 @@ impl Order {
     }
 }
 
-/// One thread serves all pools, as more would not make the driver faster. Orders take turns. They
-/// are dropped if it could not be started, or was left behind by a fork of the process.
+/// One thread serves all pools, as more would not make the driver faster. Orders are dropped if
+/// it could not be started, or was left behind by a fork of the process.
 fn enqueue(order: Arc<Order>) {
     static THREAD: OnceLock<Option<(Process, Sender<Arc<Order>>)>> = OnceLock::new();
     let start = || {
-        let (sender, orders) = mpsc::channel::<Arc<Order>>();
-        let unfinished = orders.into_iter().filter(|order| exit::unless_exiting(|| order.step()));
+        let (sender, orders) = mpsc::channel();
         exit::watch();
         let thread = thread::Builder::new().name("vmpool-ahead".into());
-        thread.spawn(|| unfinished.for_each(enqueue)).ok()?;
+        thread.spawn(move || serve(&orders)).ok()?;
         Some((Process::current(), sender))
     };
     if let Some((born, sender)) = THREAD.get_or_init(start)
         && born.is_current()
     {
         _ = sender.send(order);
+    }
+}
+
+/// Orders take turns, a step each.
+fn serve(orders: &Receiver<Arc<Order>>) {
+    for first in orders {
+        let mut queue = VecDeque::from([first]);
+        for _ in 0..MAX_PAUSES {
+            thread::sleep(LULL);
+            let Ok(next) = orders.try_recv() else { break };
+            queue.push_back(next);
+            queue.extend(orders.try_iter());
+        }
+        while let Some(order) = queue.pop_front() {
+            let is_unfinished = exit::unless_exiting(|| order.step());
+            queue.extend(orders.try_iter().chain(is_unfinished.then_some(order)));
+        }
     }
 }

@@ -76,15 +76,14 @@ impl Block {
         if !is_scoped {
             lane.check_capture()?;
         }
-        let addresses = lane.shared.heap.lock().vectors.get(id).addresses;
-        if !addresses.covers(Span { start: self.address, len: growth.len }) {
+        let heap = &mut lane.shared.heap.lock();
+        if !heap.vectors.get(id).addresses.covers(Span { start: self.address, len: growth.len }) {
             if is_scoped {
                 return Err(moving_in_capture());
             }
             // The old addresses go behind a fence on the home stream alone.
-            self.guests.wait_on_gpu(&self.home)?;
+            heap.unlocked(|| self.guests.wait_on_gpu(&self.home))?;
         }
-        let heap = &mut lane.shared.heap.lock();
         // No spill makes room for a vector that is larger than the pool.
         let _quiet =
             (growth.len > heap.budget.capacity() + heap.settings.overflow).then(Quiet::begin);

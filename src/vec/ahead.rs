@@ -7,8 +7,8 @@ use super::lead::Lead;
 use crate::lane::Ahead;
 use crate::placement::{MAX_LEN, round_up};
 
-/// A vector grows steadily once it has been extended this often.
-const STEADY: u8 = 3;
+/// A vector grows steadily once this many appends have come before.
+const STEADY: u8 = 2;
 
 /// A steady vector's next growth is mapped this many appends before it is due.
 const NOTICE: usize = 16;
@@ -50,8 +50,12 @@ impl<T: Pod> DeviceVec<T> {
         let bytes = |len: usize| len.saturating_mul(size_of::<T>());
         let (end, has) = (bytes(self.len + additional), self.block.bytes);
         match self.lead {
-            Lead::Told(0) | Lead::Watching { growths: ..STEADY } => {}
+            Lead::Told(0) => {}
             Lead::Told(lead) => self.ask(end.saturating_add(bytes(lead)), self.granule()),
+            Lead::Watching { appends: appends @ ..STEADY } => {
+                let counts = additional > 0 && self.block.is_growable();
+                self.lead = Lead::Watching { appends: appends + u8::from(counts) };
+            }
             Lead::Watching { .. } => {
                 let next = if exact { has + 1 } else { self.ample(has + 1) };
                 let (step, growth) = (bytes(additional), round_up(next, self.granule()) - has);

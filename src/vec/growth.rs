@@ -170,7 +170,6 @@ impl<T: Pod> DeviceVec<T> {
             Prepared::Moved(block) => self.move_to(block),
             Prepared::Extended(span) => {
                 self.block.settle(span);
-                self.lead.note_growth();
                 self.ahead.iter_mut().for_each(Ahead::renew);
             }
         }
@@ -280,7 +279,9 @@ impl<T: Pod> DeviceVec<T> {
         bytes.max(if self.is_led() {
             0
         } else if self.block.is_growable() {
-            has + round_down(has / LEAD, settings.granule).min(settings.max_chunk)
+            // Many forks of one long prefix would otherwise each have a lead to match it.
+            let own = has.saturating_sub(self.shared_end);
+            has + round_down(own / LEAD, settings.granule).min(settings.max_chunk)
         } else {
             (2 * has).clamp(UNIT, self.block_limit())
         })

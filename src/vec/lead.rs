@@ -2,18 +2,12 @@
 
 #[derive(Clone, Copy)]
 pub(super) enum Lead {
-    /// From how it has grown so far.
-    Watching { growths: u8 },
+    /// From how it has been appended to since it began to grow by mapping.
+    Watching { appends: u8 },
     /// From a call of `map_ahead`, in elements.
     Told(usize),
 }
 
 impl Lead {
-    pub const NEW: Self = Self::Watching { growths: 0 };
-
-    pub fn note_growth(&mut self) {
-        if let Self::Watching { growths } = self {
-            *growths = growths.saturating_add(1);
-        }
-    }
+    pub const NEW: Self = Self::Watching { appends: 0 };
 }

@@ -69,6 +69,17 @@ fn small_appends_are_mapped_ahead_unasked() {
 }
 
 #[test]
+fn the_first_growth_after_a_prompt_is_mapped_ahead() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let mut vec = DeviceVec::with_max_capacity(pool.stream(), GIB).unwrap();
+    append(&mut vec, 21 * MIB);
+    (0..2).for_each(|_| append(&mut vec, 128 * KIB));
+    wait_until(|| pool.stats().cached == 2 * MIB);
+    assert_eq!(vec.capacity(), 22 * MIB);
+}
+
+#[test]
 fn nothing_is_mapped_ahead_for_large_steps_or_once_it_is_turned_off_or_trimmed() {
     let rig = Rig::new();
     let (pool, witness) = (rig.pool(), rig.pool());

@@ -170,3 +170,14 @@ fn a_capture_may_append_to_a_fork_but_not_copy_for_it() {
     graph.launch(pool.stream());
     assert_all(&fork, 1);
 }
+
+#[test]
+fn a_forks_spare_capacity_follows_its_tail_and_not_the_prefix() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let mut prefix = DeviceVec::<u8>::with_capacity(pool.stream(), 256 * MIB).unwrap();
+    prefix.set_len(256 * MIB).unwrap();
+    let mut fork = prefix.fork().unwrap();
+    fork.push(1).unwrap();
+    assert_eq!(pool.stats().held, 258 * MIB);
+}
