@@ -334,7 +334,8 @@ vmpool_status vmpool_vector_resize(const vmpool_vector *vector, size_t size);
 // Makes the capacity at least `capacity`, and leaves the size. A failure changes nothing.
 vmpool_status vmpool_vector_reserve(const vmpool_vector *vector, size_t capacity);
 
-// Gives the pool as much of the capacity past the size as it can. In a capture it does nothing.
+// Gives the pool as much of the capacity past the size as it can. It does nothing while the vector's
+// stream captures, and fails while another stream that has used it does.
 vmpool_status vmpool_vector_shrink_to_fit(const vmpool_vector *vector);
 
 // As `vmpool_record_use`, for a vector. Call it again whenever the vector's address has changed.
@@ -347,7 +348,8 @@ vmpool_status vmpool_vector_record_use(const vmpool_vector *vector, void *stream
 // stream and on the others that have used it. The host does not wait.
 //
 // Call it again after the capacity has grown: earlier work on the vector's stream may still be
-// using the new memory. A `stream` in a capture can wait only for streams of the same capture.
+// using the new memory. A `stream` in a capture can wait only for streams of the same capture,
+// and one in none joins the capture of the vector's stream.
 //
 // # Safety
 // `stream` must stay valid until the vector is destroyed, even if the wait fails.

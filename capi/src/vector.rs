@@ -109,7 +109,8 @@ pub extern "C" fn vmpool_vector_reserve(
     edit(vector, |bytes| bytes.reserve_exact(capacity.saturating_sub(bytes.len())))
 }
 
-/// Gives the pool as much of the capacity past the size as it can. In a capture it does nothing.
+/// Gives the pool as much of the capacity past the size as it can. It does nothing while the vector's
+/// stream captures, and fails while another stream that has used it does.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_vector_shrink_to_fit(vector: Option<&vmpool_vector>) -> vmpool_status {
     edit(vector, DeviceVec::shrink_to_fit)
@@ -137,7 +138,8 @@ pub unsafe extern "C" fn vmpool_vector_record_use(
 /// stream and on the others that have used it. The host does not wait.
 ///
 /// Call it again after the capacity has grown: earlier work on the vector's stream may still be
-/// using the new memory. A `stream` in a capture can wait only for streams of the same capture.
+/// using the new memory. A `stream` in a capture can wait only for streams of the same capture,
+/// and one in none joins the capture of the vector's stream.
 ///
 /// # Safety
 /// `stream` must stay valid until the vector is destroyed, even if the wait fails.

@@ -26,6 +26,7 @@ class Demo:
     source: str
     package: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
+    arguments: list[str] = field(default_factory=list)
     most: float | None = 1.02
     """The highest time with the pool over time without. None: it must run out of memory without."""
 
@@ -33,6 +34,7 @@ class Demo:
 DEMOS = {
     "thrust": Demo("thrust.cu"),
     "cudarc": Demo("cudarc.rs"),
+    "cudarc-copies": Demo("cudarc.rs", arguments=["copies"]),
     "numba": Demo("numba_loop.py", "numba"),
     "jax": Demo("jax_steps.py", "jax"),
     "jax-platform": Demo("jax_steps.py", "jax", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}),
@@ -76,7 +78,7 @@ def execute(command: list[str], environment: dict[str, str]) -> subprocess.Compl
 
 
 def run(command: list[str], demo: Demo) -> Run:
-    done = execute(command, demo.environment)
+    done = execute(command + demo.arguments, demo.environment)
     if not (found := re.search(r"^result (.*)\nseconds (.*)$", done.stdout, re.MULTILINE)):
         raise Failed(f"{' '.join(command)} printed no result")
     return Run(found[1], float(found[2]), done.stderr)
@@ -100,13 +102,16 @@ def prepare(demo: Demo, cudarc: Path, scratch: Path) -> list[str]:
     return [program]
 
 
+def count_served(pooled: Run) -> int:
+    if served := sum(map(int, re.findall(r"(\d+) from the pool", pooled.notes))):
+        return served
+    raise Failed(f"no allocation came from the pool: {pooled.notes.strip()}")
+
+
 def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
     pooled = [vmpool, "run", "--report", "--", *command]
-    first = run(pooled, demo)
-    served = sum(map(int, re.findall(r"(\d+) from the pool", first.notes)))
-    if not served:
-        raise Failed(f"no allocation came from the pool: {first.notes.strip()}")
     if demo.most is None:
+        served = count_served(run(pooled, demo))
         try:
             run(command, demo)
         except Failed as failure:
@@ -117,6 +122,7 @@ def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
 
     # They take turns, so that a drift of the machine falls on both.
     pairs = [(run(command, demo), run(pooled, demo)) for _ in range(rounds)]
+    served = count_served(pairs[0][1])
     results = {it.result for pair in pairs for it in pair}
     if len(results) > 1:
         without, with_pool = (it.result.split("; ") for it in pairs[0])
@@ -124,14 +130,13 @@ def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
         raise Failed(f"the results differ: {changes or results}")
     if demo.most == math.inf:
         return f"same result ({served} allocations)"
-    before, after = (
-        statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1)
-    )
+    before, after = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
     ratio = after / before
     figures = f"same result, {before:.3f} s without, {after:.3f} s with: {ratio:.3f} times"
+    figures += f" ({served} allocations)"
     if ratio > demo.most:
         raise Failed(f"{figures}, where the target is {demo.most}")
-    return f"{figures} ({served} allocations)"
+    return figures
 
 
 def main() -> int:
@@ -159,7 +164,7 @@ def main() -> int:
                 verdict, text = "UNTRIED", str(reason)
             except Failed as reason:
                 verdict, text = "FAILED", str(reason)
-            print(f"{name:13}{verdict:8}{text}", flush=True)
+            print(f"{name:15}{verdict:8}{text}", flush=True)
             verdicts.add(verdict)
     return 1 if "FAILED" in verdicts else 3 if "UNTRIED" in verdicts else 0
 

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -15,12 +16,16 @@ inline void check(cudaError_t error) {
   std::exit(1);
 }
 
-// Runs `pass` once to warm up and once against the clock, and prints what it returns.
+// Runs `pass` several times, and prints its last result and its shortest time.
 template <typename Pass>
-void measure(Pass pass) {
-  pass();
-  const auto start = std::chrono::steady_clock::now();
-  const Word result = pass();
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  std::printf("result %llu\nseconds %.6f\n", result, time.count());
+void measure(Pass pass, int times = 6) {
+  Word result = 0;
+  double shortest = INFINITY;
+  while (times-- > 0) {
+    const auto start = std::chrono::steady_clock::now();
+    result = pass();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    shortest = std::fmin(shortest, time.count());
+  }
+  std::printf("result %llu\nseconds %.6f\n", result, shortest);
 }

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 
 def measure(one_pass: Callable[[], object]) -> None:
-    """Runs it once to warm up and once against the clock, and prints what it returns."""
-    one_pass()
-    start = time.perf_counter()
-    result = one_pass()
-    print(f"result {result!r}\nseconds {time.perf_counter() - start:.6f}")
+    """Runs it six times, and prints its last result and its shortest time."""
+    seconds = []
+    for _ in range(6):
+        start = time.perf_counter()
+        result = one_pass()
+        seconds.append(time.perf_counter() - start)
+    print(f"result {result!r}\nseconds {min(seconds):.6f}")

@@ -47,5 +47,5 @@ int main() {
     check(cudaFreeAsync(large, nullptr));
     check(is_intact ? cudaSuccess : cudaErrorUnknown);
     return Word{is_intact};
-  });
+  }, 2);
 }

@@ -14,7 +14,7 @@ def step(keys: jax.Array) -> jax.Array:
 
 def one_pass() -> int:
     total = 0
-    for index in range(500):
+    for index in range(200):
         rows = 256 * (index % 8 + 1)
         keys = jnp.arange(rows * 2048, dtype=jnp.uint32).reshape(rows, 2048) + index
         total += int(step(step(keys)).sum())

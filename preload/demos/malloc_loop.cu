@@ -11,7 +11,7 @@ int main() {
     Word *sum, *block, result;
     check(cudaMalloc(&sum, sizeof(Word)));
     check(cudaMemset(sum, 0, sizeof(Word)));
-    for (Word round = 0; round < 10000; round++) {
+    for (Word round = 0; round < 2000; round++) {
       const size_t words = (round % 64 + 1) * (1 << 20) / sizeof(Word);
       check(cudaMalloc(&block, words * sizeof(Word)));
       write_and_add<<<1, 1>>>(block + words - 1, round, sum);

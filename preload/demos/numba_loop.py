@@ -14,7 +14,7 @@ def fill(values, factor):  # noqa: ANN001, ANN201
 
 def one_pass() -> int:
     total = 0
-    for step in range(5000):
+    for step in range(1600):
         blocks = 1024 * (step % 16 + 1)
         values = cuda.device_array(256 * blocks, np.int64)
         fill[blocks, 256](values, step)

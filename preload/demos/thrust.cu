@@ -13,7 +13,7 @@ struct Scramble {
 int main() {
   measure([] {
     Word sum = 0;
-    for (int round = 0; round < 2000; round++) {
+    for (int round = 0; round < 500; round++) {
       thrust::device_vector<Word> keys(100000 + round % 50 * 20000);
       thrust::tabulate(keys.begin(), keys.end(), Scramble());
       thrust::sort(keys.begin(), keys.end());

@@ -14,7 +14,7 @@ def one_pass() -> float:
         layers = [part for _ in range(6) for part in (nn.Linear(2048, 2048), nn.GELU())]
         model = nn.Sequential(*layers)
         optimizer = torch.optim.AdamW(model.parameters())
-        for step in range(300):
+        for step in range(49):
             batch = torch.randn(512 * (step % 7 + 1), 2048)
             loss = (model(batch) - batch).square().mean()
             optimizer.zero_grad()

@@ -104,16 +104,21 @@ pub fn retain(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
 /// A pool with live blocks stays, and only trims: a library may have taken a count by some way of
 /// its own, and still be using them.
 pub fn release(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
+    let primary = device.primary();
     driver()?;
     let left = *counts().entry(device).and_modify(|count| *count -= 1).or_default();
     // At exit the system takes the memory back sooner than the pool could.
-    if left > 0 || pools::is_exiting() {
+    let Some(context) = primary.filter(|_| left <= 0 && !pools::is_exiting()) else {
         return Ok(());
-    }
-    let Some(context) = device.primary() else { return Ok(()) };
+    };
+    let gate = gate::exclude_others(context);
     if !state::has_capture() {
-        pools::close(&gate::exclude_others(context), |pool| pool.books().blocks().next().is_none());
+        pools::close(&gate, |pool| pool.books().blocks().next().is_none());
     }
+    if device.primary().is_none() {
+        forget(context);
+    }
+    drop(gate);
     pools::hold(context).inspect(|pool| _ = pool.try_trim());
     Ok(())
 }

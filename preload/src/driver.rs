@@ -203,7 +203,11 @@ impl Stream {
         call!(cuStreamEndCapture(self.as_raw(), null_mut()))
     }
 
+    /// In relaxed mode, so that it ruins no capture on another stream.
     pub fn synchronize(self) -> Outcome {
-        call!(cuStreamSynchronize(self.as_raw()))
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+        call!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+        let outcome = call!(cuStreamSynchronize(self.as_raw()));
+        call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(outcome)
     }
 }

@@ -1,23 +1,26 @@
 //! The hooks that free. Either takes a block of either kind, and any other address is the driver's.
 
+use std::ops::RangeInclusive;
+
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use crate::books::Block;
 use crate::driver::{Context, Device, Outcome, Stream};
-use crate::pools::{self, Held};
-use crate::{gate, state};
+use crate::shortage::retry;
+use crate::state::{self, State};
+use crate::{gate, pools};
+
+/// The codes with which a capture refuses a call.
+const CAPTURE_ERRORS: RangeInclusive<u32> = 900..=908;
 
 /// `cuMemFree`. Like the driver, it waits for the GPU unless the block is stream-ordered.
 pub fn plain(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
     let Some((block, context)) = find(address)? else { return driver() };
-    let is_plain = block.mempool.is_none();
-    if is_plain {
-        wait_for_peers(block.device);
+    if block.mempool.is_none() {
+        wait_for_peers(block.device)?;
+        context.map_or(Ok(()), |it| wait_for(it, |state| state.pool_of(it).is_some()))?;
     }
     let Some(pool) = context.and_then(pools::hold) else { return free_survivor(address) };
-    if is_plain {
-        wait_for_owner(&pool)?;
-    }
     pool.free(address)
 }
 
@@ -55,27 +58,28 @@ fn free_survivor(address: CUdeviceptr) -> Outcome {
 }
 
 /// Waits for the other contexts that could touch a plain block of `owner`.
-fn wait_for_peers(owner: Device) {
+fn wait_for_peers(owner: Device) -> Outcome {
     let grants = state::read().grants_of(owner);
     for grant in grants {
         let Some(context) = grant.context else { continue };
-        let _gate = gate::share(context);
-        // The grant goes when its context ends.
-        if state::read().grants.contains(&grant) {
-            // A peer that has failed, or has been reset, runs nothing.
-            _ = wait_for(context);
+        match wait_for(context, |state| state.grants.contains(&grant)) {
+            Err(code) if code == CUresult::OUT_OF_MEMORY || CAPTURE_ERRORS.contains(&code.0) => {
+                return Err(code);
+            }
+            // A peer that has failed runs nothing.
+            _ => {}
         }
     }
+    Ok(())
 }
 
-fn wait_for_owner(pool: &Held) -> Outcome {
-    match wait_for(pool.context) {
-        Err(CUresult::OUT_OF_MEMORY) if pool.trim() => wait_for(pool.context),
-        outcome => outcome,
-    }
-}
-
-/// Waits for all work in a context, whose gate the caller has.
-fn wait_for(context: Context) -> Outcome {
-    if state::has_capture() { context.free_a_byte() } else { context.synchronize() }
+/// Waits for all work in a context, unless it has ended meanwhile.
+fn wait_for(context: Context, is_alive: impl Fn(&State) -> bool) -> Outcome {
+    retry(|| {
+        let _gate = gate::share(context);
+        if !is_alive(&state::read()) {
+            return Ok(());
+        }
+        if state::has_capture() { context.free_a_byte() } else { context.synchronize() }
+    })
 }

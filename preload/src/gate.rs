@@ -2,7 +2,7 @@
 //!
 //! A thread that uses the context or its pool shares the gate. One that ends the context, opens its
 //! pool, or begins or ends a capture in it has the gate to itself. So threads can allocate beside a
-//! capture that has no scope, and a wait in one context holds up no other.
+//! capture that has no scope, and a wait holds up only the calls that need its context.
 //!
 //! A thread has one gate at most, and takes it before the lock of `state`.
 

@@ -43,7 +43,9 @@ fn grant(grant: Grant) -> Outcome {
         state.grants.push(grant);
     }
     drop(state);
-    let mut owners = pools::hold_each(|pool| pool.device == grant.owner);
+    // PyTorch grants again before each copy, and should then wait at no gate.
+    let mut owners =
+        pools::hold_each(|pool| pool.device == grant.owner && !pool.is_open_to(grant.peer));
     owners.try_for_each(|pool| pool.allow_peer(grant.peer)).map_err(|error| {
         state::write().grants.retain(|&it| it != grant);
         say(format_args!("cannot open the pool to another device: {error}"));

@@ -187,13 +187,13 @@ impl ContextPool {
         self.pool.try_trim().is_ok_and(|bytes| bytes > 0)
     }
 
+    pub fn is_open_to(&self, peer: Device) -> bool {
+        self.peers.lock().unpoisoned().contains(&peer)
+    }
+
     pub fn allow_peer(&self, peer: Device) -> vmpool::Result<()> {
-        // PyTorch grants again before each copy, and the pool's own check takes its lock.
-        let mut peers = self.peers.lock().unpoisoned();
-        if !peers.contains(&peer) {
-            self.pool.allow_peer(peer.0.unsigned_abs())?;
-            peers.push(peer);
-        }
+        self.pool.allow_peer(peer.0.unsigned_abs())?;
+        self.peers.lock().unpoisoned().push(peer);
         Ok(())
     }
 

@@ -57,11 +57,19 @@ pub fn close(gate: &Exclusive, is_due: impl Fn(&ContextPool) -> bool) {
     let Some(index) = state.pools.iter().position(is_it) else { return };
     let pool = Arc::into_inner(state.pools.remove(index)).expect("others need the gate");
     state.survivors.extend(pool.books().blocks().filter(|it| it.mempool.is_some()).cloned());
+    state.closing.push(gate.context);
     drop(state);
     if !is_exiting() {
         pool.report();
     }
     pool.close();
+    state::write().closing.retain(|&it| it != gate.context);
+}
+
+/// Returns once each pool that has left the list has let go of the program's streams.
+pub fn wait_for_closing() {
+    let closing = state::read().closing.clone();
+    closing.into_iter().for_each(|context| drop(gate::share(context)));
 }
 
 pub fn is_exiting() -> bool {
@@ -100,7 +108,7 @@ fn open(context: Context) {
 
 /// The pool of a primary context takes over the caller's count on it, which a failure releases.
 fn add(gate: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()> {
-    let earlier = state::read().opened.iter().filter(|&&it| it == device).count();
+    let earlier = state::write().count_opening(device);
     // SAFETY: a created context ends only in a hook that closes its pool first. So does a primary
     // one, since the pool has a count on it.
     let pool = unsafe { ContextPool::open(gate.context, device, is_primary, earlier) };
@@ -110,7 +118,6 @@ fn add(gate: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()>
     let mut state = state::write();
     let unknown = default.filter(|&handle| state.mempool(handle).is_none());
     state.mempools.extend(unknown.map(|handle| Arc::new(MemPool::new(handle, device))));
-    state.opened.push(device);
     // Whoever makes a later grant finds the pool in the list.
     state.pools.push(Arc::clone(&pool));
     let grants = state.grants_of(device);

@@ -3,7 +3,8 @@
 use vmpool_sys::CUresult;
 
 use crate::driver::{Context, Outcome};
-use crate::pools;
+use crate::pools::{self, Held};
+use crate::state;
 
 /// Makes a call, and makes it again if it lacked memory and a trim has released some.
 #[inline]
@@ -20,7 +21,7 @@ pub fn retry(driver: impl Fn() -> Outcome) -> Outcome {
 fn trim_all() -> bool {
     let current = Context::current().and_then(Context::device);
     let trimmed = pools::hold_each(|_| true)
-        .filter(|pool| if Ok(pool.device) == current { pool.trim() } else { pool.try_trim() });
+        .filter(|pool| if Ok(pool.device) == current { trim(pool) } else { pool.try_trim() });
     trimmed.count() > 0
 }
 
@@ -28,5 +29,10 @@ fn trim_all() -> bool {
 pub fn trim_neighbours(context: Context) -> bool {
     let device = context.device();
     let others = pools::hold_each(|pool| Ok(pool.device) == device && pool.context != context);
-    others.filter(|pool| pool.trim()).count() > 0
+    others.filter(trim).count() > 0
+}
+
+/// A trim that waits may have to wait for the whole context, which would ruin a capture.
+fn trim(pool: &Held) -> bool {
+    if state::has_capture() { pool.try_trim() } else { pool.trim() }
 }

@@ -20,6 +20,8 @@ static STATE: LazyLock<RwLock<State>> = LazyLock::new(|| {
 pub struct State {
     /// Only `pools` clones these, under the context's gate.
     pub pools: Vec<Arc<ContextPool>>,
+    /// The contexts whose pool has left that list, and is still being closed.
+    pub closing: Vec<Context>,
     /// The contexts from `cuCtxCreate`, once for each count on them. Only those and primary ones get
     /// a pool, since we would not see any other end.
     pub created: Vec<Context>,
@@ -32,7 +34,7 @@ pub struct State {
     /// Stream-ordered blocks whose context has ended. They stay mapped until the process does.
     pub survivors: Vec<Block>,
     /// The device of each pool that was ever opened.
-    pub opened: Vec<Device>,
+    opened: Vec<Device>,
 }
 
 /// A graph capture that has begun and not ended.
@@ -73,6 +75,12 @@ impl State {
     /// The newest with this handle, since the driver may reuse one before we hear of its end.
     pub fn mempool(&self, handle: MemPoolHandle) -> Option<&Arc<MemPool>> {
         self.mempools.iter().rfind(|mempool| mempool.handle == handle)
+    }
+
+    /// Notes that a pool is being opened on `device`, and says how many have come before it.
+    pub fn count_opening(&mut self, device: Device) -> usize {
+        self.opened.push(device);
+        self.opened.iter().filter(|&&it| it == device).count() - 1
     }
 
     pub fn grants_of(&self, owner: Device) -> Vec<Grant> {

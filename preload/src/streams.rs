@@ -11,15 +11,20 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
         return driver();
     }
     // The capture ends now, though the stream may have to stay for its blocks.
-    if let Some(capture) = capture_on(stream) {
-        let _gate = gate::exclude_others(capture.context);
-        _ = stream.abandon_capture();
-        forget(capture);
+    if capture_on(stream).is_some() {
+        _ = end_capture(stream, || stream.abandon_capture());
     }
     let fate = pools::hold_each(|pool| pool.books().knows(stream))
         .next()
         .map(|pool| pool.give_up_stream(stream));
-    if fate == Some(Fate::GoesWithItsLastBlock) { Ok(()) } else { driver() }
+    match fate {
+        Some(Fate::GoesWithItsLastBlock) => return Ok(()),
+        Some(Fate::GoesNow) => {}
+        None => pools::wait_for_closing(),
+    }
+    // The driver may have let only the thread that began it end it.
+    let unended = capture_on(stream);
+    driver().map(|()| unended.into_iter().for_each(forget))
 }
 
 /// `cuStreamBeginCapture` and `cuStreamBeginCaptureToGraph`.
@@ -46,7 +51,7 @@ pub fn end_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
 
 /// The capture that began on `stream`. A default stream's handle means that of the current context.
 fn capture_on(stream: Stream) -> Option<Capture> {
-    let context = Context::current().ok().filter(|_| stream.is_default());
+    let context = stream.is_default().then(Context::current).and_then(Result::ok);
     let is_it = |it: &Capture| it.stream == stream && context.is_none_or(|own| own == it.context);
     state::read().captures.iter().copied().find(is_it)
 }

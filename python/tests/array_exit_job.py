@@ -9,7 +9,7 @@ from vmpool import GrowableArray, _install
 from vmpool._native import Pool
 from vmpool._settings import Settings
 
-_install._frameworks["any"] = SimpleNamespace(current_device=lambda: 0)
+_install._frameworks["any"] = SimpleNamespace(current_device=lambda: 0, open_device=id)
 _install._pools.append(Pool(0, Settings(host_card=2**30)))
 
 

@@ -38,5 +38,7 @@ def cuda(stand_in, pools):
 @pytest.fixture
 def installed(monkeypatch, pools):
     """The pools as those of `vmpool.install`, with device 1 as the current one."""
-    monkeypatch.setattr(_install, "_frameworks", {"any": SimpleNamespace(current_device=lambda: 1)})
+    framework = SimpleNamespace(current_device=lambda: 1, open_device=id, make_room=id)
+    monkeypatch.setattr(_install, "_frameworks", {"any": framework})
     monkeypatch.setattr(_install, "_pools", pools)
+    return framework

@@ -1,5 +1,6 @@
 """As much of CuPy as vmpool calls, for tests that have no GPU."""
 
+import contextlib
 import threading
 from types import SimpleNamespace
 
@@ -85,6 +86,12 @@ class Cuda:
                 return SimpleNamespace(host_funcargs=[])
 
         self.MemoryHook, self.stream = MemoryHook, SimpleNamespace(_BaseStream=CapturingStream)
+
+    @contextlib.contextmanager
+    def Device(self, device):  # noqa: N802
+        before, self.device = self.device, device
+        yield
+        self.device = before
 
     def get_current_stream(self, device):
         return self.streams[device]

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -132,7 +133,7 @@ def test_a_failed_growth_changes_nothing(method, rows, error, message):
         ({"max_len": 0}, ValueError, "max_len must be at least 1"),
         ({"max_len": None}, TypeError, "max_len must be an integer"),
         ({"max_len": 2**61}, ValueError, r"under 2\*\*63 bytes"),
-        ({"max_len": 2**50}, MemoryError, "address"),
+        ({"max_len": 2**50}, MemoryError, "asked for 4.*address"),
         ({"dtype": "float"}, ValueError, "dtype must be one of bool, int8"),
         ({"dtype": int}, ValueError, "dtype must be one of"),
         ({"row_shape": 4}, TypeError, "row_shape must be a sequence"),
@@ -146,6 +147,43 @@ def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         GrowableArray(**{"max_len": 10, "dtype": "float32"} | arguments)
     assert vmpool.stats().live_blocks == 0
+
+
+def test_an_interrupted_resize_loses_no_row(monkeypatch):
+    array = marked(40)
+    before, set_size = state(array), array._vector._set_size
+
+    def interrupted(size):
+        set_size(size)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(array._vector, "_set_size", interrupted)
+        array.resize(0)
+    array.shrink_to_fit()
+    assert state(array) == before
+
+
+@pytest.mark.parametrize("method", [GrowableArray.resize, GrowableArray.reserve])
+def test_a_growth_has_the_framework_make_room(installed, method):
+    garbage, array = [marked(60)], marked()
+    installed.make_room = lambda device: garbage.clear()
+    method(array, 60)
+    assert array.capacity >= 60
+
+
+def test_an_empty_one_keeps_its_pool_from_being_replaced(pools):
+    array = GrowableArray(1, "int8")
+    assert [pool.is_untouched() for pool in pools] == [True, False]
+    del array
+
+
+def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
+    monkeypatch.setattr(_install, "_frameworks", {"cupy": sys.modules["vmpool._cupy"]})
+    cuda.peers, allowed = {(0, 1)}, []
+    monkeypatch.setattr(pools[1], "allow_peer", allowed.append)
+    GrowableArray(1, "int8", device=1)
+    assert (allowed, cuda.device) == ([0], 0)
 
 
 def test_it_needs_an_installed_pool(monkeypatch):

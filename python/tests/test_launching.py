@@ -124,6 +124,15 @@ def test_a_python_that_ignores_the_environment_is_refused(python):
     assert (code, "-E, -I and -S" in errors) == (2, True)
 
 
+def test_an_array_installs_what_cupy_has_put_off(python):
+    source = """
+import cupy, vmpool, vmpool._array
+vmpool._array.Vector = lambda pool, *_: print(pool.stats().limit_bytes)
+vmpool.GrowableArray(1, "int8")
+"""
+    assert python("-m", "vmpool", "--limit=1K", "job.py", source=source) == (0, "1024\n", "")
+
+
 def test_both_frameworks_get_the_settings(python):
     source = """
 import importlib.util

@@ -43,8 +43,13 @@ impl Block {
     pub fn growable(stream: &Stream, growth: Growth) -> Result<Self> {
         let lane = stream.lane();
         let heap = &mut lane.shared.enter()?;
-        let id = cold::obtain(lane, heap, need(lane, growth.len, Drain::Bloated), |heap, _| {
+        let need = need(lane, growth.len, Drain::Bloated);
+        let id = cold::obtain(lane, heap, need, |heap, _| {
             heap.open_vector(lane.owner, growth).map(Some)
+        });
+        let id = id.map_err(|error| match (error.kind(), growth.max_len) {
+            (ErrorKind::AddressSpace, Some(max_len)) => error.asking(max_len),
+            _ => error,
         })?;
         heap.streams.count(lane.owner, Traffic::made(0));
         Ok(Self::with(stream, 0, (heap.vector_span(id).start, Origin::Vector(id))))

@@ -26,6 +26,12 @@ impl Stream {
                 let message = "a capturing stream cannot wait for one outside its capture";
                 return Err(Error::new(ErrorKind::Capturing, message));
             }
+            // The legacy stream is in no capture itself, but an event there would ruin one.
+            (None, Some(0)) => {
+                let message =
+                    "nothing can wait for the default stream while a blocking one captures";
+                return Err(Error::new(ErrorKind::Capturing, message));
+            }
             // The wait draws this stream into the capture, so it must be watched from now on.
             (None, Some(_)) => _ = self.as_raw(),
             _ => {}

@@ -41,7 +41,12 @@ impl Driver {
     /// Loads the driver, once for the process. It does not call `cuInit`.
     pub fn load() -> Result<&'static Self, LoadError> {
         static DRIVER: OnceLock<Result<Driver, LoadError>> = OnceLock::new();
-        DRIVER.get_or_init(|| Self::open(LIBRARY)).as_ref().map_err(Clone::clone)
+        // Opened outside the cell: a library's constructor may come here with the loader's lock held.
+        let loaded = DRIVER.get().unwrap_or_else(|| {
+            let opened = Self::open(LIBRARY);
+            DRIVER.get_or_init(|| opened)
+        });
+        loaded.as_ref().map_err(Clone::clone)
     }
 
     fn open(name: &str) -> Result<Self, LoadError> {

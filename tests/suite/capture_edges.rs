@@ -106,3 +106,19 @@ fn a_write_never_overtakes_earlier_work_on_a_stream_in_an_unannounced_capture() 
         assert_all(&buffer, 2);
     }
 }
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_wait_for_the_legacy_stream_spares_a_blocking_streams_capture() {
+    let rig = Rig::cuda();
+    let pool = rig.pool();
+    let raw = crate::cu!(cuStreamCreate(stream, 0) => stream);
+    // SAFETY: the one is destroyed last, and the other never.
+    let [blocking, legacy] = [raw, std::ptr::null_mut()].map(|it| unsafe { pool.adopt_stream(it) });
+    let (blocking, legacy) = (blocking.unwrap(), legacy.unwrap());
+    rig.capture(&blocking, || {
+        assert_eq!(pool.stream().wait_for(&legacy).unwrap_err().kind(), ErrorKind::Capturing);
+    });
+    drop(blocking);
+    crate::cu!(cuStreamDestroy(raw));
+}

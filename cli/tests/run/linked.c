@@ -348,6 +348,40 @@ static void a_shortage_waits_for_no_other_device(void) {
   CHECK(cuEventQuery(passed) == NOT_READY);
 }
 
+static void a_free_on_another_devices_stream_spares_a_capture(void) {
+  handle capturing = new_stream(), graph;
+  address block = ordered(MIB, NULL);
+  enter(1);
+  handle theirs = new_stream();
+  OK(cuCtxSetCurrent(context));
+  OK(cuStreamBeginCapture_v2(capturing, GLOBAL_CAPTURE));
+  OK(cuMemFreeAsync(block, theirs));
+  OK(cuStreamEndCapture(capturing, &graph));
+}
+
+static void a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full(void) {
+  handle capturing = new_stream(), graph;
+  address block = plain(MIB);
+  enter(1);
+  OK(cuCtxEnablePeerAccess(context, 0));
+  handle busy = new_stream();
+  OK(cuMemFree_v2(plain(free_bytes())));
+  handle passed = hold_back(busy);
+  OK(cuCtxSetCurrent(context));
+  OK(cuStreamBeginCapture_v2(capturing, RELAXED_CAPTURE));
+  OK(cuMemFree_v2(block));
+  OK(cuEventQuery(passed));
+  OK(cuStreamEndCapture(capturing, &graph));
+}
+
+static void a_capture_is_forgotten_with_its_context(void) {
+  enter(1);
+  OK(cuStreamBeginCapture_v2(new_stream(), RELAXED_CAPTURE));
+  OK(cuDevicePrimaryCtxRelease_v2(1));
+  OK(cuCtxSetCurrent(context));
+  plain(MIB);
+}
+
 static void *use_another_device(void *is_done) {
   handle mempool, graph;
   enter(1);
@@ -566,6 +600,9 @@ static const struct {
     CASE(a_mempools_trim_does_not_wait),
     CASE(a_shortage_waits_for_no_other_device),
     CASE(a_wait_holds_up_no_other_context),
+    CASE(a_free_on_another_devices_stream_spares_a_capture),
+    CASE(a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full),
+    CASE(a_capture_is_forgotten_with_its_context),
     CASE(threads_ruin_no_capture),
     CASE(a_reset_frees_plain_blocks_and_a_new_pool_follows),
     CASE(a_stream_ordered_block_survives_a_reset),

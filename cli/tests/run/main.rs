@@ -38,6 +38,9 @@ cases! {
     a_mempools_trim_does_not_wait;
     a_shortage_waits_for_no_other_device;
     a_wait_holds_up_no_other_context;
+    a_free_on_another_devices_stream_spares_a_capture;
+    a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full;
+    a_capture_is_forgotten_with_its_context;
     threads_ruin_no_capture;
     a_reset_frees_plain_blocks_and_a_new_pool_follows;
     a_stream_ordered_block_survives_a_reset;

@@ -1,5 +1,6 @@
 """An array that grows at a fixed address, for PyTorch and CuPy to view."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -50,8 +51,8 @@ class GrowableArray:
         self._row_bytes = math.prod(self._row_shape) * bits // 8
         if (max_size := self._max_len * self._row_bytes) >= 2**63:
             raise ValueError(f"max_len rows must take under 2**63 bytes, not {max_size}")
-        device, pool = _install.locate(None if device is None else _integer("device", device))
-        self._vector = Vector(pool, device, max_size)
+        device, pool = _install.open_device(None if device is None else _integer("device", device))
+        self._vector = Vector(pool, device, max_size, functools.partial(_install.make_room, device))
 
     def __len__(self) -> int:
         return self._vector.size // self._row_bytes
@@ -67,7 +68,7 @@ class GrowableArray:
         return self._vector.capacity // self._row_bytes
 
     def resize(self, length: int) -> None:
-        """Sets the number of rows. New ones have unspecified values. A failure changes nothing.
+        """Sets the number of rows. New ones have unspecified values. A failure leaves the rows.
 
         Raises:
             BufferError: That is fewer rows, and a view is alive.
@@ -103,7 +104,7 @@ class GrowableArray:
 
         Raises:
             BufferError: `dl_device` or `copy` asks for a copy.
-            Error: `stream` is in a graph capture, or the pool is asleep.
+            Error: `stream` must wait, but a graph capture forbids it or the pool is asleep.
         """
         handle, is_versioned = _dlpack.stream_handle(stream), _dlpack.is_versioned(max_version)
         _dlpack.refuse_copy(self._vector.device, dl_device, copy)

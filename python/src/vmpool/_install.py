@@ -29,6 +29,12 @@ class Framework(Protocol):
     def current_device(self) -> int:
         """The device that the framework would allocate on."""
 
+    def open_device(self, device: int) -> None:
+        """Does what the framework would before its own first allocation on `device`."""
+
+    def make_room(self, device: int) -> None:
+        """Frees what the framework would before it reported `device` out of memory."""
+
 
 _lock = threading.Lock()
 _frameworks: dict[str, Framework] = {}
@@ -189,10 +195,20 @@ def is_asleep(device: int | None = None) -> bool:
     return _pool(device).is_asleep()
 
 
-def locate(device: int | None) -> tuple[int, Pool]:
-    """The number and the pool of `device`, by default the current one."""
+def open_device(device: int | None) -> tuple[int, Pool]:
+    """The number and the pool of `device`, by default the current one, ready for an array."""
+    if dormant := sys.modules.get(f"{__package__}._cupy.dormant"):
+        dormant.install_now()
     pool = _pool(device)
-    return _pools.index(pool), pool
+    device = _pools.index(pool)
+    for framework in list(_frameworks.values()):
+        framework.open_device(device)
+    return device, pool
+
+
+def make_room(device: int) -> None:
+    for framework in list(_frameworks.values()):
+        framework.make_room(device)
 
 
 def _load(name: str) -> Framework:

@@ -151,7 +151,8 @@ class Pool:
             stats = self.stats()
         except Error:  # This is a fork of a process that had opened it.
             return False
-        return stats.peak_held_bytes == stats.peak_overflow_bytes == 0
+        # An empty array holds nothing, but counts as a block.
+        return stats.peak_held_bytes == stats.peak_overflow_bytes == stats.live_blocks == 0
 
     def trim(self) -> None:
         _check(_lib.vmpool_trim(self.handle))

@@ -34,6 +34,14 @@ def current_device() -> int:
     return int(torch.cuda.current_device())
 
 
+def open_device(device: int) -> None:
+    """PyTorch asks for peer access itself, when it needs it."""
+
+
+def make_room(device: int) -> None:
+    torch.cuda.empty_cache()  # It is what frees the memory of deleted graphs.
+
+
 @functools.cache
 def _announce_captures() -> None:
     """Lets the shim tell the `empty_cache` before each capture from one of the program's."""

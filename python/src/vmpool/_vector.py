@@ -1,14 +1,15 @@
 """A `vmpool_vector` at a fixed address, with the streams and the views that use it."""
 
 import ctypes
+import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_void_p
 
 from . import _dlpack
 from ._extension import VectorOwner
-from ._native import Pool, _check, _lib
+from ._native import Error, Pool, _check, _lib
 
 _DESTROY = ctypes.cast(_lib.vmpool_vector_destroy, c_void_p).value or 0
 
@@ -16,12 +17,15 @@ _DESTROY = ctypes.cast(_lib.vmpool_vector_destroy, c_void_p).value or 0
 class Vector:
     """Bytes on the legacy default stream. Any thread may call any method."""
 
-    def __init__(self, pool: Pool, device: int, max_size: int) -> None:
+    def __init__(
+        self, pool: Pool, device: int, max_size: int, make_room: Callable[[], None]
+    ) -> None:
         self.device = (_dlpack.CUDA, device)
         self.size = 0
         self.capacity = 0
         """The bytes that are safe on every stream in `_followers`. The vector may have more."""
-        self._lock = threading.RLock()
+        self._make_room = make_room
+        self._lock, self._process = threading.RLock(), os.getpid()
         self._followers: set[int] = set()
         self._stream_objects: dict[tuple[int, type], object] = {}
         self._handle = c_void_p()
@@ -32,29 +36,27 @@ class Vector:
         self._address, self.capacity = self._get()
 
     def resize(self, size: int) -> None:
-        with self._lock:
+        with self._locked():
             if size < self.size:
                 self._refuse_with_views()
-            self._set_size(size)
-            try:
-                if size > self.capacity:
-                    self._update_capacity()
-            except BaseException:
-                self._set_size(self.size)
-                raise
+            self._grow(lambda: self._set_size(size), size)
             self.size = size
 
     def reserve(self, capacity: int) -> None:
-        with self._lock:
+        with self._locked():
             if capacity > self.capacity:
-                _check(_lib.vmpool_vector_reserve(self._handle, c_size_t(capacity)))
-                self._update_capacity()
+                self._grow(lambda: self._reserve(capacity), capacity)
 
     def shrink_to_fit(self) -> None:
-        with self._lock:
+        with self._locked():
             self._refuse_with_views()
-            _check(_lib.vmpool_vector_shrink_to_fit(self._handle))
-            self.capacity = min(self.capacity, self._get()[1])
+            # A failure or Ctrl-C may have come between any two lines, here or in `resize`.
+            self._set_size(self.size)
+            before, self.capacity = self.capacity, self.size
+            try:
+                _check(_lib.vmpool_vector_shrink_to_fit(self._handle))
+            finally:
+                self.capacity = min(before, self._get()[1])
 
     def view(
         self,
@@ -66,11 +68,26 @@ class Vector:
         is_versioned: bool,
     ) -> object:
         """A DLPack capsule of all rows, ready for use on `stream` if there is one."""
-        with self._lock:
+        with self._locked():
             if stream is not None:
                 self._admit(stream)
             shape = (self.size // row_bytes, *row_shape)
             return self._owner.capsule(self._address, self.device, dtype, shape, is_versioned)
+
+    def _locked(self) -> threading.RLock:
+        if os.getpid() != self._process:  # The lock may never come free there.
+            raise Error("an array cannot be used in a forked child")
+        return self._lock
+
+    def _grow(self, step: Callable[[], None], capacity: int) -> None:
+        """Runs `step`, which gives the vector at least `capacity` bytes."""
+        try:
+            step()
+        except MemoryError:
+            self._make_room()
+            step()
+        if capacity > self.capacity:
+            self._update_capacity()
 
     def _admit(self, stream: int) -> None:
         if stream in (_dlpack.LEGACY_STREAM, _dlpack.PER_THREAD_STREAM):
@@ -100,6 +117,9 @@ class Vector:
 
     def _set_size(self, size: int) -> None:
         _check(_lib.vmpool_vector_resize(self._handle, c_size_t(size)))
+
+    def _reserve(self, capacity: int) -> None:
+        _check(_lib.vmpool_vector_reserve(self._handle, c_size_t(capacity)))
 
     def _get(self) -> tuple[int, int]:
         """The address and the capacity."""

@@ -8,6 +8,8 @@ from .._native import Error, Pool
 from . import default_pool, dormant
 from .allocator import Allocator
 
+_allocator: Allocator
+
 
 def prepare() -> int:
     try:
@@ -24,11 +26,21 @@ def prepare() -> int:
 
 
 def attach(pools: Sequence[Pool]) -> None:
-    allocator = Allocator(pools)
-    default_pool.take_over(allocator)
+    global _allocator
+    _allocator = Allocator(pools)
+    default_pool.take_over(_allocator)
     if not dormant.is_waking():
-        cupy.cuda.set_allocator(allocator.core.malloc)
+        cupy.cuda.set_allocator(_allocator.core.malloc)
 
 
 def current_device() -> int:
     return int(cupy.cuda.runtime.getDevice())
+
+
+def open_device(device: int) -> None:
+    with cupy.cuda.Device(device):
+        _allocator.prepare_device(device)
+
+
+def make_room(device: int) -> None:
+    _allocator.make_room(device)

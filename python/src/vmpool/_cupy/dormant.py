@@ -21,6 +21,11 @@ def is_waking() -> bool:
     return getattr(_local, "is_waking", False)
 
 
+def install_now() -> None:
+    """Carries out an installation that has been put off, if there is one."""
+    _ = cupy.get_default_memory_pool().malloc
+
+
 def install_at_first_use(install: Callable[[], bool]) -> None:
     """`install` says whether it succeeded, and may be called again."""
     pool = cupy.get_default_memory_pool()
