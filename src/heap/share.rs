@@ -16,6 +16,10 @@ const CONTENTION: usize = 8;
 /// save little, and would cut up the main stream's memory.
 const SIDE_SHARE: usize = 8;
 
+/// In a pool that holds less than this fraction of what it could, a fence at every turn of two
+/// streams costs more than the memory that it saves.
+const SMALL_POOL: usize = 256;
+
 impl HeapGuard<'_> {
     /// Gives anyone what streams other than `asking` have freed, if it passes within `patience`.
     pub(super) fn collect(&mut self, asking: Owner, patience: Patience) -> Result<()> {
@@ -34,12 +38,17 @@ impl HeapGuard<'_> {
         // Where some streams compete, one that was robbed would only grow again beside them.
         let competes =
             |&it: &Owner| self.streams.get(it).is_some_and(|it| it.rivalry.is_competing());
+        let is_small = self.budget.held() + len <= self.budget.capacity() / SMALL_POOL;
         let keep_own = self.has_plenty() && givers.iter().chain([&asking]).any(competes)
+            || is_small && self.streams.get(asking).is_some_and(|it| it.rivalry.takes_often())
             || self.has_main_stream(&givers, asking, len);
         let is_spared =
             |it: &Record| may_keep_apart && keep_own && it.raw.is_some() && it.rivalry.is_active();
         let spared: Vec<_> =
             givers.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect();
+        if !givers.is_empty() {
+            self.streams.of(asking).rivalry.note_taking();
+        }
         self.wait_for_free_ranges(&givers, Patience::Brief)?;
         givers.retain(|&it| self.streams.is_public(it));
         for &giver in &givers {

@@ -13,6 +13,9 @@ const SOON: Duration = Duration::from_millis(10);
 /// A stream that has allocated nothing for this long is idle.
 const IDLE: Duration = Duration::from_secs(1);
 
+/// A stream that has needed others' memory this often will go on needing it.
+const OFTEN: u8 = 64;
+
 #[derive(Default)]
 pub(crate) struct Rivalry {
     /// The thread that last came to the heap for it.
@@ -20,6 +23,7 @@ pub(crate) struct Rivalry {
     last_block: Option<Instant>,
     wanted: Option<Instant>,
     is_competing: bool,
+    takings: u8,
     /// At its last miss, it left other streams their free memory.
     pub keeps_apart: bool,
 }
@@ -44,6 +48,15 @@ impl Rivalry {
     /// Another stream has found its free memory busy, or another thread has taken it.
     pub fn note_wanted(&mut self) {
         self.wanted = Some(Instant::now());
+    }
+
+    /// A miss of this stream has looked at another's fence.
+    pub fn note_taking(&mut self) {
+        self.takings = self.takings.saturating_add(1);
+    }
+
+    pub fn takes_often(&self) -> bool {
+        self.takings >= OFTEN
     }
 
     pub fn is_active(&self) -> bool {

@@ -30,6 +30,17 @@ fn streams_that_take_turns_share_their_memory() {
 }
 
 #[test]
+fn streams_that_take_many_turns_in_a_small_pool_stop_paying_a_fence_for_each() {
+    let rig = Rig::new();
+    let pool = rig.pool();
+    let streams = streams(&pool, 2);
+    let turn = |stream: &Stream| stream.alloc::<u8>(16 * MIB).unwrap().address();
+    let addresses: Vec<_> = streams.iter().cycle().take(400).map(turn).collect();
+    assert!(addresses[300..].chunks(2).all(|pair| pair[0] != pair[1]));
+    assert_eq!(pool.stats().held, 32 * MIB);
+}
+
+#[test]
 fn busy_streams_each_hold_their_own_peak_and_settle() {
     let rig = Rig::new();
     let pool = rig.builder().max_chunk(2 * MIB).build().unwrap();
