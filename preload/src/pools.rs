@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
-use crate::driver::{Context, Device};
+use crate::driver::{Context, Device, Stream};
 use crate::entry::enter;
 use crate::gate::{self, Exclusive};
 use crate::mempool::MemPool;
@@ -66,10 +66,11 @@ pub fn close(gate: &Exclusive, is_due: impl Fn(&ContextPool) -> bool) {
     state::write().closing.retain(|&it| it != gate.context);
 }
 
-/// Returns once each pool that has left the list has let go of the program's streams.
-pub fn wait_for_closing() {
+/// If the pool of the stream's context has left the list, waits until it has let go of the stream.
+pub fn wait_for_closing(stream: Stream) {
     let closing = state::read().closing.clone();
-    closing.into_iter().for_each(|context| drop(gate::share(context)));
+    let own = closing.into_iter().find(|&context| stream.context() == Ok(context));
+    drop(own.map(gate::share));
 }
 
 pub fn is_exiting() -> bool {

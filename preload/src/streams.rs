@@ -20,7 +20,7 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     match fate {
         Some(Fate::GoesWithItsLastBlock) => return Ok(()),
         Some(Fate::GoesNow) => {}
-        None => pools::wait_for_closing(),
+        None => pools::wait_for_closing(stream),
     }
     // The driver may have let only the thread that began it end it.
     let unended = capture_on(stream);

@@ -27,7 +27,7 @@ impl Stream {
                 return Err(Error::new(ErrorKind::Capturing, message));
             }
             // The legacy stream is in no capture itself, but an event there would ruin one.
-            (None, Some(0)) => {
+            (_, Some(0)) => {
                 let message =
                     "nothing can wait for the default stream while a blocking one captures";
                 return Err(Error::new(ErrorKind::Capturing, message));

@@ -50,11 +50,10 @@ impl<T: Pod> DeviceVec<T> {
         let bytes = |len: usize| len.saturating_mul(size_of::<T>());
         let (end, has) = (bytes(self.len + additional), self.block.bytes);
         match self.lead {
-            Lead::Told(0) => {}
+            Lead::Sized | Lead::Told(0) => {}
             Lead::Told(lead) => self.ask(end.saturating_add(bytes(lead)), self.granule()),
             Lead::Watching { appends: appends @ ..STEADY } => {
-                let counts = additional > 0 && self.block.is_growable();
-                self.lead = Lead::Watching { appends: appends + u8::from(counts) };
+                self.lead = Lead::Watching { appends: appends + u8::from(additional > 0) };
             }
             Lead::Watching { .. } => {
                 let next = if exact { has + 1 } else { self.ample(has + 1) };

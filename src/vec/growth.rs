@@ -170,6 +170,7 @@ impl<T: Pod> DeviceVec<T> {
             Prepared::Moved(block) => self.move_to(block),
             Prepared::Extended(span) => {
                 self.block.settle(span);
+                self.lead.note_extension();
                 self.ahead.iter_mut().for_each(Ahead::renew);
             }
         }

@@ -2,12 +2,18 @@
 
 #[derive(Clone, Copy)]
 pub(super) enum Lead {
-    /// From how it has been appended to since it began to grow by mapping.
+    /// It has never been extended, so its capacity may be all that it will need.
+    Sized,
+    /// From how it has been appended to since its first extension.
     Watching { appends: u8 },
     /// From a call of `map_ahead`, in elements.
     Told(usize),
 }
 
 impl Lead {
-    pub const NEW: Self = Self::Watching { appends: 0 };
+    pub fn note_extension(&mut self) {
+        if let Self::Sized = self {
+            *self = Self::Watching { appends: 0 };
+        }
+    }
 }

@@ -127,7 +127,7 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     fn around(block: Block, max_capacity: Option<usize>) -> Self {
-        let (_primary, lead) = (block.stream().primary().clone(), Lead::NEW);
+        let (_primary, lead) = (block.stream().primary().clone(), Lead::Sized);
         let (ahead, len, rank, shared_end, refusal, element) = Default::default();
         Self { ahead, block, len, max_capacity, rank, lead, shared_end, refusal, _primary, element }
     }

@@ -117,7 +117,9 @@ fn a_wait_for_the_legacy_stream_spares_a_blocking_streams_capture() {
     let [blocking, legacy] = [raw, std::ptr::null_mut()].map(|it| unsafe { pool.adopt_stream(it) });
     let (blocking, legacy) = (blocking.unwrap(), legacy.unwrap());
     rig.capture(&blocking, || {
-        assert_eq!(pool.stream().wait_for(&legacy).unwrap_err().kind(), ErrorKind::Capturing);
+        for waiter in [pool.stream(), &legacy] {
+            assert_eq!(waiter.wait_for(&legacy).unwrap_err().kind(), ErrorKind::Capturing);
+        }
     });
     drop(blocking);
     crate::cu!(cuStreamDestroy(raw));

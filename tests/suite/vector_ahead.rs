@@ -80,7 +80,7 @@ fn the_first_growth_after_a_prompt_is_mapped_ahead() {
 }
 
 #[test]
-fn nothing_is_mapped_ahead_for_large_steps_or_once_it_is_turned_off_or_trimmed() {
+fn nothing_is_mapped_ahead_for_large_steps_or_a_known_size_or_once_it_is_turned_off_or_trimmed() {
     let rig = Rig::new();
     let (pool, witness) = (rig.pool(), rig.pool());
     let _trimmed = steady(pool.stream(), 8);
@@ -88,10 +88,12 @@ fn nothing_is_mapped_ahead_for_large_steps_or_once_it_is_turned_off_or_trimmed()
     let (mut large, mut off) = (DeviceVec::new(pool.stream()), with_lead(&pool, 0));
     (0..8).for_each(|_| append(&mut large, 8 * MIB));
     (0..64).for_each(|_| append(&mut off, 128 * KIB));
+    let mut sized = DeviceVec::with_capacity(pool.stream(), 2 * MIB).unwrap();
+    (0..16).for_each(|_| append(&mut sized, 128 * KIB));
     // Orders take turns, so any of theirs would have been served before this one.
     let _last = with_lead(&witness, 4 * MIB);
     wait_until(|| witness.stats().cached == 4 * MIB);
-    assert_eq!(pool.stats().held, 80 * MIB);
+    assert_eq!(pool.stats().held, 82 * MIB);
 }
 
 #[test]

@@ -39,7 +39,7 @@ def open_device(device: int) -> None:
 
 
 def make_room(device: int) -> None:
-    torch.cuda.empty_cache()  # It is what frees the memory of deleted graphs.
+    _load_shim().vmpool_torch_make_room(device)
 
 
 @functools.cache

@@ -43,4 +43,5 @@ def open_device(device: int) -> None:
 
 
 def make_room(device: int) -> None:
-    _allocator.make_room(device)
+    with cupy.cuda.Device(device):
+        _allocator.make_room(device)

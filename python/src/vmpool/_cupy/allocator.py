@@ -44,6 +44,7 @@ class Allocator:
         return min(filter(None, limits), default=0)
 
     def make_room(self, device: int) -> None:
+        """Frees garbage, and the memory of deleted graphs on `device`, the current one."""
         gc.collect()
         self.captures.sweep(device)
 

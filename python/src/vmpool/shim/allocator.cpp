@@ -81,6 +81,12 @@ class Allocator final : public Interface {
     }
   }
 
+  // What is missing may be with deleted graphs, with other streams, or with other processes.
+  void make_room(DeviceIndex index) {
+    collect_sent_tensors();
+    at(index).sweep();
+  }
+
   // With caching off, each tensor is a cudaMalloc of its own, which a sanitizer can watch.
   bool isEnabled() const override { return is_caching_; }
   void enable(bool caching) override {
@@ -344,12 +350,10 @@ class Allocator final : public Interface {
     return block.address;
   }
 
-  // What is missing may be with deleted graphs, with other streams, or with other processes.
   C10_NOINLINE void retry_or_throw(Block& block, CUDAStream stream) {
     Device& device = at(block.device);
     books_.with_tally(block.device, [](Tally& tally) { tally.note_retry(); });
-    collect_sent_tensors();
-    device.sweep();
+    make_room(block.device);
     device.place(block, stream);
     if (block.address != nullptr) return;
     std::string cause = device.has_users_source(block.pool)
@@ -426,6 +430,11 @@ extern "C" C10_EXPORT int vmpool_torch_is_late() { return caching::get()->initia
 
 // Says whether this thread is inside `torch.cuda.graph.__enter__`.
 extern "C" C10_EXPORT void vmpool_torch_set_entering_capture(bool is) { is_entering_capture = is; }
+
+// Frees what an allocation on `device` would before it failed.
+extern "C" C10_EXPORT void vmpool_torch_make_room(int device) {
+  warn_on_failure([&] { installed->make_room(static_cast<DeviceIndex>(device)); });
+}
 
 // Makes PyTorch allocate from `pools`, which are in device order and outlive the process.
 extern "C" C10_EXPORT void vmpool_torch_attach(vmpool_pool* const* pools, size_t count) {
