@@ -88,7 +88,7 @@ class Cuda:
         self.MemoryHook, self.stream = MemoryHook, SimpleNamespace(_BaseStream=CapturingStream)
 
     @contextlib.contextmanager
-    def Device(self, device):  # noqa: N802
+    def Device(self, device):
         before, self.device = self.device, device
         yield
         self.device = before
