@@ -120,8 +120,11 @@ def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
             return f"completes with the pool ({served} allocations), and is out of memory without"
         raise Failed("it also completes without the pool")
 
-    # They take turns, so that a drift of the machine falls on both.
-    pairs = [(run(command, demo), run(pooled, demo)) for _ in range(rounds)]
+    # They take turns at going first, so that a drift of the machine falls on both.
+    pairs = []
+    for index in range(rounds):
+        order = -1 if index % 2 else 1
+        pairs.append([run(it, demo) for it in [command, pooled][::order]][::order])
     served = count_served(pairs[0][1])
     results = {it.result for pair in pairs for it in pair}
     if len(results) > 1:
@@ -145,7 +148,7 @@ def main() -> int:
     add("names", nargs="*", metavar="NAME", help=f"some of {', '.join(DEMOS)}; by default all")
     add("--vmpool", default="vmpool", help="the command")
     add("--cudarc", type=Path, default=HERE / "cudarc-demo", help="cudarc.rs, as cargo built it")
-    add("--rounds", type=int, default=3, help="runs of each kind, whose median counts")
+    add("--rounds", type=int, default=4, help="runs of each kind, whose median counts")
     flags = parser.parse_args()
     if unknown := [name for name in flags.names if name not in DEMOS]:
         parser.error(f"there is no demonstration named {unknown[0]}")
