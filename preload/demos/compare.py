@@ -19,6 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+# A program that goes round the pool may still take a few blocks from it as it starts.
+FEWEST_SERVED = 10
 
 
 @dataclass
@@ -36,8 +38,8 @@ DEMOS = {
     "cudarc": Demo("cudarc.rs"),
     "cudarc-copies": Demo("cudarc.rs", arguments=["copies"]),
     "numba": Demo("numba_loop.py", "numba"),
-    "jax": Demo("jax_steps.py", "jax"),
-    "jax-platform": Demo("jax_steps.py", "jax", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}),
+    # JAX's other allocators map their own memory, which no pool can stand in for.
+    "jax": Demo("jax_steps.py", "jax", {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}),
     "torch-async": Demo(
         "torch_training.py",
         "torch",
@@ -103,9 +105,10 @@ def prepare(demo: Demo, cudarc: Path, scratch: Path) -> list[str]:
 
 
 def count_served(pooled: Run) -> int:
-    if served := sum(map(int, re.findall(r"(\d+) from the pool", pooled.notes))):
-        return served
-    raise Failed(f"no allocation came from the pool: {pooled.notes.strip()}")
+    served = sum(map(int, re.findall(r"(\d+) from the pool", pooled.notes)))
+    if served < FEWEST_SERVED:
+        raise Failed(f"only {served} allocations came from the pool: {pooled.notes.strip()}")
+    return served
 
 
 def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
