@@ -23,7 +23,7 @@ const SMALLEST_LIMIT: u64 = 2 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "Once the program has started, the exit code is its own.")]
 pub struct Args {
-    /// The most that the pool may hold, for each device of each process, such as 8GiB
+    /// The most that each pool may hold, such as 8GiB; each context has one
     #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
     limit: Option<usize>,
     /// The most host memory that may make up for what the card or the limit lacks

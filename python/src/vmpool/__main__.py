@@ -39,7 +39,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--overflow", metavar="SIZE", help="host memory that may make up for a full card")
     add("--max-chunk", metavar="SIZE", help="the largest piece to ask the driver for")
     add("--trace", metavar="FILE", help="record every allocation, for `vmpool replay`")
-    add("--compact", action="store_true", help="faster first steps; see help(vmpool.install)")
+    add(
+        "--compact",
+        action="store_true",
+        help="faster first steps, but unsafe with NCCL or other threads: see help(vmpool.install)",
+    )
     add("-m", action="store_true", help="the program is a module")
     add("program", nargs=argparse.REMAINDER, help="a script or module, and its arguments")
     return parser

@@ -137,3 +137,15 @@ def test_the_profiler_sees_allocations_and_frees():
     with torch.profiler.profile(activities=[cpu], profile_memory=True) as profile:
         torch.empty(5 * MIB, dtype=torch.uint8, device="cuda")
     assert {5 * MIB, -5 * MIB} <= {event.device_memory_usage for event in profile.events()}
+
+
+def test_tensors_and_a_graph_outlast_a_sleep():
+    values, graph = torch.arange(2**22, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = 2 * values
+    vmpool.sleep()
+    held = vmpool.stats().held_bytes
+    vmpool.wake()
+    graph.replay()
+    assert held == 0
+    assert torch.equal(doubled.cpu(), 2 * torch.arange(2**22))
