@@ -189,6 +189,24 @@ fn scaling(criterion: &mut Criterion) {
     }
 }
 
+/// How the time to fill the holes of a checkerboard with stitched blocks depends on their number.
+fn checkerboards(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group(name("stitch a checkerboard"));
+    for count in [400, 4000] {
+        let pass = |pool: &mut Pool| {
+            let alloc = |mib: usize| pool.stream().alloc::<u8>(mib * MIB).unwrap();
+            let blocks: Vec<_> = (0..count).map(|_| alloc(4)).collect();
+            let _kept: Vec<_> = blocks.into_iter().step_by(2).collect();
+            drop((0..count / 8).map(|_| alloc(16)).collect::<Vec<_>>());
+        };
+        group.bench_function(BenchmarkId::new("new pool", count), |bencher| {
+            bencher.iter_batched_ref(pool, pass, criterion::BatchSize::PerIteration);
+        });
+        let mut pool = pool();
+        group.bench_function(BenchmarkId::new("again", count), |it| it.iter(|| pass(&mut pool)));
+    }
+}
+
 /// How the time for a miss depends on the number of streams, and of frees that wait for a guest.
 fn crowds(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("host/32 misses");
@@ -218,6 +236,6 @@ criterion_group! {
         .warm_up_time(Duration::from_millis(100))
         .measurement_time(Duration::from_millis(300))
         .nresamples(2000);
-    targets = small_blocks, large_blocks, remapping, vector_growth, scaling, crowds
+    targets = small_blocks, large_blocks, remapping, vector_growth, scaling, checkerboards, crowds
 }
 criterion_main!(benches);

@@ -9,8 +9,8 @@ use crate::backend::{Address, Purpose};
 use crate::error::Result;
 use crate::memory::{Mapping, Source};
 use crate::placement::{
-    Decision, Discards, Effort, Owner, Piece, Place, RangeId, Request, Reuse, Situation, Span,
-    Stitch, StitchedId, Tag, Ticket, Use, WindowId, round_up,
+    Case, Decision, Discards, Effort, Obstacle, Owner, Piece, Place, RangeId, Request, Reuse,
+    Situation, Span, Stitch, StitchedId, Tag, Ticket, Use, WindowId, round_up,
 };
 use crate::streams::Patience;
 
@@ -40,7 +40,7 @@ impl HeapGuard<'_> {
         attempt: Attempt,
     ) -> Result<Option<(Address, Ticket)>> {
         let decision = self.decide(request, attempt)?;
-        let first_choice = self.books.first_choice(request);
+        let case = self.books.case(request);
         let placed = match decision {
             Decision::Grow(site) => {
                 let range = self.grow(request, site)?;
@@ -52,7 +52,7 @@ impl HeapGuard<'_> {
             }
             decision => self.take_mapped(decision, request),
         };
-        Ok(placed.map(|placed| self.note_place(request, first_choice, placed)))
+        Ok(placed.map(|placed| self.note_place(request, case, placed)))
     }
 
     /// Asks the policy, and prepares memory until it has an answer that places the request.
@@ -60,24 +60,35 @@ impl HeapGuard<'_> {
         let mut is_busy = attempt.patience == Patience::Passive;
         loop {
             match self.ask_policy(request, attempt.effort, is_busy) {
-                Decision::Break(chunk) => is_busy |= !self.break_chunk(chunk, attempt.patience)?,
-                Decision::GrowForSlabs(len) => self.grow_for_slabs(len)?,
+                Decision::Break(it) => is_busy |= !self.break_chunk(it, attempt.patience)?,
+                Decision::Release(piece) => match self.take_idle(piece, attempt.patience)? {
+                    Some(range) => self.release(&[range]),
+                    None => is_busy = true,
+                },
+                Decision::GrowAside(owner, len) => self.grow_aside(owner, len)?,
                 Decision::Separate => self.separate(request.owner)?,
                 decision => return Ok(decision),
             }
         }
     }
 
-    /// Replaces a free chunk with smaller ones at the same home. False if its fence did not pass.
-    fn break_chunk(&mut self, chunk: Piece, patience: Patience) -> Result<bool> {
-        let (home, tag) = (chunk.span, self.books.ranges.tag(chunk.range));
-        let range = self.books.ranges.take(chunk, Use::Pending);
+    /// Makes free memory pending, if its fence passes.
+    fn take_idle(&mut self, piece: Piece, patience: Patience) -> Result<Option<RangeId>> {
+        let tag = self.books.ranges.tag(piece.range);
+        let range = self.books.ranges.take(piece, Use::Pending);
         let has_passed = self.wait_on_host(tag, patience);
         if !matches!(has_passed, Ok(true)) {
             self.books.ranges.put_back(range);
-            self.policy.note_busy();
-            return has_passed;
+            self.policy.history.note_busy();
         }
+        Ok(has_passed?.then_some(range))
+    }
+
+    /// Replaces a free chunk with smaller ones at the same home. False if its fence did not pass.
+    fn break_chunk(&mut self, obstacle: Obstacle, patience: Patience) -> Result<bool> {
+        let (home, tag) = (obstacle.chunk.span, self.books.ranges.tag(obstacle.chunk.range));
+        self.policy.history.note_break();
+        let Some(range) = self.take_idle(obstacle.chunk, patience)? else { return Ok(false) };
         let pinned = self.books.windows.pin(home, MENDED_WINDOWS);
         let mut discards = Discards::default();
         self.books.remove_chunks(home, &mut discards);
@@ -93,7 +104,7 @@ impl HeapGuard<'_> {
             drop(old);
         });
 
-        let parts = self.policy.parts(&self.books, home);
+        let parts = self.policy.parts(&self.books, obstacle);
         let batch = self.pages.batch(parts.iter().map(|&it| (it, Source::New(Purpose::General))));
         let outcome = self.map(batch);
         if outcome.is_ok() {
@@ -132,13 +143,14 @@ impl HeapGuard<'_> {
             self.release(new.as_slice());
         })?;
 
+        let least = self.pages.within(addresses).count() * self.settings.granule;
         let Heap { books, policy, .. } = &mut **self;
         if let Some(new) = new {
             let used = Span { len: stitch.missing, ..books.ranges.span(new) };
             books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
         }
         ranges.iter_mut().for_each(|it| *it = books.ranges.give(*it, request.owner, request.usage));
-        policy.note_stitch(books, request.len);
+        policy.history.note_stitch(books.ranges.taken().1, request.len, least);
         let offset = ranges.first().map_or(0, |&it| books.ranges.span(it).start - homes[0].start);
         let reuse = if on_host == 0 { Reuse::ByBlocks } else { Reuse::Never };
         let window = books.windows.add(addresses, &homes, reuse, Tag::ANYONE);
@@ -175,9 +187,9 @@ impl Heap {
             return None;
         }
         let decision = self.ask_policy(request, Effort::Mapped, false);
-        let first_choice = self.books.first_choice(request);
+        let case = self.books.case(request);
         let placed = self.take_mapped(decision, request)?;
-        Some(self.note_place(request, first_choice, placed))
+        Some(self.note_place(request, case, placed))
     }
 
     fn take_mapped(&mut self, decision: Decision, request: Request) -> Option<Placed> {
@@ -200,10 +212,13 @@ impl Heap {
         (start, Ticket::Range(range), Place::Home(start))
     }
 
-    fn note_place(&mut self, request: Request, first: Span, placed: Placed) -> (Address, Ticket) {
+    fn note_place(&mut self, request: Request, case: Case, placed: Placed) -> (Address, Ticket) {
         let (address, ticket, place) = placed;
-        if request.usage == Use::Block && self.settings.can_remap() {
-            self.books.precedents_mut(request.owner).note(first, place);
+        if request.usage == Use::Block
+            && self.settings.can_remap()
+            && self.books.precedents_mut(request.owner).note(case, place)
+        {
+            self.policy.history.note_search();
         }
         (address, ticket)
     }

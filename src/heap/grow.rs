@@ -30,7 +30,8 @@ impl HeapGuard<'_> {
         let (vacant, block) = (self.books.ranges.span(gap), Span { start, len: request.len });
         let len =
             self.policy.growth(&self.books, site.lack, self.budget.held(), self.budget.room());
-        let span = Span { start: start.max(vacant.start), len }.intersect(vacant);
+        let from = round_down(start, self.settings.granule).max(vacant.start);
+        let span = Span { start: from, len }.intersect(vacant);
         let chunks = self.cut(span, block.end() - span.start, request);
 
         let head = site.head.map(|piece| self.books.ranges.take(piece, Use::Pending));
@@ -57,13 +58,16 @@ impl HeapGuard<'_> {
         Ok(())
     }
 
-    /// Adds `len` bytes for slabs, at the far end of the vacant addresses.
-    pub(super) fn grow_for_slabs(&mut self, len: usize) -> Result<()> {
-        let range = self.vacant(Owner::SLABS, len)?.range;
+    /// Adds `len` free bytes for `owner`, at the far end of the vacant addresses.
+    pub(super) fn grow_aside(&mut self, owner: Owner, len: usize) -> Result<()> {
+        if owner.is_stream() {
+            self.policy.history.note_aside(len);
+        }
+        let range = self.vacant(owner, len)?.range;
         let span = Span { start: self.books.ranges.span(range).end() - len, len };
         let granules: Vec<_> = span.tiles(self.settings.granule).collect();
         let range = self.create(Piece { range, span }, &granules, Purpose::General)?;
-        self.books.ranges.free(range, Tag { owner: Owner::SLABS, epoch: 0 });
+        self.books.ranges.free(range, Tag { owner, epoch: 0 });
         Ok(())
     }
 

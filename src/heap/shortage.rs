@@ -23,6 +23,9 @@ const FEW_SLABS: usize = 32 * MIB;
 /// polling costs a busy GPU nothing.
 const PATIENCE_WITH_ROOM: Duration = Duration::from_millis(2);
 
+/// The same in a thrifty pool, which breaks chunks so seldom that its GPU would then run dry.
+const THRIFTY_PATIENCE: Duration = Duration::from_micros(250);
+
 /// How often a request starts again because other threads freed or moved memory while it waited.
 const ROUNDS: usize = 16;
 
@@ -129,7 +132,9 @@ impl HeapGuard<'_> {
         if need.len > self.budget.capacity() && !need.overflows {
             self.budget.check_hope(0, need.len)?;
         }
-        let deadline = Instant::now() + PATIENCE_WITH_ROOM;
+        let is_thrifty = self.policy.history.is_thrifty();
+        let deadline =
+            Instant::now() + if is_thrifty { THRIFTY_PATIENCE } else { PATIENCE_WITH_ROOM };
         let (mut steps, mut failure) = (VecDeque::from([Step::Look]), None);
         for round in 0..=ROUNDS {
             while let Some(step) = steps.pop_front() {

@@ -67,17 +67,27 @@ fn other_streams_go_on_during_every_wait_and_every_mapping_call() {
 
 #[test]
 fn warm_large_blocks_do_without_the_heaps_lock() {
-    let pool = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
-    let stream = pool.create_stream().unwrap();
-    let round = move || drop([MIB / 2, 8 * MIB, 3 * MIB].map(|it| stream.alloc::<u8>(it).unwrap()));
-    round();
-    let _locked = pool.shared().heap.lock_for(pool.stream().lane().owner);
-    let (done, outcome) = mpsc::channel();
-    thread::spawn(move || {
-        (0..2000).for_each(|_| round());
-        done.send(())
-    });
-    assert_eq!(outcome.recv_timeout(Duration::from_secs(20)), Ok(()));
+    for is_trimmed in [false, true] {
+        let pool = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
+        let stream = pool.create_stream().unwrap();
+        if is_trimmed {
+            pool.trim().unwrap();
+        }
+        let round = move || {
+            let alloc = |len| stream.alloc::<u8>(len).unwrap();
+            drop([9 * MIB, 41 * MIB].map(alloc));
+            // After a trim, some of these keep out of the large chunks that those have made.
+            drop([MIB / 2, 8 * MIB, MIB / 2, 3 * MIB].map(alloc));
+        };
+        round();
+        let _locked = pool.shared().heap.lock_for(pool.stream().lane().owner);
+        let (done, outcome) = mpsc::channel();
+        thread::spawn(move || {
+            (0..2000).for_each(|_| round());
+            done.send(())
+        });
+        assert_eq!(outcome.recv_timeout(Duration::from_secs(20)), Ok(()));
+    }
 }
 
 #[test]

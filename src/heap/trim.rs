@@ -39,8 +39,9 @@ impl HeapGuard<'_> {
         let whole: Vec<_> = whole.collect();
         let ranges = books.ranges.take_all(&whole, Use::Pending);
         self.release(&ranges);
+        let peak = self.books.ranges.taken().1;
+        self.policy.history.note_trim(peak);
         self.books.note_trim();
-        self.policy.note_trim();
         self.device.check_owed()?;
         self.budget.look_at_card()
     }

@@ -269,7 +269,8 @@ impl Stream {
         raw: Arc<RawStream>,
         (role, parent): (Role, Option<Self>),
     ) -> Self {
-        let (owner, lists) = (heap.books.add_owner(), Arc::<Lists>::default());
+        let gathers = parent.is_none() && heap.settings.can_remap();
+        let (owner, lists) = (heap.books.add_owner(gathers), Arc::<Lists>::default());
         heap.streams.add(owner, role, &raw, &lists);
         let mut detours = Detours::empty();
         detours.set(Detours::OBSERVED, shared.observers.any());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::chunks::Chunks;
 use super::list::Use;
 use super::loan::{Loan, Traffic};
+use super::modest;
 use super::precedents::Precedents;
 use super::ranges::{RangeId, Ranges};
 use super::regions::Regions;
@@ -44,8 +45,11 @@ impl Books {
         Arc::make_mut(&mut self.chunks)
     }
 
-    pub fn add_owner(&mut self) -> Owner {
+    /// Gathering [`modest`] blocks leaves holes, so it is not for an owner whose memory must last.
+    pub fn add_owner(&mut self, gathers: bool) -> Owner {
         let owner = self.ranges.add_owner();
+        self.ranges
+            .set_modest(owner, if gathers { modest::most(self.chunks.granule()) } else { 0 });
         self.precedents.resize_with(self.precedents.len().max(owner.index() + 1), Default::default);
         owner
     }
@@ -73,6 +77,7 @@ impl Books {
 
     pub fn lend(&mut self, owner: Owner) -> Loan {
         Loan {
+            in_slabs: self.ranges.totals(owner).taken - self.ranges.outside_slabs(owner),
             list: self.ranges.lend(owner),
             chunks: self.keeps_large_chunks_whole.then(|| Arc::clone(&self.chunks)),
             precedents: std::mem::take(self.precedents_mut(owner)),

@@ -59,14 +59,23 @@ impl Chunks {
     pub fn around(&self, address: usize) -> Span {
         let base = self.regions[self.region_of(address)].span.start;
         let mut start = base + round_down(address - base, self.granule);
-        let mut end = start + self.granule;
         while self.is_inside_large(start) {
             start -= self.granule;
         }
-        while self.is_inside_large(end) {
-            end += self.granule;
+        Span::between(start, self.end_of(address))
+    }
+
+    /// Where the chunk that has the byte at `address` ends.
+    pub fn end_of(&self, address: usize) -> usize {
+        const BITS: usize = usize::BITS as usize;
+        let region = &self.regions[self.region_of(address)];
+        let mut bit = 2 * ((address - region.span.start) / self.granule + 1);
+        while let Some(word) = region.inside.as_slice().get(bit / BITS)
+            && let run @ 1.. = (word >> (bit % BITS)).trailing_ones()
+        {
+            bit += run as usize;
         }
-        Span::between(start, end)
+        region.span.start + bit / 2 * self.granule
     }
 
     /// `span`, widened to whole chunks.
@@ -124,5 +133,14 @@ mod tests {
         assert_eq!(chunks.whole(span(101, 111)), Some(span(102, 104)));
         assert_eq!(chunks.whole(span(105, 111)), None);
         assert_eq!(chunks.cover(span(107, 119)), span(104, 120));
+    }
+
+    #[test]
+    fn a_chunk_of_many_granules_ends_where_the_next_begins() {
+        let (mut chunks, span) = (Chunks::new(2), Span::between);
+        chunks.add_region(span(0, 384));
+        chunks.add(&[span(2, 64), span(64, 250), span(250, 384)]);
+        let ends = [1, 2, 63, 64, 249, 250].map(|address| chunks.end_of(address));
+        assert_eq!(ends, [2, 64, 64, 250, 250, 384]);
     }
 }

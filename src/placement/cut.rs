@@ -2,12 +2,14 @@
 //!
 //! A driver call costs the same for any chunk, so new memory comes in large chunks that end with
 //! their block. A large chunk is *broken* into granules when a later block would end inside it.
-//! Memory that is never cut another way, as weights are not, never pays for granules.
+//! Memory that is never cut another way, as weights are not, never pays for granules. A pool that
+//! is [thrifty](super::history::History::is_thrifty) cuts out only the granule where the block ends.
 
 use super::books::Books;
+use super::history::SLACK;
 use super::list::Use;
-use super::policy::{Policy, SLACK};
-use super::search::Request;
+use super::policy::Policy;
+use super::search::{Obstacle, Request};
 use super::span::{Span, round_down, round_up};
 use crate::bytes::{GIB, MIB};
 
@@ -32,7 +34,8 @@ impl Policy {
         let granule = books.chunks.granule();
         let usual = round_up((request.len / CHUNKS_IN_A_BLOCK).max(USUAL_CHUNK), granule);
         // A GPU that is behind hides the cost of granules, and would keep large chunks from reuse.
-        let wants_granules = self.was_busy() && used < ALWAYS_LARGE;
+        let wants_granules =
+            self.history.was_busy() && !self.history.is_thrifty() && used < ALWAYS_LARGE;
         let (chunk_len, in_large) = match request.usage {
             Use::Vector => (self.max_chunk, span.len),
             _ if !books.keeps_large_chunks_whole => (usual, span.len),
@@ -43,9 +46,16 @@ impl Policy {
         large.chain(Span::between(span.start + in_large, span.end()).tiles(granule)).collect()
     }
 
-    /// What a broken chunk becomes. A very large one goes by steps, so that each stays short.
-    pub fn parts(&self, books: &Books, chunk: Span) -> Vec<Span> {
-        let granule = books.chunks.granule();
+    /// What a broken chunk becomes.
+    pub fn parts(&self, books: &Books, Obstacle { chunk, edge }: Obstacle) -> Vec<Span> {
+        let (chunk, granule) = (chunk.span, books.chunks.granule());
+        if self.history.is_thrifty() && edge > chunk.start {
+            let cuts =
+                [chunk.start, round_down(edge, granule), round_up(edge, granule), chunk.end()];
+            let parts = cuts.windows(2).map(|it| Span::between(it[0], it[1]));
+            return parts.filter(|part| part.len > 0).collect();
+        }
+        // A very large one goes by steps, so that each stays short.
         let usual = round_up(USUAL_CHUNK.min(self.max_chunk), granule);
         chunk.tiles(if chunk.len > usual { usual } else { granule }).collect()
     }

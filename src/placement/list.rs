@@ -11,6 +11,7 @@
 //! has grown.
 
 use super::bins::{Bins, LAST_BIN, NIL, bin_of};
+use super::modest;
 use super::span::Span;
 use super::tag::Epoch;
 
@@ -85,6 +86,8 @@ pub struct RangeList {
     pub(super) totals: Totals,
     /// No free range has a later epoch.
     pub(super) newest: Epoch,
+    /// Its owner's blocks of up to this length are [`modest`].
+    pub(super) modest: usize,
     nodes: Vec<Node>,
     /// Unused nodes, linked through `next`.
     spare: u32,
@@ -95,7 +98,7 @@ pub struct RangeList {
 impl RangeList {
     pub fn new(granule: usize) -> Self {
         let (totals, nodes) = (Totals::default(), vec![EDGE]);
-        Self { totals, newest: 0, nodes, spare: NIL, granule, bins: Bins::new() }
+        Self { totals, newest: 0, modest: 0, nodes, spare: NIL, granule, bins: Bins::new() }
     }
 
     #[inline]
@@ -124,12 +127,18 @@ impl RangeList {
 
     /// The free ranges: tops, and then the longest first to within a bin's width.
     pub fn largest(&self) -> impl Iterator<Item = NodeId> {
+        self.bins.descending().flat_map(|bin| self.in_bin(bin))
+    }
+
+    /// The free ranges that have `len` bytes, in the opposite order.
+    pub fn shortest(&self, len: usize) -> impl Iterator<Item = NodeId> {
+        let bins = std::iter::successors(Some(bin_of(len)), |&bin| self.bins.above(bin));
+        bins.flat_map(|bin| self.in_bin(bin)).filter(move |&id| self.span(id).len >= len)
+    }
+
+    fn in_bin(&self, bin: usize) -> impl Iterator<Item = NodeId> {
         let listed = |id: u32| (id != NIL).then_some(NodeId(id));
-        self.bins.descending().flat_map(move |bin| {
-            std::iter::successors(listed(self.bins.head(bin)), move |id| {
-                listed(self.node(id.0).next)
-            })
-        })
+        std::iter::successors(listed(self.bins.head(bin)), move |id| listed(self.node(id.0).next))
     }
 
     /// Every range, in no order.
@@ -184,17 +193,34 @@ impl RangeList {
         NodeId(id)
     }
 
-    /// Takes the best fit for a block, if that place `suits`, and gives its address.
+    /// Where the owner's block would go in a free range. In a top it may reach past the range's end.
+    #[inline(always)]
+    pub fn place(&self, id: NodeId, len: usize) -> Span {
+        let Node { span, sides, .. } = *self.node(id.0);
+        if len > self.modest {
+            return Span { len, ..span };
+        }
+        let before = self.node(sides[LEFT]).span.len;
+        Span { start: modest::start(span, self.is_top(id), before, len, self.granule), len }
+    }
+
+    /// Takes the best fit for a block and gives its address, if that place `suits` with so many
+    /// bytes taken. `suits` also learns whether the block starts where its range does.
     // Not inlined, so that the compiler knows that nothing else changes the list meanwhile.
     #[inline(never)]
     pub fn take_best(
         &mut self,
         len: usize,
-        suits: impl Fn(Span) -> bool,
+        suits: impl Fn(Span, usize, bool) -> bool,
     ) -> Option<(usize, NodeId)> {
         let range = self.best_fit(len)?;
-        let span = Span { len, ..self.span(range) };
-        suits(span).then(|| (span.start, self.take_front(range, len)))
+        let (whole, span) = (self.span(range), self.place(range, len));
+        if span.start == whole.start {
+            return suits(span, self.totals.taken, true)
+                .then(|| (span.start, self.take_front(range, len)));
+        }
+        let fits = whole.covers(span) && suits(span, self.totals.taken, false);
+        fits.then(|| (span.start, self.take(range, span, Use::Block)))
     }
 
     /// The rest keeps the id, and often its bin too, which spares it a move between bins.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::chunks::Chunks;
-use super::list::{NodeId, RangeList};
-use super::precedents::Precedents;
+use super::list::{NodeId, RangeList, Use};
+use super::precedents::{Case, Place, Precedents};
 use super::span::{Span, WIDE_UNIT, round_up};
 use super::tag::Epoch;
 
@@ -13,6 +13,7 @@ pub struct Loan {
     /// `None` if blocks may share large chunks. Those under the list do not change meanwhile.
     pub(super) chunks: Option<Arc<Chunks>>,
     pub(super) precedents: Precedents,
+    pub(super) in_slabs: usize,
     pub traffic: Traffic,
 }
 
@@ -36,19 +37,35 @@ impl Traffic {
 }
 
 impl Loan {
-    /// The best fit, if the policy would have nothing to add.
+    /// The best fit or its precedent, if the policy would have nothing to add.
     #[inline(always)]
     pub fn take(&mut self, bytes: usize) -> Option<(usize, NodeId)> {
-        let (chunks, precedents) = (self.chunks.as_deref(), &self.precedents);
-        let suits = |span: Span| {
+        let (chunks, precedents, in_slabs) =
+            (self.chunks.as_deref(), &self.precedents, self.in_slabs);
+        let splits = |edge| chunks.is_some_and(|it| it.is_inside_large(edge));
+        let suits = |span: Span, taken: usize, is_front: bool| {
             span.start.is_multiple_of(WIDE_UNIT)
-                && !chunks.is_some_and(|it| it.is_inside_large(span.end()))
-                && precedents.of(span).is_empty()
+                && !splits(span.end())
+                && (is_front || !splits(span.start))
+                && precedents.of(Case { first_choice: span, in_use: taken - in_slabs }).is_empty()
         };
-        let found = self.list.take_best(round_up(bytes, WIDE_UNIT), suits)?;
+        let len = round_up(bytes, WIDE_UNIT);
+        let found = self.list.take_best(len, suits).or_else(|| self.follow_precedent(len))?;
         self.traffic.made += 1;
         self.traffic.bytes += bytes as isize;
         Some(found)
+    }
+
+    #[inline(never)]
+    fn follow_precedent(&mut self, len: usize) -> Option<(usize, NodeId)> {
+        let list = &mut *self.list;
+        let first_choice = list.place(list.best_fit(len)?, len);
+        let case = Case { first_choice, in_use: list.totals.taken - self.in_slabs };
+        let &Place::Home(start) = self.precedents.of(case).first()? else { return None };
+        let span = Span { start, len };
+        let range = list.shortest(len).find(|&it| list.span(it).covers(span))?;
+        let splits = |edge| self.chunks.as_ref().is_some_and(|it| it.is_inside_large(edge));
+        (!splits(start) && !splits(span.end())).then(|| (start, list.take(range, span, Use::Block)))
     }
 
     #[inline(always)]

@@ -1,27 +1,26 @@
 //! Decides how a request is served: a request in, a decision out.
 
 use super::books::Books;
+use super::history::{History, SLACK};
 use super::list::Use;
 use super::precedents::Place;
 use super::ranges::Piece;
-use super::search::{Request, Site, Stitch};
+use super::search::{Obstacle, Request, Site, Stitch};
 use super::span::{Span, round_down, round_up};
 use super::tag::{Owner, Tag};
 use super::windows::Spot;
 use crate::bytes::{GIB, MIB};
 
-/// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
-/// maps every chunk of the block, so a little memory buys many driver calls.
-pub(super) const SLACK: usize = 64;
-
-/// The same, to keep slabs apart. It is a little more, so that blocks cannot use it all up.
+/// Held may pass the peak in use by this fraction to keep slabs apart. It is a little more than
+/// [`SLACK`], so that blocks cannot use it all up.
 const SLAB_SLACK: usize = 56;
 
-/// A step that repeats may need this many windows, however large, before it settles.
-const FEW_WINDOWS: usize = 32;
+/// How far a thrifty pool moves a block along a free range to spare a break. Further would cut up
+/// the long ranges that the largest blocks need.
+const NEAR: usize = 256 * MIB;
 
-/// How many of the longest free ranges are searched for the pieces of a window with no precedent.
-const WINDOW_RANGES: usize = 512;
+/// The memory that is set aside for the blocks in a request's way is at most this fraction of it.
+const ASIDE_SHARE: usize = 8;
 
 /// Windows may show each held byte this many times, or `MIN_SHOWN` in all if that is more.
 const SHOWN_PER_HELD: usize = 4;
@@ -66,15 +65,24 @@ pub struct Situation<'a> {
     pub can_break: &'a dyn Fn(Tag) -> bool,
 }
 
+impl Situation<'_> {
+    /// Whether to create `len` bytes that the request could do without.
+    fn may_grow(&self, len: usize) -> bool {
+        len <= self.room && self.effort < Effort::Exhaustive
+    }
+}
+
 pub enum Decision {
     Fit(Piece),
     Reuse(Spot),
     Stitch(Stitch),
     Grow(Site),
     /// Replace this free chunk with smaller ones, and ask again.
-    Break(Piece),
-    /// Create this much memory for slabs, and ask again.
-    GrowForSlabs(usize),
+    Break(Obstacle),
+    /// Create this much free memory for that owner at the far end of the addresses, and ask again.
+    GrowAside(Owner, usize),
+    /// Release these free chunks, and ask again.
+    Release(Piece),
     /// Give the stream a region of its own to grow in, and ask again.
     Separate,
     /// It takes more effort.
@@ -84,44 +92,12 @@ pub enum Decision {
 pub struct Policy {
     pub(super) max_chunk: usize,
     can_remap: bool,
-    since_trim: History,
-}
-
-#[derive(Default)]
-struct History {
-    /// A large chunk could not be broken, since the GPU was too far behind.
-    was_busy: bool,
-    /// The peak in use when it last rose much, and the windows made since, with their bytes.
-    peak: usize,
-    windows: usize,
-    stitched: usize,
+    pub history: History,
 }
 
 impl Policy {
     pub fn new(max_chunk: usize, can_remap: bool) -> Self {
-        Self { max_chunk, can_remap, since_trim: History::default() }
-    }
-
-    pub fn note_trim(&mut self) {
-        self.since_trim = History::default();
-    }
-
-    pub fn note_busy(&mut self) {
-        self.since_trim.was_busy = true;
-    }
-
-    pub(super) fn was_busy(&self) -> bool {
-        self.since_trim.was_busy
-    }
-
-    pub fn note_stitch(&mut self, books: &Books, len: usize) {
-        let (history, peak) = (&mut self.since_trim, books.ranges.taken().1);
-        // While the peak rises, stitching is part of the pool's growth, which ends by itself.
-        if peak > history.peak + history.peak / SLACK {
-            (history.peak, history.windows, history.stitched) = (peak, 0, 0);
-        }
-        history.windows += 1;
-        history.stitched += len;
+        Self { max_chunk, can_remap, history: History::default() }
     }
 
     pub fn decide(&self, books: &Books, request: Request, now: Situation) -> Decision {
@@ -132,9 +108,16 @@ impl Policy {
             _ => fit(books, request, now).unwrap_or_else(|| Decision::Grow(books.site(request))),
         };
         let least = match &decision {
+            // Another stream may have left a hole that fits better, which the heap collects first.
+            // Otherwise the blocks of streams that take turns get scattered over all the memory.
+            Decision::Fit(it)
+                if it.range.owner == Owner::ANYONE && self.history.is_stitching_dear() =>
+            {
+                Effort::Held
+            }
             Decision::Stitch(stitch) if stitch.missing == 0 => Effort::Held,
             Decision::Stitch(_) | Decision::Grow(_) => Effort::Normal,
-            Decision::GrowForSlabs(_) | Decision::Separate => Effort::Normal,
+            Decision::GrowAside(..) | Decision::Release(_) | Decision::Separate => Effort::Normal,
             _ => Effort::Mapped,
         };
         if now.effort < least {
@@ -148,37 +131,67 @@ impl Policy {
     fn for_block(&self, books: &Books, request: Request, now: Situation) -> Decision {
         let again = |place: &Place| match *place {
             Place::Home(start) => books.fit_at(request, start).map(Decision::Fit),
-            Place::Window(id) => {
-                books.spot(request, [id].into_iter(), usize::MAX).map(Decision::Reuse)
-            }
+            Place::Window(id) => books.spot_in(request, id).map(Decision::Reuse),
         };
-        let precedents = books.precedents(request.owner).of(books.first_choice(request));
-        if let Some(same) = precedents.iter().find_map(again) {
-            return same;
-        }
-        let reuse = || {
-            books
-                .spot(request, books.windows.at_least(request.len), WINDOW_RANGES)
-                .map(Decision::Reuse)
+        let precedents = books.precedents(request.owner).of(books.case(request));
+        let grow =
+            || separate(books, request, now).or_else(|| self.cheap_growth(books, request, now));
+        // A break would make later blocks fit too, but the next trim undoes it.
+        let without_break = || {
+            let near = books.near_fit(request, NEAR, now.effort.depth());
+            near.map(Decision::Fit).or_else(grow)
         };
-        match fit(books, request, now).or_else(reuse) {
-            Some(decision) => return decision,
-            None if now.effort == Effort::Mapped => return Decision::Miss,
-            None => {}
-        }
-        if now.is_apart && books.regions.could_separate(request.owner) {
-            return Decision::Separate;
+        let searches = self.history.prefers_search() && !books.is_modest(request);
+        (precedents.iter().find_map(again))
+            .or_else(|| gather(books, request, now))
+            .or_else(|| searches.then(without_break)?)
+            .or_else(|| fit(books, request, now))
+            .or_else(|| books.spot(request).map(Decision::Reuse))
+            .or_else(grow)
+            .unwrap_or_else(|| self.last_resort(books, request, now))
+    }
+
+    /// Growth, if the pool can afford to prefer that to a stitch.
+    fn cheap_growth(&self, books: &Books, request: Request, now: Situation) -> Option<Decision> {
+        let (site, own) = (books.site(request), books.ranges.totals(request.owner));
+        let peak = |in_use: usize, peak: usize| peak.max(in_use + request.len);
+        let (held, peak, cost) = if now.is_apart {
+            (own.taken + own.free, peak(own.taken, own.peak), now.held)
+        } else {
+            let (in_use, most) = books.ranges.taken();
+            (now.held, self.history.expected(peak(in_use, most)), peak(in_use, most))
+        };
+        let allowed = peak + peak / SLACK + self.history.earned(cost);
+        (now.may_grow(site.lack) && held + site.lack <= allowed).then_some(Decision::Grow(site))
+    }
+
+    /// A stitch, unless that would take as much new memory as growth.
+    fn last_resort(&self, books: &Books, request: Request, now: Situation) -> Decision {
+        if now.effort == Effort::Mapped {
+            return Decision::Miss;
         }
         let site = books.site(request);
-        if self.prefers_growth(books, request, site.lack, now) {
-            return Decision::Grow(site);
-        }
-        match stitch(books, request, now) {
+        match self.make_way(books, request, now).unwrap_or_else(|| stitch(books, request, now)) {
             Decision::Stitch(it) if round_up(it.missing, books.chunks.granule()) >= site.lack => {
                 Decision::Grow(site)
             }
             decision => decision,
         }
+    }
+
+    /// Modest blocks that outlive a huge neighbour stand in the way of the next, and a window for
+    /// each of those is dear. So they get a hole of their own, which best fit then prefers.
+    fn make_way(&self, books: &Books, request: Request, now: Situation) -> Option<Decision> {
+        let len = round_up(books.before_top(request.owner)?, books.chunks.granule());
+        if now.is_private || !self.history.may_set_aside(len, request.len / ASIDE_SHARE) {
+            return None;
+        }
+        if len <= now.room {
+            return now.may_grow(len).then_some(Decision::GrowAside(request.owner, len));
+        }
+        let end = books.end_of_top(request.owner, len - now.room)?;
+        let is_idle = (now.can_break)(books.ranges.tag(end.range));
+        (is_idle && now.effort < Effort::Exhaustive).then_some(Decision::Release(end))
     }
 
     /// Slabs outlive the blocks around them, and would cut up what those leave. So they have memory
@@ -190,32 +203,14 @@ impl Policy {
             return Decision::Fit(Piece { range, span: Span { start, ..span } });
         }
         let len = round_up(request.len, books.chunks.granule());
-        let may_grow = len <= now.room && now.effort < Effort::Exhaustive;
-        let peak = books.ranges.taken().1;
+        let peak = self.history.expected(books.ranges.taken().1);
         let is_cheap = now.held + len <= peak + (peak / SLAB_SLACK).max(4 * len);
-        let grow = || may_grow.then_some(Decision::GrowForSlabs(len));
+        let grow = || now.may_grow(len).then_some(Decision::GrowAside(Owner::SLABS, len));
         best_fit(books, Owner::ANYONE, request, now)
             .or_else(|| grow().filter(|_| is_cheap))
             .or_else(|| fit(books, request, now))
             .or_else(grow)
             .unwrap_or_else(|| Decision::Grow(books.site(request)))
-    }
-
-    /// Whether to create `lack` bytes sooner than stitch.
-    fn prefers_growth(&self, books: &Books, request: Request, lack: usize, now: Situation) -> bool {
-        let own = books.ranges.totals(request.owner);
-        let (held, (in_use, peak)) = match now.is_apart {
-            true => (own.taken + own.free, (own.taken, own.peak)),
-            false => (now.held, books.ranges.taken()),
-        };
-        let peak = peak.max(in_use + request.len);
-        let excess = (held + lack).saturating_sub(peak + peak / SLACK);
-        // Sizes that never repeat never find their windows again. Once stitching has cost as much
-        // as all the memory did, each further byte of it earns the right to hold one more.
-        let History { windows, stitched, .. } = self.since_trim;
-        let cost = if now.is_apart { now.held } else { peak };
-        let earned = if windows < FEW_WINDOWS { 0 } else { stitched.saturating_sub(cost) };
-        now.effort < Effort::Exhaustive && lack <= now.room && excess <= earned
     }
 
     /// How much of what windows show should go before `len` more bytes are added. A block pays for
@@ -227,6 +222,22 @@ impl Policy {
     }
 }
 
+/// Growth for a modest block that has no free range with room for its hole. It takes one granule.
+fn gather(books: &Books, request: Request, now: Situation) -> Option<Decision> {
+    let lacks_room = |list| books.best_fit(list, request).is_none();
+    let grows = books.is_modest(request)
+        && now.may_grow(books.chunks.granule())
+        && [request.owner, Owner::ANYONE].into_iter().all(lacks_room);
+    grows.then(|| {
+        separate(books, request, now).unwrap_or_else(|| Decision::Grow(books.site(request)))
+    })
+}
+
+/// A stream that keeps its memory apart gets a region before it grows.
+fn separate(books: &Books, request: Request, now: Situation) -> Option<Decision> {
+    (now.is_apart && books.regions.could_separate(request.owner)).then_some(Decision::Separate)
+}
+
 /// One free range for the request, or the large chunk to break for that.
 fn fit(books: &Books, request: Request, now: Situation) -> Option<Decision> {
     let mut lists = [request.owner, Owner::ANYONE].into_iter();
@@ -236,7 +247,7 @@ fn fit(books: &Books, request: Request, now: Situation) -> Option<Decision> {
 
 fn best_fit(books: &Books, list: Owner, request: Request, now: Situation) -> Option<Decision> {
     let fit = books.best_fit(list, request)?;
-    books.obstacle(fit).map_or(Some(Decision::Fit(fit)), |chunk| breaking(books, chunk, now))
+    books.obstacle(fit).map_or(Some(Decision::Fit(fit)), |it| breaking(books, it, now))
 }
 
 /// Scattered free ranges for the request, or the large chunk to break for those.
@@ -247,7 +258,7 @@ fn stitch(books: &Books, request: Request, now: Situation) -> Decision {
 }
 
 /// A large chunk among the free memory that `decision` takes.
-fn large_chunk_in(books: &Books, decision: &Decision) -> Option<Piece> {
+fn large_chunk_in(books: &Books, decision: &Decision) -> Option<Obstacle> {
     let pieces = match decision {
         Decision::Fit(piece) => std::slice::from_ref(piece),
         Decision::Reuse(Spot { pieces, .. }) | Decision::Stitch(Stitch { pieces, .. }) => pieces,
@@ -260,10 +271,12 @@ fn large_chunk_in(books: &Books, decision: &Decision) -> Option<Piece> {
             books.chunks.cover(span).tiles(granule).map(|it| books.chunks.around(it.start));
         let is_free_and_large =
             |it: &Span| it.len > granule && books.ranges.span(range).covers(*it);
-        chunks.find(is_free_and_large).map(|span| Piece { range, span })
+        chunks
+            .find(is_free_and_large)
+            .map(|span| Obstacle { chunk: Piece { range, span }, edge: span.start })
     })
 }
 
-fn breaking(books: &Books, chunk: Piece, now: Situation) -> Option<Decision> {
-    (now.can_break)(books.ranges.tag(chunk.range)).then_some(Decision::Break(chunk))
+fn breaking(books: &Books, obstacle: Obstacle, now: Situation) -> Option<Decision> {
+    (now.can_break)(books.ranges.tag(obstacle.chunk.range)).then_some(Decision::Break(obstacle))
 }

@@ -1,7 +1,7 @@
 //! Remembers the blocks that could not have their first choice of address.
 //!
-//! A block goes elsewhere because the heap may not grow yet, or because a large chunk in its way is
-//! busy. When the step repeats, that reason is gone. If the block then took its first choice, every
+//! A block goes elsewhere because the heap may not grow yet, or because a large chunk is in its
+//! way. When the step repeats, that reason is gone. If the block then took its first choice, every
 //! later one would land differently too, and need new windows and new chunk edges. So it goes where
 //! it went before, and a sequence that repeats makes no driver call from its second time on.
 
@@ -19,16 +19,26 @@ pub enum Place {
     Window(WindowId),
 }
 
-/// By the first choice. Each is only a hint: the memory may since have gone, or be in use.
+/// A point in a stream's work, as far as the books can tell.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Case {
+    /// Where the block would go if memory were endless and every chunk a granule.
+    pub first_choice: Span,
+    /// The stream's bytes in use, which tell apart blocks that have the same first choice. Slabs do
+    /// not count, since they stay when a step ends.
+    pub in_use: usize,
+}
+
+/// Each is only a hint: the memory may since have gone, or be in use.
 #[derive(Default)]
 pub struct Precedents {
-    places: FxHashMap<Span, Vec<Place>>,
+    places: FxHashMap<Case, Vec<Place>>,
     /// A bit for each key's [`bit`], so that the warm path seldom has to look in the map.
     filter: [u64; 16],
 }
 
 #[inline]
-fn bit(Span { start, len }: Span) -> (usize, u64) {
+fn bit(Case { first_choice: Span { start, len }, .. }: Case) -> (usize, u64) {
     let hash = (start ^ len).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54;
     (hash / 64, 1 << (hash % 64))
 }
@@ -36,20 +46,23 @@ fn bit(Span { start, len }: Span) -> (usize, u64) {
 impl Precedents {
     /// Oldest first.
     #[inline(always)]
-    pub fn of(&self, first_choice: Span) -> &[Place] {
-        let (word, mask) = bit(first_choice);
-        let places = (self.filter[word] & mask != 0).then(|| self.places.get(&first_choice));
+    pub fn of(&self, case: Case) -> &[Place] {
+        let (word, mask) = bit(case);
+        let places = (self.filter[word] & mask != 0).then(|| self.places.get(&case));
         places.flatten().map_or(&[], Vec::as_slice)
     }
 
-    pub fn note(&mut self, first_choice: Span, place: Place) {
+    /// Says whether this is a new precedent.
+    pub fn note(&mut self, case: Case, place: Place) -> bool {
+        if place == Place::Home(case.first_choice.start) || self.of(case).contains(&place) {
+            return false;
+        }
         if self.places.len() == MAX_PRECEDENTS {
             *self = Self::default();
         }
-        if place != Place::Home(first_choice.start) && !self.of(first_choice).contains(&place) {
-            let (word, mask) = bit(first_choice);
-            self.filter[word] |= mask;
-            self.places.entry(first_choice).or_default().push(place);
-        }
+        let (word, mask) = bit(case);
+        self.filter[word] |= mask;
+        self.places.entry(case).or_default().push(place);
+        true
     }
 }

@@ -30,6 +30,7 @@ struct Entry {
     list: Option<Box<RangeList>>,
     /// As they were when the list was last here.
     totals: Totals,
+    in_slabs: usize,
     is_queued: bool,
 }
 
@@ -75,7 +76,12 @@ impl Ranges {
     pub fn add_owner(&mut self) -> Owner {
         self.spare_owners.pop().unwrap_or_else(|| {
             let list = Some(Box::new(RangeList::new(self.granule)));
-            self.entries.push(Entry { list, totals: Totals::default(), is_queued: false });
+            self.entries.push(Entry {
+                list,
+                totals: Totals::default(),
+                in_slabs: 0,
+                is_queued: false,
+            });
             Owner(self.entries.len() as u32 - 1)
         })
     }
@@ -162,6 +168,12 @@ impl Ranges {
         self.in_slabs
     }
 
+    /// The bytes in an owner's blocks and vectors.
+    pub fn outside_slabs(&self, owner: Owner) -> usize {
+        let entry = &self.entries[owner.index()];
+        entry.totals.taken - entry.in_slabs
+    }
+
     pub fn reset_peak(&mut self) {
         self.owners().for_each(|it| self.edit(it, |list| list.totals.peak = list.totals.taken));
         self.peak_taken = self.taken;
@@ -203,10 +215,16 @@ impl Ranges {
     pub fn at_least(&self, owner: Owner, least: usize) -> impl Iterator<Item = Piece> {
         let pieces = self.largest(owner).map(|range| Piece { range, span: self.span(range) });
         // The order is by bin, and so not exact.
-        let may_be_long = move |it: &Piece| {
-            it.span.len >= least - least / 16 || self.list(owner).is_top(it.range.node)
-        };
+        let may_be_long =
+            move |it: &Piece| it.span.len >= least - least / 16 || self.is_top(it.range);
         pieces.take_while(may_be_long).filter(move |it| it.span.len >= least)
+    }
+
+    /// See [`RangeList::shortest`].
+    pub fn shortest(&self, owner: Owner, len: usize) -> impl Iterator<Item = Piece> {
+        let list = self.list(owner);
+        list.shortest(len)
+            .map(move |node| Piece { range: RangeId { owner, node }, span: list.span(node) })
     }
 
     /// Every range, by address.
@@ -215,6 +233,19 @@ impl Ranges {
         let mut ids: Vec<_> = self.owners().flat_map(of).collect();
         ids.sort_unstable_by_key(|&id| self.span(id).start);
         ids
+    }
+
+    /// Has `owner`'s blocks of up to `len` bytes count as [`modest`](super::modest).
+    pub fn set_modest(&mut self, owner: Owner, len: usize) {
+        self.edit(owner, |list| list.modest = len);
+    }
+
+    pub fn modest(&self, owner: Owner) -> usize {
+        self.list(owner).modest
+    }
+
+    pub fn is_top(&self, free: RangeId) -> bool {
+        self.list(free.owner).is_top(free.node)
     }
 
     /// See [`RangeList::best_fit`].
@@ -245,7 +276,9 @@ impl Ranges {
 
     /// Gives a pending range its use.
     pub fn assign(&mut self, id: RangeId, usage: Use) {
-        self.in_slabs += if usage == Use::Slab { self.span(id).len } else { 0 };
+        let slab = if usage == Use::Slab { self.span(id).len } else { 0 };
+        self.in_slabs += slab;
+        self.entries[id.owner.index()].in_slabs += slab;
         self.edit(id.owner, |list| list.assign(id.node, usage));
     }
 
@@ -264,7 +297,9 @@ impl Ranges {
 
     /// Frees a taken range. Returns the range that it becomes part of.
     pub fn free(&mut self, id: RangeId, Tag { owner, epoch }: Tag) -> RangeId {
-        self.in_slabs -= if self.usage(id) == Some(Use::Slab) { self.span(id).len } else { 0 };
+        let slab = if self.usage(id) == Some(Use::Slab) { self.span(id).len } else { 0 };
+        self.in_slabs -= slab;
+        self.entries[id.owner.index()].in_slabs -= slab;
         let taken = self.move_to(id, owner);
         let id = RangeId { owner, node: self.edit(owner, |list| list.free(taken.node, epoch)) };
         if owner == Owner::VACANT {
@@ -369,8 +404,7 @@ impl Ranges {
             borders += usize::from(has_border);
             let is_wide = self.free_neighbour(a, RIGHT, Owner::VACANT).is_some()
                 && self.span(b).len >= self.wide;
-            let is_top = self.list(a.owner).is_top(a.node);
-            require(self.usage(a).is_some() || is_top == is_wide, "a top is wrong")?;
+            require(self.usage(a).is_some() || self.is_top(a) == is_wide, "a top is wrong")?;
         }
         require(borders == self.borders.len(), "a border is left over")?;
         let slabs = all.iter().filter(|&&id| self.usage(id) == Some(Use::Slab));

@@ -2,10 +2,16 @@
 
 use super::books::Books;
 use super::list::{LEFT, Use};
+use super::modest;
+use super::precedents::Case;
 use super::ranges::{Piece, RangeId};
-use super::span::{MAX_LEN, Span, UNIT, round_up};
+use super::span::{MAX_LEN, Span, UNIT, round_down, round_up};
 use super::tag::Owner;
 use super::windows::{Spot, WindowId};
+
+/// How many of the longest free ranges are searched for a window's pieces, and for how many windows.
+const WINDOW_RANGES: usize = 128;
+const FEW_WINDOWS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -15,6 +21,14 @@ pub struct Request {
     /// A power of two, and at least [`UNIT`].
     pub align: usize,
     pub usage: Use,
+}
+
+/// A free large chunk that a block would begin or end in.
+#[derive(Clone, Copy)]
+pub struct Obstacle {
+    pub chunk: Piece,
+    /// Where the block would.
+    pub edge: usize,
 }
 
 /// Free memory whose chunks, mapped side by side, make most or all of a block.
@@ -28,7 +42,7 @@ pub struct Stitch {
     pub missing: usize,
     /// The first large chunk that was passed over because the block would have ended inside it,
     /// and that can be broken.
-    pub obstacle: Option<Piece>,
+    pub obstacle: Option<Obstacle>,
 }
 
 /// Where a block could lie in one piece, if vacant addresses were given memory.
@@ -44,18 +58,47 @@ pub struct Site {
 
 impl Books {
     /// About the shortest of `list`'s free ranges that has room, large chunks notwithstanding.
-    pub fn best_fit(&self, list: Owner, Request { len, align, .. }: Request) -> Option<Piece> {
+    pub fn best_fit(&self, list: Owner, request: Request) -> Option<Piece> {
         let best = |least| {
             let range = self.ranges.best_fit(list, least)?;
-            Some(Piece { range, span: self.ranges.span(range).fit(len, align)? })
+            let rest = Span::between(self.start_in(range, request), self.ranges.span(range).end());
+            Some(Piece { range, span: rest.fit(request.len, request.align)? })
         };
-        best(len).or_else(|| best((len + align - UNIT).min(MAX_LEN)))
+        best(request.len).or_else(|| best((request.len + request.align - UNIT).min(MAX_LEN)))
     }
 
-    /// A free large chunk that `piece` would begin or end in.
-    pub fn obstacle(&self, Piece { range, span }: Piece) -> Option<Piece> {
+    pub fn is_modest(&self, request: Request) -> bool {
+        request.usage == Use::Block && request.len <= self.ranges.modest(request.owner)
+    }
+
+    /// Where the block would start in a free range, alignment aside.
+    fn start_in(&self, range: RangeId, request: Request) -> usize {
+        let span = self.ranges.span(range);
+        if !self.is_modest(request) {
+            return span.start;
+        }
+        let before = self.ranges.neighbour(range, LEFT, request.owner);
+        let before = before.map_or(0, |it| self.ranges.span(it).len);
+        modest::start(span, self.ranges.is_top(range), before, request.len, self.chunks.granule())
+    }
+
+    pub fn obstacle(&self, Piece { range, span }: Piece) -> Option<Obstacle> {
         let edge = [span.start, span.end()].into_iter().find(|&edge| self.splits_chunk(edge))?;
-        Some(Piece { range, span: self.chunks.around(edge) })
+        Some(Obstacle { chunk: Piece { range, span: self.chunks.around(edge) }, edge })
+    }
+
+    /// The best fit if it splits no chunk. Otherwise a place that splits none, in one of the `depth`
+    /// shortest ranges with room, and at most `near` from its start.
+    pub fn near_fit(&self, request: Request, near: usize, depth: usize) -> Option<Piece> {
+        let slide = |Piece { range, span }| {
+            let front = Span { len: span.len.min(near + request.len), ..span };
+            Some(Piece { range, span: self.slide(front, request)? })
+        };
+        [request.owner, Owner::ANYONE].into_iter().find_map(|list| {
+            let best = self.best_fit(list, request)?;
+            let others = || self.ranges.shortest(list, request.len).take(depth).find_map(slide);
+            self.obstacle(best).map_or(Some(best), |_| others())
+        })
     }
 
     /// A place in any of the `depth` longest ranges where the block splits no chunk.
@@ -72,8 +115,17 @@ impl Books {
         (start.is_multiple_of(request.align) && self.obstacle(fit).is_none()).then_some(fit)
     }
 
-    /// A place in one of `windows`, which are mapped already, among the `depth` longest ranges.
-    pub fn spot(
+    /// A place in an idle window.
+    pub fn spot(&self, request: Request) -> Option<Spot> {
+        self.spot_among(request, self.windows.idle(request.len).take(FEW_WINDOWS), WINDOW_RANGES)
+    }
+
+    /// A place in this window, which was made of the longest ranges of its time.
+    pub fn spot_in(&self, request: Request, window: WindowId) -> Option<Spot> {
+        self.spot_among(request, [window].into_iter(), WINDOW_RANGES + self.windows.pieces(window))
+    }
+
+    fn spot_among(
         &self,
         request: Request,
         windows: impl Iterator<Item = WindowId>,
@@ -122,10 +174,11 @@ impl Books {
             if end > span.end() {
                 end = whole.end();
             } else if self.splits_chunk(end) || is_vector && self.chunks.is_inside_large(end) {
-                let chunk = self.chunks.around(end);
-                let obstacle = span.covers(chunk).then_some(Piece { range, span: chunk });
-                stitch.obstacle = stitch.obstacle.or(obstacle.filter(&can_break));
-                end = chunk.start;
+                let chunk = Piece { range, span: self.chunks.around(end) };
+                if stitch.obstacle.is_none() && span.covers(chunk.span) && can_break(&chunk) {
+                    stitch.obstacle = Some(Obstacle { chunk, edge: end });
+                }
+                end = chunk.span.start;
             }
             if end > start {
                 stitch.pieces.push(Piece { range, span: Span::between(start, end) });
@@ -137,12 +190,13 @@ impl Books {
         stitch
     }
 
-    /// Where the block would go if memory were endless and every chunk a granule.
-    pub fn first_choice(&self, request: Request) -> Span {
+    /// What the request's precedents are filed under.
+    pub fn case(&self, request: Request) -> Case {
         let lists = [request.owner, Owner::ANYONE];
         let fit = lists.into_iter().find_map(|list| self.best_fit(list, request));
-        let start = fit.map(|fit| fit.span.start).or(self.top(request.owner).map(|it| it.1));
-        Span { start: start.unwrap_or(0), len: request.len }
+        let start = fit.map(|fit| fit.span.start).or_else(|| Some(self.at_top(request)?.1));
+        let first_choice = Span { start: start.unwrap_or(0), len: request.len };
+        Case { first_choice, in_use: self.ranges.outside_slabs(request.owner) }
     }
 
     /// The vacant addresses where `owner` grows: a wide stretch in its region, or else the longest.
@@ -155,12 +209,13 @@ impl Books {
 
     pub fn site(&self, request: Request) -> Site {
         let granule = self.chunks.granule();
-        let site = self.top(request.owner).and_then(|(gap, top)| {
+        let site = self.at_top(request).and_then(|(gap, top)| {
             let vacant = self.ranges.span(gap);
             // However much is free before, the block ends in the new memory.
             let from = top.max((vacant.start + UNIT).saturating_sub(request.len));
             let block = self.slide(Span::between(from, vacant.end()), request)?;
-            let lack = round_up(block.end(), granule) - block.start.max(vacant.start);
+            let lack =
+                round_up(block.end(), granule) - round_down(block.start, granule).max(vacant.start);
             let span = Span::between(block.start, vacant.start);
             let before = self.before(gap, request.owner).filter(|_| span.len > 0);
             let head = before.map(|range| Piece { range, span });
@@ -169,10 +224,26 @@ impl Books {
         site.unwrap_or(Site { place: None, head: None, lack: round_up(request.len, granule) })
     }
 
-    /// The [`gap`](Self::gap), and where the free memory just before it starts.
-    fn top(&self, owner: Owner) -> Option<(RangeId, usize)> {
+    /// The bytes between `owner`'s longest hole and the top, if there are any.
+    pub fn before_top(&self, owner: Owner) -> Option<usize> {
         let gap = self.gap(owner)?;
-        Some((gap, self.ranges.span(self.before(gap, owner).unwrap_or(gap)).start))
+        let top = self.ranges.span(self.before(gap, owner).unwrap_or(gap)).start;
+        let hole = self.usable(owner, self.chunks.granule()).find(|it| it.span.start != top)?;
+        (hole.span.end() < top).then(|| top - hole.span.end())
+    }
+
+    /// The last whole chunks of the top, if it has `len` bytes of them.
+    pub fn end_of_top(&self, owner: Owner, len: usize) -> Option<Piece> {
+        let range = self.before(self.gap(owner)?, owner)?;
+        let top = self.chunks.whole(self.ranges.span(range)).filter(|it| it.len >= len)?;
+        let start = self.chunks.around(top.end() - len).start;
+        Some(Piece { range, span: Span::between(start, top.end()) })
+    }
+
+    /// The [`gap`](Self::gap), and where the block would start if all of that were free memory.
+    fn at_top(&self, request: Request) -> Option<(RangeId, usize)> {
+        let gap = self.gap(request.owner)?;
+        Some((gap, self.start_in(self.before(gap, request.owner).unwrap_or(gap), request)))
     }
 
     /// The free range that ends at `gap`, if `owner` may use it.
@@ -188,7 +259,7 @@ impl Books {
             let Some(edge) = edges.into_iter().find(|&edge| self.splits_chunk(edge)) else {
                 return Some(block);
             };
-            span = Span::between(block.start + (self.chunks.around(edge).end() - edge), span.end());
+            span = Span::between(block.start + (self.chunks.end_of(edge) - edge), span.end());
         }
     }
 

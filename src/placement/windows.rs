@@ -2,13 +2,15 @@
 //!
 //! A window outlives its blocks, so a step that repeats finds it ready and makes no driver call.
 
+use std::collections::BTreeSet;
+
 use slab::Slab;
 
 use super::ranges::{Piece, RangeId};
 use super::span::{Span, round_up};
 use super::tag::Tag;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WindowId(usize);
 
 /// Names a block that lies in a window.
@@ -47,6 +49,8 @@ impl Run {
 
 struct Window {
     addresses: Span,
+    /// What it showed when it was made.
+    len: usize,
     reuse: Reuse,
     /// In the order of `at`, with gaps where chunks have been taken away.
     runs: Vec<Run>,
@@ -79,8 +83,8 @@ impl Discards {
 #[derive(Default)]
 pub struct Windows {
     all: Slab<Window>,
-    /// Shortest first.
-    by_len: Vec<(usize, WindowId)>,
+    /// Those with no block in them, by length.
+    idle: BTreeSet<(usize, WindowId)>,
     stitched: Slab<(WindowId, Vec<RangeId>)>,
     /// The bytes that all windows show.
     shown: usize,
@@ -102,9 +106,9 @@ impl Windows {
         let runs: Vec<_> = runs.filter(|run| run.home.len > 0).collect();
         let len = runs.iter().map(|run| run.home.len).sum();
         let (frees, last_use) = (vec![tag], self.clock);
-        let window = Window { addresses, reuse, runs, blocks: 0, frees, last_use };
+        let window = Window { addresses, len, reuse, runs, blocks: 0, frees, last_use };
         let id = WindowId(self.all.insert(window));
-        self.by_len.insert(self.by_len.partition_point(|&(other, _)| other <= len), (len, id));
+        self.idle.insert((len, id));
         self.shown += len;
         id
     }
@@ -112,16 +116,14 @@ impl Windows {
     /// Notes a block that is made of `ranges`.
     pub fn enter(&mut self, id: WindowId, ranges: Vec<RangeId>) -> StitchedId {
         self.clock += 1;
-        let window = &mut self.all[id.0];
-        (window.blocks, window.last_use) = (window.blocks + 1, self.clock);
+        self.occupy(id).last_use = self.clock;
         StitchedId(self.stitched.insert((id, ranges)) as u32)
     }
 
     /// Forgets a block, and returns its ranges.
     pub fn leave(&mut self, block: StitchedId, tag: Tag) -> Vec<RangeId> {
         let (id, ranges) = self.stitched.remove(block.0 as usize);
-        let window = &mut self.all[id.0];
-        window.blocks -= 1;
+        let window = self.vacate(id);
         window.frees.retain(|earlier| earlier.owner != tag.owner);
         window.frees.push(tag);
         ranges
@@ -133,10 +135,28 @@ impl Windows {
         (self.all[id.0].blocks == 1).then_some(id)
     }
 
-    /// The windows that were made with at least `len` bytes, shortest first.
-    pub fn at_least(&self, len: usize) -> impl Iterator<Item = WindowId> {
-        let first = self.by_len.partition_point(|&(other, _)| other < len);
-        self.by_len[first..].iter().map(|&(_, id)| id)
+    fn occupy(&mut self, id: WindowId) -> &mut Window {
+        let window = &mut self.all[id.0];
+        window.blocks += 1;
+        self.idle.remove(&(window.len, id));
+        window
+    }
+
+    fn vacate(&mut self, id: WindowId) -> &mut Window {
+        let window = &mut self.all[id.0];
+        window.blocks -= 1;
+        self.idle.extend((window.blocks == 0).then_some((window.len, id)));
+        window
+    }
+
+    /// The windows with no block in them that were made with at least `len` bytes, shortest first.
+    pub fn idle(&self, len: usize) -> impl DoubleEndedIterator<Item = WindowId> {
+        self.idle.range((len, WindowId(0))..).map(|&(_, id)| id)
+    }
+
+    /// How many stretches of homes a window shows, if it is still there.
+    pub fn pieces(&self, id: WindowId) -> usize {
+        self.all.get(id.0).map_or(0, |window| window.runs.len())
     }
 
     /// The first place that `suits`, where one of `windows` shows `len` bytes at `align` that are
@@ -163,7 +183,7 @@ impl Windows {
         suits: impl Fn(Span, &[Tag]) -> bool,
     ) -> Option<Spot> {
         let mut pieces = Vec::new();
-        self.by_len.iter().rev().find_map(|&(len, id)| {
+        self.idle.iter().rev().find_map(|&(len, id)| {
             let window = Some(&self.all[id.0]).filter(|it| it.reuse == Reuse::ByVector)?;
             let address = find_in(&window.runs, free, (len, 1), &mut pieces)?;
             let spot = || Spot { window: id, address, pieces: pieces.clone() };
@@ -196,16 +216,15 @@ impl Windows {
         let mut places: Vec<_> = places.collect();
         places.sort_by_key(|(id, _)| std::cmp::Reverse(self.all[id.0].last_use));
         places.truncate(most);
-        places.iter().for_each(|(id, _)| self.all[id.0].blocks += 1);
+        places.iter().for_each(|&(id, _)| _ = self.occupy(id));
         places
     }
 
     /// Lets a pinned window go. With a `home`, notes that it is shown at `place` again.
     pub fn mend(&mut self, (id, place): (WindowId, Span), home: Option<Span>) {
-        let window = &mut self.all[id.0];
-        window.blocks -= 1;
+        self.shown += home.map_or(0, |home| home.len);
+        let window = self.vacate(id);
         let Some(home) = home else { return };
-        self.shown += home.len;
         let index = window.runs.partition_point(|run| run.at < place.start);
         window.runs.insert(index, Run { home, at: place.start });
         window.runs.dedup_by(|next, run| {
@@ -217,14 +236,13 @@ impl Windows {
 
     /// The frees that must pass before the windows with no block in them can go.
     pub fn idle_frees(&self) -> impl Iterator<Item = Tag> {
-        let idle = self.all.iter().filter(|(_, window)| window.blocks == 0);
-        idle.flat_map(|(_, window)| window.frees.iter().copied())
+        self.idle(0).flat_map(|id| self.all[id.0].frees.iter().copied())
     }
 
     /// The same for those of them that cannot be used again.
     pub fn spent_frees(&self) -> impl Iterator<Item = Tag> {
-        let spent = self.all.iter().filter(|(_, it)| it.blocks == 0 && it.reuse == Reuse::Never);
-        spent.flat_map(|(_, window)| window.frees.iter().copied())
+        let spent = self.idle(0).map(|id| &self.all[id.0]).filter(|it| it.reuse == Reuse::Never);
+        spent.flat_map(|window| window.frees.iter().copied())
     }
 
     /// Gives up about `bytes` of what idle windows show, least recently used first, and every idle
@@ -235,15 +253,14 @@ impl Windows {
         has_passed: impl Fn(Tag) -> bool,
         chunk_start: impl Fn(usize) -> usize,
     ) -> Discards {
-        let is_idle = |it: &Window| it.blocks == 0 && it.frees.iter().all(|&tag| has_passed(tag));
-        let idle = self.all.iter().filter(|(_, window)| is_idle(window));
-        let mut idle: Vec<_> = idle.map(|(id, window)| (window.last_use, id)).collect();
-        idle.sort_unstable();
+        let is_done = |id: &WindowId| self.all[id.0].frees.iter().all(|&tag| has_passed(tag));
+        let mut idle: Vec<_> = self.idle(0).filter(is_done).collect();
+        idle.sort_unstable_by_key(|&id| (self.all[id.0].last_use, id));
         let mut discards = Discards::default();
-        for (_, id) in idle {
-            let Window { runs, reuse, .. } = &mut self.all[id];
+        for id in idle {
+            let Window { runs, reuse, .. } = &mut self.all[id.0];
             if *reuse == Reuse::Never {
-                discards.unreserve.push(self.remove(WindowId(id)));
+                discards.unreserve.push(self.remove(id));
                 continue;
             }
             while bytes > 0
@@ -258,7 +275,7 @@ impl Windows {
                 bytes = bytes.saturating_sub(gone.home.len);
             }
             if runs.is_empty() {
-                discards.unreserve.push(self.remove(WindowId(id)));
+                discards.unreserve.push(self.remove(id));
             }
         }
         discards
@@ -272,8 +289,8 @@ impl Windows {
 
     /// Forgets a window that has no block in it, and returns its addresses.
     pub fn remove(&mut self, id: WindowId) -> Span {
-        self.by_len.retain(|&(_, other)| other != id);
         let window = self.all.remove(id.0);
+        self.idle.remove(&(window.len, id));
         self.shown -= window.runs.iter().map(|run| run.home.len).sum::<usize>();
         window.addresses
     }
@@ -340,7 +357,7 @@ mod tests {
     fn find(windows: &Windows, free: &[Bounds], size: Bounds) -> Option<(usize, Vec<Span>)> {
         let range = Ranges::new(2, 1).add_region(Span { start: 0, len: 256 }, Tag::ANYONE);
         let free: Vec<_> = spans(free).into_iter().map(|span| Piece { range, span }).collect();
-        let spot = windows.find(windows.at_least(0), &free, size, |_| true)?;
+        let spot = windows.find(windows.idle(0), &free, size, |_| true)?;
         Some((spot.address, spot.pieces.iter().map(|piece| piece.span).collect()))
     }
 

@@ -119,6 +119,42 @@ fn growing_and_stitching() {
 }
 
 #[test]
+fn cutting_a_chunk_at_the_end_of_a_block_after_a_trim() {
+    let rig = Rig::new();
+    each_call(|probe, n| {
+        let pool = rig.builder().probe(probe.clone()).limit(32 * MIB).build().unwrap();
+        pool.trim().unwrap();
+        pool.stream().alloc::<u8>(32 * MIB).unwrap();
+        fails(probe, n, || pool.stream().alloc::<u8>(9 * MIB).map(drop));
+        let blocks = [9, 22].map(|mib| Stamped::new(pool.stream(), mib * MIB, mib).unwrap());
+        blocks.iter().for_each(Stamped::verify);
+        check(&pool);
+    });
+}
+
+#[test]
+fn moving_memory_aside_for_blocks_that_keep_getting_in_the_way() {
+    let rig = Rig::new();
+    each_call(|probe, n| {
+        let pool = rig.builder().probe(probe.clone()).limit(72 * MIB).build().unwrap();
+        let alloc = |mib: usize| pool.stream().alloc::<u8>(mib * MIB);
+        alloc(72).unwrap();
+        let (hole, kept) = (alloc(32).unwrap(), Stamped::new(pool.stream(), 2 * MIB, 1).unwrap());
+        drop(hole);
+        // Two windows, and then the pool has had enough of them.
+        [40, 44].into_iter().for_each(|mib| _ = alloc(mib).unwrap());
+        let lowest = pool.layout()[0].address;
+        fails(probe, n, || alloc(48).map(drop));
+        if probe.failures() == 0 {
+            assert!(alloc(2).unwrap().address() > lowest + 72 * MIB as u64, "nothing lies aside");
+        }
+        Stamped::new(pool.stream(), 70 * MIB, 2).unwrap().verify();
+        kept.verify();
+        check(&pool);
+    });
+}
+
+#[test]
 fn vector_growth_within_and_past_its_addresses() {
     sweep(GIB, |world| world.vec.reserve(12 * MIB));
     sweep(68 * MIB, |world| world.vec.reserve(7 * MIB));

@@ -1,0 +1,113 @@
+//! What the pool has done since its last trim, and what that allows it to do next.
+
+/// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
+/// maps every chunk of the block, so a little memory buys many driver calls.
+pub(super) const SLACK: usize = 64;
+
+/// After a trim, the pool may grow ahead of its peak by this fraction, up to the peak before.
+/// The holes that this leaves fill up as use rises again, and no window is made for them.
+const REGROWTH: usize = 8;
+
+/// A step that repeats may need this many windows, however large, before it settles.
+const FEW_WINDOWS: usize = 32;
+
+/// So many searches for another place take as long as one break.
+const SEARCHES_PER_BREAK: usize = 256;
+
+#[derive(Default)]
+pub struct History {
+    is_thrifty: bool,
+    /// How many blocks have had to search for a place since the last break.
+    searches: usize,
+    /// A large chunk could not be broken, since the GPU was too far behind.
+    was_busy: bool,
+    /// The peak in use before the last few trims.
+    earlier_peak: usize,
+    /// The peak in use when it last rose much, and the windows made since, with their bytes.
+    peak: usize,
+    windows: usize,
+    stitched: usize,
+    /// What those windows cost, as bytes of granules.
+    cost: usize,
+    /// The memory that has been set aside, and whether a window has been made since the last was.
+    aside: usize,
+    has_stitched_since: bool,
+}
+
+impl History {
+    /// Starts again. `peak` is the most that was in use since the last trim.
+    pub fn note_trim(&mut self, peak: usize) {
+        // It fades slowly, as programs often trim twice in a row, or after a short step.
+        let earlier_peak = peak.max(self.earlier_peak - self.earlier_peak / REGROWTH);
+        *self = Self { is_thrifty: true, earlier_peak, ..Self::default() };
+    }
+
+    /// Whether to make as few chunks as will do. A program that has trimmed is likely to trim again,
+    /// and would pay for granules each time.
+    pub fn is_thrifty(&self) -> bool {
+        self.is_thrifty
+    }
+
+    /// Whether to look for a place that needs no break. Sizes that never repeat would search for
+    /// ever, so they break a chunk now and then, until their first choices fit.
+    pub(super) fn prefers_search(&self) -> bool {
+        self.is_thrifty && self.searches < SEARCHES_PER_BREAK
+    }
+
+    /// A block had neither its first choice nor a precedent.
+    pub fn note_search(&mut self) {
+        self.searches += 1;
+    }
+
+    /// A break is about to be tried.
+    pub fn note_break(&mut self) {
+        self.searches = 0;
+    }
+
+    pub fn note_busy(&mut self) {
+        self.was_busy = true;
+    }
+
+    pub(super) fn was_busy(&self) -> bool {
+        self.was_busy
+    }
+
+    /// A window has been made for `len` bytes. Had its chunks been granules, it would show `least`.
+    pub fn note_stitch(&mut self, peak: usize, len: usize, least: usize) {
+        // While the peak rises, stitching is part of the pool's growth, which ends by itself.
+        if peak > self.peak + self.peak / SLACK {
+            (self.peak, self.windows, self.stitched, self.cost) = (peak, 0, 0, 0);
+        }
+        self.windows += 1;
+        self.stitched += len;
+        // Unless the pool is thrifty, they soon will be.
+        self.cost += if self.is_thrifty { least } else { len };
+        self.has_stitched_since = true;
+    }
+
+    pub fn note_aside(&mut self, len: usize) {
+        self.aside += len;
+        self.has_stitched_since = false;
+    }
+
+    /// The peak to measure growth against, when the peak so far is `peak`.
+    pub(super) fn expected(&self, peak: usize) -> usize {
+        self.earlier_peak.clamp(peak, peak + peak / REGROWTH)
+    }
+
+    /// How much more the pool may hold to end stitching. Sizes that never repeat never find their
+    /// windows again, so this grows with each window once they have cost as much as `held` did.
+    pub(super) fn earned(&self, held: usize) -> usize {
+        if self.windows < FEW_WINDOWS { 0 } else { self.cost.saturating_sub(held) }
+    }
+
+    /// Whether windows have shown more than the peak in use, with that peak steady.
+    pub(super) fn is_stitching_dear(&self) -> bool {
+        self.stitched > self.peak
+    }
+
+    /// Whether to set `len` more bytes aside, if they may come to `most` in all.
+    pub(super) fn may_set_aside(&self, len: usize, most: usize) -> bool {
+        self.is_stitching_dear() && self.has_stitched_since && self.aside + len <= most
+    }
+}
