@@ -15,7 +15,7 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 
 /// Call as such a thread starts. The driver has by then, so this handler runs before the driver's.
-pub(crate) fn watch() {
+pub fn watch() {
     extern "C" fn at_exit() {
         IS_EXITING.store(true, SeqCst);
         let (start, has_threads) =
@@ -31,7 +31,7 @@ pub(crate) fn watch() {
 
 /// Runs a step of such a thread, which holds no lock. Once the process is exiting, it never
 /// returns instead.
-pub(crate) fn unless_exiting<R>(step: impl FnOnce() -> R) -> R {
+pub fn unless_exiting<R>(step: impl FnOnce() -> R) -> R {
     STEPS.fetch_add(1, SeqCst);
     if IS_EXITING.load(SeqCst) {
         STEPS.fetch_sub(1, SeqCst);

@@ -45,6 +45,7 @@ mod streams;
 // What users hold.
 mod arena;
 mod buffer;
+mod neighbours;
 pub mod plan;
 mod report;
 pub mod testing;
@@ -76,3 +77,11 @@ pub use self::pool::{
 pub use self::report::{Card, Report};
 pub use self::sharing::Ticket;
 pub use self::vec::DeviceVec;
+
+/// For the C interface alone. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::exit::{unless_exiting, watch as watch_exit};
+    pub use crate::memory::is_in_driver_call;
+    pub use crate::neighbours::{Neighbour, Neighbours};
+}

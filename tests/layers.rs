@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 
 const LAYERS: &str = "vmpool_lock bytes error fork exit backend placement memory sharing classes \
-                      streams heap observe lane pool buffer vec arena plan report cudarc testing";
+                      streams heap observe lane pool buffer vec arena plan report neighbours \
+                      cudarc testing internal";
 
 /// The names from the crate's root down to a module or an item.
 type Path = Vec<String>;

@@ -1,9 +1,11 @@
 //! A backend with its books: calls made, bytes held, and clean-ups still owed.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 
+use super::buffer_ids;
 use super::probe::Probe;
 use crate::backend::cuda::{CaptureCheck, Cuda};
 use crate::backend::{
@@ -40,6 +42,15 @@ struct Owed {
 thread_local! {
     #[allow(clippy::type_complexity, reason = "it is named once")]
     pub(crate) static BEFORE_CALL: std::cell::RefCell<Option<Box<dyn Fn(Call)>>> = None.into();
+}
+
+thread_local! {
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a pool has called the driver on this thread, and that call has yet to return.
+pub fn is_in_driver_call() -> bool {
+    IS_IN_CALL.get()
 }
 
 pub(crate) struct Device {
@@ -90,10 +101,15 @@ impl Device {
         if !call.is_transfer() && call != Call::IsCapturing {
             self.calls.fetch_add(1, Relaxed);
         }
+        let takes_id = buffer_ids::is_taken_by(call) && self.backend.downcast::<Cuda>().is_some();
+        let make = || make(&*self.backend);
+        let make = || if takes_id { buffer_ids::counted(make) } else { make() };
+        let was_in_call = IS_IN_CALL.replace(true);
         let outcome = match &self.probe {
-            Some(probe) => probe.watch(call, || make(&*self.backend)),
-            None => make(&*self.backend),
+            Some(probe) => probe.watch(call, make),
+            None => make(),
         };
+        IS_IN_CALL.set(was_in_call);
         outcome.map_err(|code| Error::driver(call, code))
     }
 

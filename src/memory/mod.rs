@@ -3,6 +3,7 @@
 //! None of these drops waits for queued work. The heap drops a mapping only once a fence has
 //! passed, or before any caller has seen its address.
 
+pub(crate) mod buffer_ids;
 mod device;
 mod owned;
 mod probe;
@@ -12,6 +13,7 @@ mod tests;
 
 #[cfg(test)]
 pub(crate) use self::device::BEFORE_CALL;
+pub use self::device::is_in_driver_call;
 pub(crate) use self::device::{Device, Undo};
 pub(crate) use self::owned::{AddressRange, Chunk, Mapping, open};
 pub use self::probe::Probe;
