@@ -104,6 +104,8 @@ pub unsafe extern "C" fn vmpool_capture_scope_open(
     run(|| {
         let scope = required("scope", scope)?;
         let vmpool_graph_memory { memory, scoped, pool } = required("memory", memory)?;
+        // The driver needs room for the graph, and no other thread should trim during the capture.
+        pool.put_off.notice();
         // SAFETY: passed on to the caller.
         let hold = unsafe { Streams::hold(pool, stream) }?;
         let opened = memory.scope(hold.stream());

@@ -10,6 +10,7 @@ use once_cell::sync::OnceCell;
 use vmpool::Pool;
 
 use crate::options::{Settings, vmpool_options};
+use crate::put_off::PutOff;
 use crate::status::{Result, required, run, vmpool_status};
 use crate::streams::Streams;
 use crate::usage::Usage;
@@ -30,6 +31,7 @@ impl vmpool_pool {
             pool: OnceCell::with_value(pool),
             streams: Streams::default(),
             usage: Usage::default(),
+            put_off: PutOff::default(),
         })))
     }
 }
@@ -42,6 +44,7 @@ pub(crate) struct Shared {
     pool: OnceCell<Pool>,
     pub(crate) streams: Streams,
     pub(crate) usage: Usage,
+    pub(crate) put_off: PutOff,
 }
 
 impl Shared {
@@ -80,6 +83,7 @@ pub unsafe extern "C" fn vmpool_create(
             pool: OnceCell::new(),
             streams: Streams::default(),
             usage: Usage::default(),
+            put_off: PutOff::default(),
         };
         if !options.lazy {
             shared.open()?;
@@ -141,7 +145,12 @@ pub extern "C" fn vmpool_release_stream(
 /// Gives cached memory back to the driver. It waits for the work queued before its frees.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_trim(pool: Option<&vmpool_pool>) -> vmpool_status {
-    if_open(pool, Pool::trim)
+    run(|| {
+        let shared = &required("pool", pool)?.0;
+        shared.put_off.supersede();
+        shared.opened().map(Pool::trim).transpose()?;
+        Ok(())
+    })
 }
 
 /// Changes the most that the pool may hold, up to the limit that it was made with. Zero restores

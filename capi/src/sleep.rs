@@ -24,8 +24,10 @@ pub unsafe extern "C" fn vmpool_sleep(
 ) -> vmpool_status {
     let contents = if keep_contents { Sleep::KeepContents } else { Sleep::DiscardContents };
     run(|| {
+        let shared = &required("pool", pool)?.0;
+        shared.put_off.notice();
         // SAFETY: passed on to the caller.
-        unsafe { required("pool", pool)?.0.open()?.sleep(contents) }?;
+        unsafe { shared.open()?.sleep(contents) }?;
         Ok(())
     })
 }

@@ -31,7 +31,8 @@ pub(crate) struct Usage {
 /// The counts are written only from inside the account's ledger, so with no locked instruction.
 #[derive(Default)]
 struct Account {
-    blocks: AtomicUsize,
+    allocations: AtomicUsize,
+    frees: AtomicUsize,
     bytes: AtomicUsize,
     cap: AtomicUsize,
     /// The most that `bytes` has been.
@@ -42,7 +43,7 @@ impl Account {
     #[inline(always)]
     fn remove(&self, size: usize) {
         self.bytes.store(self.bytes.load(Relaxed) - size, Relaxed);
-        self.blocks.store(self.blocks.load(Relaxed) - 1, Relaxed);
+        self.frees.store(self.frees.load(Relaxed) + 1, Relaxed);
     }
 }
 
@@ -57,7 +58,7 @@ impl Usage {
     fn add_to(&self, account: &Account, size: usize) {
         let bytes = account.bytes.load(Relaxed) + size;
         account.bytes.store(bytes, Relaxed);
-        account.blocks.store(account.blocks.load(Relaxed) + 1, Relaxed);
+        account.allocations.store(account.allocations.load(Relaxed) + 1, Relaxed);
         if bytes > account.cap.load(Relaxed) {
             self.raise_cap(account, bytes);
         }
@@ -85,7 +86,14 @@ impl Usage {
     }
 
     pub(crate) fn blocks(&self) -> usize {
-        self.all().iter().map(|account| account.blocks.load(Relaxed)).sum()
+        let live =
+            |it: &&Account| it.allocations.load(Relaxed).saturating_sub(it.frees.load(Relaxed));
+        self.all().iter().map(live).sum()
+    }
+
+    /// All that there have ever been.
+    pub(crate) fn allocations(&self) -> usize {
+        self.all().iter().map(|account| account.allocations.load(Relaxed)).sum()
     }
 
     pub(crate) fn peak(&self) -> usize {

@@ -8,6 +8,7 @@ use crate::books::Block;
 use crate::driver::{Context, MemPoolHandle, Outcome};
 use crate::entry::settings;
 use crate::report::say_once;
+use crate::shortage::complete_put_off_trims;
 use crate::state;
 
 // The attributes of a pointer that differ between a block and a chunk.
@@ -30,6 +31,7 @@ const WAY_OUT: &str = "start this process with `env -u VMPOOL_RUN`, which leaves
 /// # Safety
 /// `free` is the pointer that `driver` passes.
 pub unsafe fn free_memory(free: *mut usize, driver: impl Fn() -> Outcome) -> Outcome {
+    complete_put_off_trims();
     driver()?;
     // SAFETY: the driver has just written it, unless it is null.
     let Some(free) = (unsafe { free.as_mut() }) else { return Ok(()) };
