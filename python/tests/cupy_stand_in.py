@@ -1,6 +1,5 @@
 """As much of CuPy as vmpool calls, for tests that have no GPU."""
 
-import contextlib
 import threading
 from types import SimpleNamespace
 
@@ -62,6 +61,7 @@ class Cuda:
             getDevice=lambda: self.device,
             getDeviceCount=lambda: len(self.streams),
             deviceCanAccessPeer=lambda *pair: pair in self.peers,
+            memGetInfo=lambda: (0, 0),
             deviceSynchronize=lambda: self.waits.append(self.device),
         )
         local = threading.local()
@@ -85,13 +85,22 @@ class Cuda:
                 del captures[self.ptr]
                 return SimpleNamespace(host_funcargs=[])
 
-        self.MemoryHook, self.stream = MemoryHook, SimpleNamespace(_BaseStream=CapturingStream)
+        cuda = self
 
-    @contextlib.contextmanager
-    def Device(self, device):
-        before, self.device = self.device, device
-        yield
-        self.device = before
+        class Device:
+            mem_info = property(lambda _: (0, 0))
+
+            def __init__(self, number):
+                self.number = number
+
+            def __enter__(self):
+                self.before, cuda.device = cuda.device, self.number
+
+            def __exit__(self, *_):
+                cuda.device = self.before
+
+        self.MemoryHook, self.stream = MemoryHook, SimpleNamespace(_BaseStream=CapturingStream)
+        self.Device = Device
 
     def get_current_stream(self, device):
         return self.streams[device]

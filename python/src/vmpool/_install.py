@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from typing import Literal, Protocol, cast
 
-from . import _inherit
+from . import _inherit, _put_off
 from ._native import Error, Pool, Stats
 from ._settings import Settings
 
@@ -136,6 +136,7 @@ def _add(frameworks: dict[str, Framework], settings: Settings, *, afresh: bool =
     for name, framework in added.items():
         framework.attach(_pools[: counts[name]])
         _frameworks[name] = framework
+        _put_off.watch_process()
     if len(_frameworks) > 1:
         for pool in _pools:
             pool.share()
@@ -159,7 +160,7 @@ def reset_peaks(device: int | None = None) -> None:
 
 
 def trim(device: int | None = None) -> None:
-    """Gives the cached memory of `device` back to the driver."""
+    """Gives the cached memory of `device` back to the driver. It is never put off."""
     _pool(device).trim()
 
 

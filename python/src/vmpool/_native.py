@@ -2,7 +2,7 @@
 
 import ctypes
 import dataclasses
-from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_bool, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 from ._extension import Block, BlockSource
@@ -14,6 +14,7 @@ _OUT_OF_MEMORY = 2
 
 _lib = ctypes.CDLL(str(LIBRARY))
 _lib.vmpool_last_error.restype = c_char_p
+_lib.vmpool_complete_trims.restype = None
 
 
 class Error(RuntimeError):
@@ -44,6 +45,8 @@ class Stats:
     """Host memory that stands in for the card's. It is not part of `held_bytes`."""
     peak_overflow_bytes: int = 0
     """The most that `overflow_bytes` has been."""
+    trims_put_off: int = 0
+    """The calls of `empty_cache` and `free_all_blocks` that were put off as needless."""
 
 
 class _Options(ctypes.Structure):
@@ -72,7 +75,7 @@ class _Stats(ctypes.Structure):
         ("limit_bytes", c_size_t),
         ("waiting_bytes", c_size_t),
         ("stranded_bytes", c_size_t),
-        ("created_bytes", ctypes.c_uint64),
+        ("created_bytes", c_uint64),
         ("overflow_bytes", c_size_t),
         ("peak_overflow_bytes", c_size_t),
     )
@@ -86,6 +89,11 @@ def _exception_for(status: int) -> Exception:
 def _check(status: int) -> None:
     if status:
         raise _exception_for(status)
+
+
+def complete_trims() -> None:
+    """Completes the trims that any pool has put off."""
+    _lib.vmpool_complete_trims()
 
 
 class Pool:
@@ -116,12 +124,15 @@ class Pool:
         """Allocates on `stream`, and keeps its `owner` alive until the block is freed."""
         return self.source.alloc(size, stream, owner)
 
-    def stats(self) -> Stats:
-        raw = _Stats(struct_size=ctypes.sizeof(_Stats))
-        _check(_lib.vmpool_get_stats(self.handle, byref(raw)))
-        values = {field.name: getattr(raw, field.name) for field in dataclasses.fields(Stats)}
+    def stats(self, *, peek: bool = False) -> Stats:
+        """Completes a trim that was put off, unless this is a `peek`, for vmpool's own use."""
+        raw, put_off = _Stats(struct_size=ctypes.sizeof(_Stats)), c_uint64()
+        _check((_lib.vmpool_peek_stats if peek else _lib.vmpool_get_stats)(self.handle, byref(raw)))
+        _check(_lib.vmpool_count_put_off(self.handle, byref(put_off)))
+        names = (field.name for field in dataclasses.fields(Stats))
+        values = {name: getattr(raw, name) for name in names if hasattr(raw, name)}
         values["limit_bytes"] = raw.limit_bytes or None
-        return Stats(**values)
+        return Stats(**values, trims_put_off=put_off.value)
 
     def report(self) -> str:
         text = c_char_p()
@@ -148,7 +159,7 @@ class Pool:
 
     def is_untouched(self) -> bool:
         try:
-            stats = self.stats()
+            stats = self.stats(peek=True)
         except Error:  # This is a fork of a process that had opened it.
             return False
         # An empty array holds nothing, but counts as a block.
@@ -156,6 +167,10 @@ class Pool:
 
     def trim(self) -> None:
         _check(_lib.vmpool_trim(self.handle))
+
+    def request_trim(self, place: int) -> None:
+        """Trims now, or later if the last calls from `place` have proved needless."""
+        _check(_lib.vmpool_request_trim(self.handle, c_uint64(place)))
 
     def sleep(self, *, keep_contents: bool) -> None:
         _check(_lib.vmpool_sleep(self.handle, c_bool(keep_contents)))

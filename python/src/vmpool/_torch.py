@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 
-from . import _shim
+from . import _put_off, _shim
 from ._native import Error, Pool
 
 
@@ -28,6 +28,7 @@ def attach(pools: Sequence[Pool]) -> None:
     handles = (ctypes.c_void_p * len(pools))(*(pool.handle for pool in pools))
     _load_shim().vmpool_torch_attach(handles, ctypes.c_size_t(len(pools)))
     _announce_captures()
+    _watch_cache_calls()
 
 
 def current_device() -> int:
@@ -56,6 +57,32 @@ def _announce_captures() -> None:
             announce(False)
 
     torch.cuda.graph.__enter__ = announced
+
+
+@functools.cache
+def _watch_cache_calls() -> None:
+    """PyTorch's public functions look these up at each call, however they were imported."""
+    for name in ("_cuda_emptyCache", "_accelerator_emptyCache"):
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, _with_place(getattr(torch._C, name)))
+    _put_off.complete_before(torch._C._cudart, "cudaMemGetInfo")
+    _put_off.complete_before(torch._C, "_accelerator_getMemoryInfo")
+
+
+def _with_place(empty_cache: Callable[[], None]) -> Callable[[], None]:
+    """Tells the shim where the call comes from, which allows it to be put off."""
+    set_place = _load_shim().vmpool_torch_set_place
+    set_place.argtypes, set_place.restype = [ctypes.c_uint64], None
+
+    @functools.wraps(empty_cache)
+    def placed() -> None:
+        try:
+            set_place(_put_off.place())
+            empty_cache()
+        finally:
+            set_place(0)
+
+    return placed
 
 
 @functools.cache

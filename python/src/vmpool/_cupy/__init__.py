@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cupy
 
 from .._native import Error, Pool
-from . import default_pool, dormant
+from . import default_pool, dormant, figures
 from .allocator import Allocator
 
 _allocator: Allocator
@@ -29,6 +29,7 @@ def attach(pools: Sequence[Pool]) -> None:
     global _allocator
     _allocator = Allocator(pools)
     default_pool.take_over(_allocator)
+    figures.watch()
     if not dormant.is_waking():
         cupy.cuda.set_allocator(_allocator.core.malloc)
 

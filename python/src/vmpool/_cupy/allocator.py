@@ -40,7 +40,7 @@ class Allocator:
 
     def limit(self, device: int) -> int:
         """The most that arrays may take of `device`, the current one, or zero for no limit."""
-        limits = (_noted_limit(), self.pools[device].stats().limit_bytes)
+        limits = (_noted_limit(), self.pools[device].stats(peek=True).limit_bytes)
         return min(filter(None, limits), default=0)
 
     def make_room(self, device: int) -> None:

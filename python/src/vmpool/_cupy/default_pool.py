@@ -4,6 +4,7 @@ import cupy
 
 from .._extension import retype
 from .._native import GRANULE
+from .._put_off import place
 from .allocator import Allocator
 
 
@@ -11,10 +12,10 @@ def take_over(allocator: Allocator) -> None:
     """Changes the class of the pool itself, so that older references to it follow."""
     current_device = cupy.cuda.runtime.getDevice
 
-    def used_and_total() -> tuple[int, int]:
+    def used_and_total(*, peek: bool = False) -> tuple[int, int]:
         """PyTorch's tensors count as neither."""
         device = current_device()
-        used, stats = allocator.core.used_bytes(device), allocator.pools[device].stats()
+        used, stats = allocator.core.used_bytes(device), allocator.pools[device].stats(peek=peek)
         free = stats.held_bytes - max(stats.live_bytes, used)
         return used, used + max(free, 0)
 
@@ -37,10 +38,10 @@ def take_over(allocator: Allocator) -> None:
             return -(-self.free_bytes() // GRANULE)
 
         def free_all_blocks(self, stream: object = None) -> None:
-            device = current_device()
+            device, (used, total) = current_device(), used_and_total(peek=True)
             # Programs count on cudaFree's wait, for arrays that they have used on other streams.
-            allocator.captures.sweep(device, must_wait=self.free_bytes() > 0)
-            allocator.pools[device].trim()
+            allocator.captures.sweep(device, must_wait=total > used)
+            allocator.pools[device].request_trim(place())
 
         def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
             super().set_limit(size, fraction)

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "device.h"
+#include "put_off.h"
 #include "release.h"
 #include "sharing.h"
 #include "snapshot.h"
@@ -16,6 +17,9 @@ namespace {
 using When = History::When;
 
 thread_local bool is_entering_capture = false;
+
+// Where in the Python program this thread's `empty_cache` comes from. Zero for a call from C++.
+thread_local uint64_t python_place = 0;
 
 class Allocator final : public Interface {
  public:
@@ -74,7 +78,9 @@ class Allocator final : public Interface {
     for (auto& device : devices_) {
       if (only == kNoPool) {
         device->sweep();
-        if (!may_keep_cache(device->index)) check(vmpool_trim(device->pool));
+        if (may_keep_cache(device->index)) continue;
+        check(python_place == 0 ? vmpool_trim(device->pool)
+                                : vmpool_request_trim(device->pool, python_place));
       } else {
         warn_on_failure([&] { device->sweep(only); });
       }
@@ -90,6 +96,7 @@ class Allocator final : public Interface {
   // With caching off, each tensor is a cudaMalloc of its own, which a sanitizer can watch.
   bool isEnabled() const override { return is_caching_; }
   void enable(bool caching) override {
+    vmpool_complete_trims();
     native().enable(caching);
     is_caching_ = caching;
   }
@@ -430,6 +437,9 @@ extern "C" C10_EXPORT int vmpool_torch_is_late() { return caching::get()->initia
 
 // Says whether this thread is inside `torch.cuda.graph.__enter__`.
 extern "C" C10_EXPORT void vmpool_torch_set_entering_capture(bool is) { is_entering_capture = is; }
+
+// Says where this thread's `empty_cache` comes from, or with zero that it has returned.
+extern "C" C10_EXPORT void vmpool_torch_set_place(uint64_t place) { python_place = place; }
 
 // Frees what an allocation on `device` would before it failed.
 extern "C" C10_EXPORT void vmpool_torch_make_room(int device) {

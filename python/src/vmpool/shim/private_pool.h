@@ -8,6 +8,7 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include "books.h"
+#include "put_off.h"
 #include "ranges.h"
 
 namespace vmpool_torch {
@@ -38,6 +39,7 @@ class PrivatePool {
     if (Address kept = kept_.take(size, stream, !splits)) return kept;
     Segment segment{nullptr, size, stream, device_, id_, users_source != nullptr};
     if (segment.is_users) {
+      vmpool_complete_trims();
       c10::cuda::CUDAStreamCaptureModeGuard even_in_a_capture(cudaStreamCaptureModeRelaxed);
       segment.size = users_segment_size(size);
       segment.address = static_cast<Address>(users_source->raw_alloc(segment.size));
