@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 
-use super::buffer_ids;
 use super::probe::Probe;
 use crate::backend::cuda::{CaptureCheck, Cuda};
 use crate::backend::{
@@ -101,13 +100,10 @@ impl Device {
         if !call.is_transfer() && call != Call::IsCapturing {
             self.calls.fetch_add(1, Relaxed);
         }
-        let takes_id = buffer_ids::is_taken_by(call) && self.backend.downcast::<Cuda>().is_some();
-        let make = || make(&*self.backend);
-        let make = || if takes_id { buffer_ids::counted(make) } else { make() };
         let was_in_call = IS_IN_CALL.replace(true);
         let outcome = match &self.probe {
-            Some(probe) => probe.watch(call, make),
-            None => make(),
+            Some(probe) => probe.watch(call, || make(&*self.backend)),
+            None => make(&*self.backend),
         };
         IS_IN_CALL.set(was_in_call);
         outcome.map_err(|code| Error::driver(call, code))

@@ -4,6 +4,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::buffer_ids::taking;
 use super::device::{Device, Undo};
 use crate::backend::{Address, Call, ChunkHandle, Code, Purpose, Stretch};
 use crate::error::{Error, ErrorKind, Result};
@@ -147,14 +148,15 @@ impl Mapping {
     ) -> Result<Self> {
         let (device, len) = (&chunk.owned.device, chunk.len);
         // SAFETY: the handle is ours, and mapping never replaces a mapping.
-        (device.call(Call::Map, |backend| unsafe { backend.map(start, len, chunk.handle) }))
-            .map_err(short_of(ErrorKind::CardFull))?;
+        let map = taking(1, |backend| unsafe { backend.map(start, len, chunk.handle) });
+        device.call(Call::Map, map).map_err(short_of(ErrorKind::CardFull))?;
         Ok(Self { span: Span { start, len }, backing: Backing::Chunk(chunk, Arc::clone(range)) })
     }
 
     pub fn managed(device: &Arc<Device>, len: usize) -> Result<Self> {
-        let start = (device.call(Call::AllocateManaged, |backend| backend.allocate_managed(len)))
-            .map_err(short_of(ErrorKind::CardFull))?;
+        let allocate = taking(1, |backend| backend.allocate_managed(len));
+        let start =
+            device.call(Call::AllocateManaged, allocate).map_err(short_of(ErrorKind::CardFull))?;
         device.hold(len);
         Ok(Self { span: Span { start, len }, backing: Backing::Managed(Arc::clone(device)) })
     }
@@ -169,10 +171,11 @@ impl Mapping {
     }
 }
 
-/// Opens a run of whole mappings to the device and to `peers`.
-pub(crate) fn open(device: &Device, run: Span, peers: &[u32]) -> Result<()> {
+/// Opens a run of this many whole `mappings` to the device and to `peers`.
+pub(crate) fn open(device: &Device, run: Span, mappings: usize, peers: &[u32]) -> Result<()> {
+    // One ID for each peer is a guess. If it is wrong, the pool seems to have a neighbour.
+    let ids = mappings * (1 + peers.len());
     // SAFETY: this only ever adds access, and the driver refuses a run with a hole.
-    (device
-        .call(Call::SetAccess, |backend| unsafe { backend.set_access(run.start, run.len, peers) }))
-    .map_err(short_of(ErrorKind::CardFull))
+    let set_access = taking(ids, |it| unsafe { it.set_access(run.start, run.len, peers) });
+    device.call(Call::SetAccess, set_access).map_err(short_of(ErrorKind::CardFull))
 }

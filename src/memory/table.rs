@@ -63,7 +63,7 @@ impl Batch {
                 mappings.push(Mapping::new(chunk, span.start, addresses)?);
             }
             let whole = Span::between(run[0].0.start, run[run.len() - 1].0.end());
-            open(&self.device, whole, &self.peers)?;
+            open(&self.device, whole, run.len(), &self.peers)?;
         }
         Ok(mappings)
     }
@@ -157,7 +157,7 @@ impl PageTable {
     pub fn open_next(&self, address: Address) -> Result<Option<Address>> {
         let mut later = self.within(Span::between(address, usize::MAX));
         let next = later.find(|mapping| mapping.chunk().is_some()).map(|mapping| mapping.span);
-        next.map(|span| open(&self.device, span, &self.peers).map(|()| span.end())).transpose()
+        next.map(|span| open(&self.device, span, 1, &self.peers).map(|()| span.end())).transpose()
     }
 
     /// Leaves everything mapped for good.

@@ -41,22 +41,13 @@ impl Allocations {
         let Span { start, len } = self.range.span;
         // SAFETY: the chunk and the range are ours alone.
         unsafe { cuda.map(start, len, self.chunk) }?;
-        let ask = || {
-            cuda.context.enter(|driver| {
-                out(|id: *mut u64| {
-                    let (mut attribute, mut value) = (CU_POINTER_ATTRIBUTE_BUFFER_ID, id.cast());
-                    // SAFETY: both arrays have one entry, and this attribute has 64 bits.
-                    unsafe {
-                        driver.cuPointerGetAttributes(1, &mut attribute, &mut value, start as u64)
-                    }
-                })
+        let id = cuda.context.enter(|driver| {
+            out(|id: *mut u64| {
+                let (mut name, mut value) = (CU_POINTER_ATTRIBUTE_BUFFER_ID, id.cast());
+                // SAFETY: both arrays have one entry, and this attribute has 64 bits.
+                unsafe { driver.cuPointerGetAttributes(1, &mut name, &mut value, start as u64) }
             })
-        };
-        let mut id = ask();
-        if !matches!(id, Ok(1..)) {
-            // SAFETY: it was mapped above.
-            id = unsafe { cuda.set_access(start, len, &[]) }.and_then(|()| ask());
-        }
+        });
         // SAFETY: it was mapped above, and no work has its address.
         unsafe { cuda.unmap(start, len) }.and(id)
     }

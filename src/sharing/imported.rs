@@ -22,7 +22,7 @@ pub(crate) struct Imported {
     /// All of its chunks.
     whole: Span,
     device: Arc<Device>,
-    _pages: PageTable,
+    pages: PageTable,
     /// Dropped once nothing is mapped.
     _lease: Lease,
 }
@@ -43,7 +43,7 @@ impl Imported {
         });
         pages.insert(pages.batch(items).run()?);
         let (block, device) = (layout.block.moved(0, whole.start), Arc::clone(device));
-        Ok(Self { block, whole, device, _pages: pages, _lease: lease })
+        Ok(Self { block, whole, device, pages, _lease: lease })
     }
 
     pub fn block(&self) -> Span {
@@ -51,7 +51,7 @@ impl Imported {
     }
 
     pub fn open_to(&self, peers: &[u32]) -> Result<()> {
-        open(&self.device, self.whole, peers)
+        open(&self.device, self.whole, self.pages.all().count(), peers)
     }
 }
 

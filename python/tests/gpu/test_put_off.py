@@ -244,8 +244,22 @@ def test_compiled_code_may_call_it():
     assert step(torch.ones(2, device="cuda")).tolist() == [2, 2]
 
 
-def test_under_vmpool_run_a_malloc_that_would_fail_completes_it():
+LONE_NVML = """
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(char* id, void** card) { return 0; }
+int nvmlDeviceGetComputeRunningProcesses_v3(void* card, int* len, void* to) { *len = 1; return 0; }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void* card, int* len, void* to) { *len = 0; return 0; }
+"""
+
+
+def test_under_vmpool_run_a_malloc_that_would_fail_completes_it(tmp_path):
+    """The child gets an NVML that overlooks this process, or it would put nothing off."""
+    nvml = tmp_path / "nvml.so"
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", "-xc", "-", "-o", nvml]
+    subprocess.run(command, input=LONE_NVML, text=True, check=True)
     source = """
+import ctypes, sys
+ctypes.CDLL(sys.argv[1])
 import cupy, outsider, vmpool
 vmpool.install("cupy")
 pool = cupy.get_default_memory_pool()
@@ -257,6 +271,6 @@ for _ in range(10):
 print(vmpool._install._pools[0].stats(peek=True).held_bytes >= 2**32)
 print(outsider.can_malloc(free - 2**30))
 """
-    command = [shutil.which("vmpool"), "run", sys.executable, "-c", source]
+    command = [shutil.which("vmpool"), "run", sys.executable, "-c", source, nvml]
     result = subprocess.run(command, cwd=os.path.dirname(__file__), capture_output=True, text=True)
     assert result.stdout.split() == ["True", "True"], result.stderr

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import gc
-import sys
 
 import cupy
 
@@ -12,8 +11,7 @@ from .._put_off import complete_before, completing
 
 @functools.cache
 def watch() -> None:
-    for runtime in (cupy.cuda.runtime, sys.modules.get("cupy_backends.cuda.api.runtime")):
-        complete_before(runtime, "memGetInfo")
+    complete_before(cupy.cuda.runtime, "memGetInfo")
     # This one calls the runtime from compiled code.
     device = cupy.cuda.Device
     _set_on_compiled_class(device, "mem_info", property(completing(device.mem_info.__get__)))
