@@ -3,8 +3,8 @@
 //!
 //! C frees by pointer alone and names a stream by its handle, so this crate keeps the books that
 //! Rust's values make needless. `ledger` has each thread's blocks, `streams` a pool's streams, and
-//! `usage` its counts. `put_off` holds back a Python program's needless trims. The other modules are
-//! the exported functions.
+//! `usage` its counts. `put_off` holds back a Python program's needless trims. The other modules
+//! are the exported functions.
 
 #![allow(non_camel_case_types)]
 

@@ -2,8 +2,8 @@
 //!
 //! The driver numbers all of a process's buffers from one counter. What that has gained beyond this
 //! count went to other code, even if the memory has been freed again. On driver 580 an allocation
-//! takes one ID, and so does a mapping, which takes another when it is given access. Chunks, address
-//! ranges, streams and events take none.
+//! takes one ID, and so does a mapping, which takes another when it is given access. Chunks,
+//! address ranges, streams and events take none.
 
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

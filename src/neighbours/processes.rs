@@ -1,5 +1,5 @@
-//! Tells whether this process has a card to itself, with few questions to NVML: one takes up to half
-//! a millisecond.
+//! Tells whether this process has a card to itself, with few questions to NVML: one takes up to
+//! half a millisecond.
 
 use std::ffi::c_uint;
 use std::time::{Duration, Instant};

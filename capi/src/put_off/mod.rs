@@ -1,9 +1,9 @@
 //! Puts off the trims that a Python program asks for, where they have proved needless.
 //!
-//! Most loops call `empty_cache` against fragmentation, and the pool takes the memory again at once.
-//! Others hand it to another library or process, or measure, and those must find it gone. A *place*
-//! is a hash of the caller's whole stack. `evidence` keeps how each place's calls have turned out,
-//! `trims` decides for one pool, and `timer` looks in between calls.
+//! Most loops call `empty_cache` against fragmentation, and the pool takes the memory again at
+//! once. Others hand it to another library or process, or measure, and those must find it gone. A
+//! *place* is a hash of the caller's whole stack. `evidence` keeps how each place's calls have
+//! turned out, `trims` decides for one pool, and `timer` looks in between calls.
 //!
 //! Only the Python package and its shim call the functions here, so the header leaves them out.
 

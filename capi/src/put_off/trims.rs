@@ -140,8 +140,8 @@ impl Trims {
         }
     }
 
-    /// A program that only waits for a long step to finish on the GPU is not idle. Queued work still
-    /// uses its cache then, so a trim that does not wait leaves that alone.
+    /// A program that only waits for a long step to finish on the GPU is not idle. Queued work
+    /// still uses its cache then, so a trim that does not wait leaves that alone.
     fn complete_unless_in_use(&mut self) {
         if self.pending.is_some() {
             self.released += self.pool.try_trim().unwrap_or(0);
