@@ -83,6 +83,7 @@ fn from_trace(path: &Path) -> Result<Lifetimes> {
                 blocks.push((step..u64::MAX, size.parse()?));
             }
             ["f", id] => blocks[live.remove(id).ok_or("a free of no live block")?].0.end = step,
+            ["u" | "t" | "#", ..] => {}
             _ => return Err(format!("{}:{}: not an operation", path.display(), step + 1).into()),
         }
     }

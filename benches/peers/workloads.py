@@ -59,10 +59,10 @@ def read_trace(path: Path) -> Iterator[Op]:
                 yield int(block), int(size), int(stream)
             case ["f", block]:
                 yield int(block), 0, 0
-            case ["u", _, _]:
-                pass  # The workers have no call for a use on another stream.
+            case ["u", _, _] | ["t"]:
+                pass  # The workers have no call for a use on another stream, or for a trim.
             case [_, *_]:
-                sys.exit(f"{path}:{number}: expected `a ID BYTES STREAM`, `u ID STREAM` or `f ID`")
+                sys.exit(f"{path}:{number}: not an operation of a vmpool trace: {line!r}")
 
 
 def recorded_traces() -> list[Path]:

@@ -95,6 +95,7 @@ impl<'a, A: Allocator> Player<'a, A> {
                 self.allocator.record_use(block.expect("a trace uses only live blocks"), stream)?;
             }
             Op::Free { slot } => self.free(slot, index, observer)?,
+            Op::Trim => self.allocator.trim()?,
         }
         observer.done(&mut self.allocator, index)
     }

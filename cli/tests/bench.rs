@@ -43,6 +43,15 @@ fn every_scenario_and_trace_gets_every_figure() {
 }
 
 #[test]
+fn a_trace_with_trims_takes_its_memory_again_in_a_warm_pass() {
+    let desk = Desk::new().with("t", "t\na 0 8388608 0\nf 0\nt\n");
+    let report = desk.json(&["bench", "t", "--no-scenarios", "--html=page"]);
+    let (_, figures) = workloads(&report).next().unwrap();
+    assert_eq!(figures["peak_held_bytes"], 8 << 20);
+    assert!(figures["warm_pass"]["driver_calls"].as_u64() > Some(0), "{figures}");
+}
+
+#[test]
 fn without_a_gpu_it_says_that_vmpool_runs_alone() {
     let desk = Desk::new();
     let text = desk.text(&["bench", "--scenarios=streams", "--size=256M"]);

@@ -165,6 +165,18 @@ fn a_free_is_fenced_on_each_stream_that_used_the_block() {
 }
 
 #[test]
+fn a_trim_gives_the_memory_back_in_every_pass() {
+    let trims = include_str!("fixtures/version3.trace");
+    let desk = Desk::new().with("trims", trims).with("none", trims.replace("\nt", "\n"));
+    let [trims, none] = ["trims", "none"]
+        .map(|trace| desk.json(&["replay", trace, "--passes=3", "--verify", "--html=page"]));
+    assert_eq!((&trims["ops"], &trims["held_bytes"]), (&json!(10), &json!(0)));
+    assert_eq!((&none["ops"], none["held_bytes"].as_u64()), (&json!(7), Some(peak_held(&none))));
+    let last_calls = |report: &Value| report["passes"][2]["driver_calls"].as_u64();
+    assert!(last_calls(&trims) > last_calls(&none), "{trims} {none}");
+}
+
+#[test]
 fn a_card_of_any_size_holds_that_much_and_no_more() {
     for size in [2u64 << 20, 24 << 30, 288 << 30, 4 << 40] {
         let desk = Desk::new().with("full", format!("a 0 {size} 0"));

@@ -42,10 +42,11 @@ fn check_trace(trace: &Trace) {
                 assert!(usize::from(stream) < trace.streams && sizes[slot as usize].is_some());
             }
             Op::Free { slot } => live -= sizes[slot as usize].take().expect("the block is live"),
+            Op::Trim => {}
         }
         peak = peak.max(live);
     }
-    assert!(!trace.ops.is_empty() && trace.lines.len() == trace.ops.len());
+    assert!(trace.slots > 0 && trace.lines.len() == trace.ops.len());
     assert_eq!(trace.peak_live, peak);
     assert!(trace.torch.and_then(|it| it.peak_reserved).is_none_or(|reserved| reserved >= peak));
     assert!(trace.survivors.iter().all(|&slot| sizes[slot as usize].take().is_some()));

@@ -75,6 +75,13 @@ impl Observers {
         }
     }
 
+    /// The pool's user has asked for its free memory to be given back.
+    pub fn trimmed(&self) {
+        if let Some(recorder) = &self.recorder {
+            recorder.lock().unpoisoned().trimmed();
+        }
+    }
+
     /// Every line is already written, so this only reports a write that failed.
     pub fn flush(&self) -> Result<()> {
         self.recorder.as_ref().map_or(Ok(()), |recorder| recorder.lock().unpoisoned().check())

@@ -9,7 +9,7 @@ use crate::backend::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::{Owner, Span};
 
-const HEADER: &str = "# vmpool trace 2\n";
+const HEADER: &str = "# vmpool trace 3\n";
 
 /// Tells a stream from every other, those of other pools included.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +71,10 @@ impl Recorder {
         if let Some(Recorded { id, .. }) = self.blocks.remove(&address) {
             self.write(&format!("f {id}\n"));
         }
+    }
+
+    pub fn trimmed(&mut self) {
+        self.write("t\n");
     }
 
     /// Fails if any write has.

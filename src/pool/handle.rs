@@ -106,12 +106,12 @@ impl Pool {
     /// It blocks until the work queued before those frees is done. It leaves alone what a stream
     /// in a capture has freed, and does nothing in a fixed pool.
     pub fn trim(&self) -> Result<usize> {
-        self.release_by(|heap| heap.trim())
+        self.trim_by(|heap| heap.trim())
     }
 
     /// As [`trim`](Self::trim), but it waits for no stream: what queued work may still use stays.
     pub fn try_trim(&self) -> Result<usize> {
-        self.release_by(|heap| heap.release_all(Patience::Brief))
+        self.trim_by(|heap| heap.release_all(Patience::Brief))
     }
 
     /// Changes the most that the pool may hold, up to the [limit](crate::PoolBuilder::limit) that
@@ -202,6 +202,13 @@ impl Pool {
     /// Names the first of the pool's own rules that is broken, if any is.
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         self.shared().enter().map_or(Ok(()), |heap| observe::check(&heap))
+    }
+
+    /// Carries out a trim that the user has asked for, and notes it in the trace.
+    fn trim_by(&self, trim: impl FnOnce(&mut HeapGuard<'_>) -> Result<()>) -> Result<usize> {
+        self.shared().born.check()?;
+        self.shared().observers.trimmed();
+        self.release_by(trim)
     }
 
     /// Runs `step` on the heap, and returns by how much held fell meanwhile.

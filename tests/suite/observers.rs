@@ -38,7 +38,7 @@ fn a_pool_records_its_own_trace() {
     pool.flush_trace().unwrap();
     let trace = std::fs::read_to_string(&path).unwrap();
     std::fs::remove_file(path).unwrap();
-    assert_eq!(trace, "# vmpool trace 2\na 0 12 3\na 1 1048576 4\nf 0\n");
+    assert_eq!(trace, "# vmpool trace 3\na 0 12 3\na 1 1048576 4\nf 0\n");
 
     for unwritable in ["/no/such/folder/x.trace", "/dev/full"] {
         assert_eq!(
@@ -69,6 +69,18 @@ fn a_trace_has_each_guest_of_a_block_once() {
         copier.alloc::<u8>(KIB).unwrap().copy_from(&block).unwrap();
     });
     assert_eq!(trace, "a 0 1024 3, u 0 4, u 0 5, a 1 1024 6, u 0 6, f 1, f 0");
+}
+
+#[test]
+fn a_trace_has_the_trims_that_were_asked_for_and_no_others() {
+    let trace = recorded("trims", Rig::new().builder().limit(8 * MIB), |pool| {
+        pool.trim().unwrap();
+        pool.stream().alloc::<u8>(8 * MIB).unwrap();
+        pool.stream().alloc::<u8>(9 * MIB).unwrap_err();
+        pool.set_limit(2 * MIB).unwrap();
+        pool.try_trim().unwrap();
+    });
+    assert_eq!(trace, "t, a 0 8388608 3, f 0, t");
 }
 
 #[test]

@@ -109,13 +109,6 @@ impl MemAllocAsync {
         Ok(AsyncBlock { address, stream, guests: Vec::new() })
     }
 
-    fn trim(&mut self) -> Result<()> {
-        self.driver_calls += 2;
-        self.card.synchronize()?;
-        // SAFETY: the default pool is always valid.
-        unsafe { cu!(self.card.driver, cuMemPoolTrimTo(self.pool, 0)) }
-    }
-
     fn attribute(&self, attribute: u32) -> Result<u64> {
         let mut value = 0u64;
         let pointer = (&raw mut value).cast();
@@ -156,6 +149,13 @@ impl Allocator for MemAllocAsync {
         }
         // SAFETY: the block came from `alloc`, and no work uses it.
         let _ = unsafe { driver.cuMemFreeAsync(address, stream) };
+    }
+
+    fn trim(&mut self) -> Result<()> {
+        self.driver_calls += 2;
+        self.card.synchronize()?;
+        // SAFETY: the default pool is always valid.
+        unsafe { cu!(self.card.driver, cuMemPoolTrimTo(self.pool, 0)) }
     }
 
     fn synchronize(&mut self) -> Result<()> {

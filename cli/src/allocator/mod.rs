@@ -24,6 +24,11 @@ pub trait Allocator {
         drop(block);
     }
 
+    /// Gives free memory back to the driver. An allocator that keeps none has nothing to do.
+    fn trim(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits for every stream.
     fn synchronize(&mut self) -> Result<()>;
 

@@ -58,6 +58,10 @@ impl Allocator for Pooled {
         Ok(block.record_use(&self.streams[usize::from(stream)])?)
     }
 
+    fn trim(&mut self) -> Result<()> {
+        Ok(self.pool.trim().map(drop)?)
+    }
+
     fn synchronize(&mut self) -> Result<()> {
         self.streams.iter().try_for_each(Stream::synchronize)?;
         self.pool.take_error().map_or(Ok(()), |in_a_free| Err(in_a_free.into()))

@@ -70,7 +70,7 @@ fn live_samples(trace: &Trace) -> Vec<Sample> {
     for (op, step) in trace.ops.iter().enumerate() {
         match *step {
             Op::Alloc { slot, bytes, .. } => (sizes[slot as usize], live) = (bytes, live + bytes),
-            Op::Use { .. } => {}
+            Op::Use { .. } | Op::Trim => {}
             Op::Free { slot } => live -= sizes[slot as usize],
         }
         match samples.get_mut(op / stretch) {

@@ -93,6 +93,11 @@ impl Builder {
         self.push(Op::Free { slot })
     }
 
+    /// Adds a trim.
+    pub fn trim(&mut self) -> Result<(), String> {
+        self.push(Op::Trim)
+    }
+
     /// Counts a free whose block is older than the log.
     pub fn skip_free(&mut self) {
         self.trace.unmatched_frees += 1;

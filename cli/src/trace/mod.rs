@@ -44,6 +44,8 @@ pub enum Op {
         /// Where the block was kept.
         slot: u32,
     },
+    /// Gives the allocator's free memory back to the driver.
+    Trim,
 }
 
 /// A sequence of operations in which every free matches an earlier allocation.
@@ -109,7 +111,7 @@ impl Trace {
             (Some(format), input) => torch::read(format, input, least_bytes, device)
                 .map_err(|why| Error::in_file(path, why))?,
         };
-        if trace.ops.is_empty() {
+        if trace.slots == 0 {
             return Err(Error::in_file(path, "holds no allocations"));
         }
         if device.is_some() && trace.torch.is_none() {

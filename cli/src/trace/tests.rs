@@ -10,6 +10,7 @@ use super::*;
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/version1.trace");
 const VERSION_2: &str = include_str!("../../tests/fixtures/version2.trace");
+const VERSION_3: &str = include_str!("../../tests/fixtures/version3.trace");
 const RMM_LOG: &str = include_str!("../../tests/fixtures/rmm.csv");
 
 pub fn read(bytes: impl AsRef<[u8]>) -> Result<Trace> {
@@ -58,6 +59,17 @@ fn format_2_has_uses_on_other_streams() {
 }
 
 #[test]
+fn format_3_has_trims_in_either_case() {
+    let start = [Op::Trim, alloc(0, 32 << 20, 0), alloc(1, 4 << 20, 1)];
+    let middle = [Op::Use { slot: 0, stream: 1 }, free(0), Op::Trim, alloc(0, 8 << 20, 0)];
+    let ops = [&start[..], &middle, &[free(0), free(1), Op::Trim]].concat();
+    for file in [VERSION_3, &VERSION_3.to_uppercase()] {
+        let trace = read(file).unwrap();
+        assert_eq!((&trace.ops, trace.peak_live, trace.peak_op), (&ops, 36 << 20, 2));
+    }
+}
+
+#[test]
 fn an_rmm_log_leaves_out_failures_empty_blocks_and_older_blocks() {
     let (log, mut text) = (read(RMM_LOG).unwrap(), read(VERSION_1).unwrap());
     text.ops.retain(|&op| op != alloc(0, 0, 0));
@@ -67,7 +79,7 @@ fn an_rmm_log_leaves_out_failures_empty_blocks_and_older_blocks() {
 
 #[test]
 fn how_a_file_was_saved_does_not_matter() {
-    for file in [VERSION_1, VERSION_2, RMM_LOG] {
+    for file in [VERSION_1, VERSION_2, VERSION_3, RMM_LOG] {
         let (head, tail) = file.split_at(50);
         let forms: [Vec<u8>; 15] = [
             file.replace('\n', "\r\n").into(),
@@ -99,17 +111,20 @@ fn a_refusal_gives_file_line_and_cause() {
     let huge: String = (0..=4096).map(|i| format!("a {i} {} 0\n", 1u64 << 48)).collect();
     for (file, start) in [
         ("", "t: holds no allocations"),
-        ("# vmpool trace 3\na 1 1 0", "t:1: trace format `3` is not one"),
+        ("t\nt\n", "t: holds no allocations"),
+        ("# vmpool trace 4\na 1 1 0", "t:1: trace format `4` is not one"),
+        ("# VMPOOL TRACE 4\nA 1 1 0", "t:1: trace format `4` is not one"),
+        ("a 1 1 0\nt 0", "t:2: expected"),
         ("a 1 1 0\nf 1\nu 1 2", "t:3: this block is not live, so no stream can use it"),
         ("a 1 1 0\nu 1\n", "t:2: expected"),
         ("a 1 1 0\nu 1 side", "t:2: the stream `side` is not a whole number"),
         ("a 1 1 0\r\n\r\nf 1\r\nf 1", "t:4: this block is not live: a double free"),
         ("a 1 1 0\na 1 1 0", "t:2: this block is still live: line 1"),
-        ("a 1 1", "t:1: expected `a ID BYTES STREAM`, `u ID STREAM` or `f ID`, found `a 1 1`"),
+        ("a 1 1", "t:1: expected `a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`, found `a 1 1`"),
         ("a 1 1 0 0", "t:1: expected"),
         (
             "\x1b[2J",
-            "t:1: expected `a ID BYTES STREAM`, `u ID STREAM` or `f ID`, found `\\u{1b}[2J`",
+            "t:1: expected `a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`, found `\\u{1b}[2J`",
         ),
         ("a 1 -5 0", "t:1: the size `-5` is not a whole number"),
         ("a 1 1,024 0", "t:1: the size `1,024` is not a whole number"),
@@ -119,7 +134,7 @@ fn a_refusal_gives_file_line_and_cause() {
         (&streams, "t:65537: over the limit of 65536 streams"),
         (
             "id,size\n",
-            "t:1: expected `a ID BYTES STREAM`, `u ID STREAM` or `f ID`, found `id,size`; an RMM log",
+            "t:1: expected `a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`, found `id,size`; an RMM log",
         ),
         ("A title\nAction,Size\n", "t:2: no column pointer"),
         (&rmm("allocate,0x10,1,024,0"), "t:2: the header has 4 fields, but"),
@@ -183,8 +198,8 @@ fn any_number_of_threads_may_use_the_per_thread_stream() {
 #[test]
 fn a_file_cut_at_any_byte_keeps_its_whole_lines() {
     let recorded =
-        "# vmpool trace 2\na 1 8 3\nf 1\na 120 4096 13\na 121 512 13\nu 121 14\nf 120\nf 121\n";
-    for (file, whole_lines) in [(recorded, 2), (RMM_LOG, 3)] {
+        "# vmpool trace 3\na 1 8 3\nf 1\nt\na 120 4096 13\na 121 512 13\nu 121 14\nf 120\nt\n";
+    for (file, whole_lines) in [(recorded, 2), (&recorded.to_uppercase(), 2), (RMM_LOG, 3)] {
         let start: usize = file.split_inclusive('\n').take(whole_lines).map(str::len).sum();
         for length in start..file.len() {
             let last_line = file[..length].rfind('\n').unwrap() + 1;

@@ -1,17 +1,18 @@
-//! vmpool's own trace format: `a ID BYTES STREAM`, `u ID STREAM` and `f ID`.
+//! vmpool's own trace format: `a ID BYTES STREAM`, `u ID STREAM`, `f ID` and `t`.
 
 use super::Builder;
 use crate::input::quote;
 
-const OPERATIONS: &str = "`a ID BYTES STREAM`, `u ID STREAM` or `f ID`";
+const OPERATIONS: &str = "`a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`";
 
 /// Refuses a `# vmpool trace N` comment of a version that this reader does not know.
 pub fn check_version(comment: &[u8]) -> Result<(), String> {
-    let Some(rest) = comment.strip_prefix(b"vmpool trace ") else { return Ok(()) };
-    match String::from_utf8_lossy(rest).split_whitespace().next() {
-        Some("1" | "2") => Ok(()),
+    let comment = String::from_utf8_lossy(comment).to_ascii_lowercase();
+    let Some(rest) = comment.strip_prefix("vmpool trace ") else { return Ok(()) };
+    match rest.split_whitespace().next() {
+        Some("1" | "2" | "3") => Ok(()),
         Some(version) if version.starts_with(|c: char| c.is_ascii_digit()) => Err(format!(
-            "trace format {} is not one that this vmpool reads: it knows 1 and 2, so upgrade it",
+            "trace format {} is not one that this vmpool reads: it knows 1 to 3, so upgrade it",
             quote(version)
         )),
         _ => Ok(()),
@@ -29,13 +30,14 @@ pub fn operation(line: &str, trace: &mut Builder) -> Result<(), String> {
             trace.record_use(number("id", id)?, number("stream", stream)?)
         }
         [Some("f" | "F"), Some(id), None, ..] => trace.free(number("id", id)?),
+        [Some("t" | "T"), None, ..] => trace.trim(),
         _ => Err(format!("expected {OPERATIONS}, found {}", quote(line.trim()))),
     }
 }
 
-/// Whether more text could make an operation of `line`, in the form that a pool records.
+/// Whether more text could make an operation of `line`, with its numbers in decimal.
 pub fn could_go_on(line: &str, trace: &Builder) -> bool {
-    match line.split_whitespace().collect::<Vec<_>>()[..] {
+    match line.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
         ["a", ref numbers @ ..] => {
             numbers.len() < 3 && numbers.iter().all(|field| field.parse::<u64>().is_ok())
         }
