@@ -1,5 +1,5 @@
-//! What mapped memory costs: a copy between new blocks, and the slowest allocation when sizes never
-//! repeat. It needs a GPU with 32 GiB free.
+//! What mapped memory costs: copies over large chunks and over granules, and the slowest allocation
+//! when sizes never repeat. It needs a GPU with 32 GiB free.
 
 use std::ptr;
 use std::time::Instant;
@@ -17,13 +17,17 @@ const CHURN_LIVE: usize = 8 * GIB;
 const STALL_SECONDS: f64 = 5e-3;
 
 fn main() -> Result {
-    let granule = match Pool::new(0) {
-        Ok(pool) => pool.granule(),
+    // It keeps the context alive, so that the next pool's time is not that of making one.
+    let first = match Pool::builder().copy_kernel(false).build() {
+        Ok(pool) => pool,
         Err(why) => {
             println!("mapping is not timed without a GPU: {why}");
             return Ok(());
         }
     };
+    let start = Instant::now();
+    let granule = Pool::new(0)?.granule();
+    println!("a pool that loads the copy kernel: {:.1?}", start.elapsed());
     let driver = Driver::load()?;
     let mut context = ptr::null_mut();
     // SAFETY: the pointer is to a `CUcontext`, which the first call fills in.
@@ -31,6 +35,7 @@ fn main() -> Result {
         driver.cuDevicePrimaryCtxRetain(&mut context, 0).ok()?;
         driver.cuCtxSetCurrent(context).ok()?;
     }
+    drop(first);
     let per_granule = granule_seconds(driver, granule)?;
     println!("creating and mapping one granule: {:.1} us", per_granule * 1e6);
 
@@ -42,11 +47,12 @@ fn main() -> Result {
     for (name, builder) in settings {
         println!("{name}");
         churn(&builder().build()?, per_granule)?;
-        copy(driver, &builder().build()?)?;
+        copy(driver, &builder().build()?, "new blocks")?;
         // The driver clears released memory in the background, and new mappings wait for that.
         std::thread::sleep(std::time::Duration::from_millis(200));
     }
-    Ok(())
+    println!("with chunks of one granule");
+    copy(driver, &Pool::builder().max_chunk(granule).build()?, "granules")
 }
 
 /// The median time to create a granule, map it and open it to the device.
@@ -74,34 +80,44 @@ fn granule_seconds(driver: &Driver, granule: usize) -> Result<f64> {
     Ok(median(times))
 }
 
-/// Copies between two new blocks and between two of `cuMemAlloc`, in turns.
-fn copy(driver: &Driver, pool: &Pool) -> Result {
+/// Copies in turns between two of `cuMemAlloc`'s blocks, and between two of the pool's: with the
+/// driver's call, and with `copy_from`.
+fn copy(driver: &Driver, pool: &Pool, memory: &str) -> Result {
     let stream = pool.stream();
-    let blocks = [stream.alloc::<u8>(COPY)?, stream.alloc::<u8>(COPY)?];
+    let (mut target, source) = (stream.alloc::<u8>(COPY)?, stream.alloc::<u8>(COPY)?);
     let mut plain = [0; 2];
     for address in &mut plain {
         // SAFETY: the pointer is to a `CUdeviceptr`.
         unsafe { driver.cuMemAlloc(address, COPY) }.ok()?;
     }
-    let time = |[to, from]: [u64; 2]| -> Result<f64> {
+    let by_driver = |[to, from]: [u64; 2]| -> Result {
+        // SAFETY: both ranges are live until `time` has waited for the stream.
+        Ok(unsafe { driver.cuMemcpyDtoDAsync(to, from, COPY, stream.as_raw()) }.ok()?)
+    };
+    let time = |copy: &mut dyn FnMut() -> Result| -> Result<f64> {
         let start = Instant::now();
-        // SAFETY: both ranges are live until the wait below is over.
-        unsafe { driver.cuMemcpyDtoDAsync(to, from, COPY, stream.as_raw()) }.ok()?;
+        copy()?;
         stream.synchronize()?;
         Ok(start.elapsed().as_secs_f64())
     };
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let [mut native, mut drivers, mut ours] = [const { Vec::new() }; 3];
     for _ in 0..31 {
-        ours.push(time(blocks.each_ref().map(|block| block.address()))?);
-        theirs.push(time(plain)?);
+        native.push(time(&mut || by_driver(plain))?);
+        drivers.push(time(&mut || by_driver([target.address(), source.address()]))?);
+        ours.push(time(&mut || Ok(target.copy_from(&source)?))?);
     }
     for address in plain {
         // SAFETY: it came from `cuMemAlloc`, and the stream is idle.
         unsafe { driver.cuMemFree(address) }.ok()?;
     }
-    let (ours, theirs) = (median(ours) * 1e3, median(theirs) * 1e3);
-    let ratio = ours / theirs;
-    println!("  a 4 GiB copy: {ours:.3} ms, over {theirs:.3} on cuMemAlloc memory: {ratio:.3}");
+    let native = median(native);
+    println!(
+        "  a 4 GiB copy on {memory}, over {:.3} ms on cuMemAlloc memory: \
+         {:.3} by the driver, {:.3} by copy_from",
+        native * 1e3,
+        median(drivers) / native,
+        median(ours) / native,
+    );
     Ok(())
 }
 

@@ -171,6 +171,22 @@ vmpool_status vmpool_record_use(void *block, void *stream);
 // Stores in `*size` the size that the block was allocated with.
 vmpool_status vmpool_block_size(void *block, size_t *size);
 
+// Queues a copy of `size` bytes on `stream` with the pool's kernel, which is faster than
+// `cudaMemcpyAsync` over memory of many small chunks, and returns true. It never waits, and may be
+// captured. The memory need not be the pool's, and its use on `stream` is not noted.
+//
+// It returns false, with nothing queued, for a copy that is better left to `cudaMemcpyAsync`: one
+// that is short, whose addresses differ modulo 16, or whose memory or stream is not of the pool's
+// device and context. So it does if `pool` is NULL, not yet open, or without the kernel.
+//
+// # Safety
+// `stream` must be NULL or a stream, and work on it must be allowed to use both ranges.
+bool vmpool_try_copy(const vmpool_pool *pool,
+                     void *to,
+                     const void *from,
+                     size_t size,
+                     void *stream);
+
 // Makes an empty graph memory and stores it in `*memory`. Streams and graphs may share one.
 vmpool_status vmpool_graph_memory_create(const vmpool_pool *pool, vmpool_graph_memory **memory);
 
@@ -371,6 +387,8 @@ static inline void *vmpool_named_stream(void *stream) { return stream ? stream :
   vmpool_alloc_aligned(pool, size, alignment, vmpool_named_stream(stream), block)
 #define vmpool_try_alloc(pool, size, stream, block) \
   vmpool_try_alloc(pool, size, vmpool_named_stream(stream), block)
+#define vmpool_try_copy(pool, to, from, size, stream) \
+  vmpool_try_copy(pool, to, from, size, vmpool_named_stream(stream))
 #define vmpool_record_use(block, stream) vmpool_record_use(block, vmpool_named_stream(stream))
 #define vmpool_capture_scope_open(memory, stream, scope) \
   vmpool_capture_scope_open(memory, vmpool_named_stream(stream), scope)

@@ -9,6 +9,7 @@
 #![allow(non_camel_case_types)]
 
 mod block;
+mod copy;
 mod fork;
 mod graph;
 mod ledger;
@@ -27,6 +28,7 @@ mod usage;
 mod vector;
 
 pub use block::*;
+pub use copy::*;
 pub use graph::*;
 pub use options::*;
 pub use pool::*;

@@ -1,4 +1,5 @@
-//! Stand-ins for the kernels of `tests/common/kernels.ptx`, found by name in any module.
+//! Stand-ins for the pool's copy kernel and for those of `tests/common/kernels.ptx`, found by name in
+//! any module.
 
 use std::ffi::{CStr, c_char, c_uint, c_void};
 
@@ -12,6 +13,8 @@ use crate::driver::{Out, require, serve};
 const SPIN: usize = 1;
 /// Writes its words. It refuses to check them first, which no task of the host backend can.
 const EXCHANGE: usize = 2;
+/// Copies its bytes, whatever the grid.
+const COPY: usize = 3;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleLoadData(module: Out<usize>, _image: *const c_void) -> CUresult {
@@ -34,8 +37,30 @@ unsafe extern "C" fn cuModuleGetFunction(
     serve(|_| match name.to_bytes() {
         b"spin" => function.set(SPIN),
         b"exchange" => function.set(EXCHANGE),
+        b"vmpool_copy" => function.set(COPY),
         _ => Err(Code::NOT_SUPPORTED),
     })
+}
+
+/// It names no options, since in C's calling convention a function may ignore its arguments.
+#[unsafe(no_mangle)]
+extern "C" fn cuLibraryLoadData(library: Out<usize>, _code: *const c_void) -> CUresult {
+    serve(|driver| library.set(driver.fresh_number()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLibraryGetKernel(
+    kernel: Out<usize>,
+    library: usize,
+    name: *const c_char,
+) -> CUresult {
+    // SAFETY: the caller passes a C string.
+    unsafe { cuModuleGetFunction(kernel, library, name) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuKernelGetFunction(function: Out<usize>, kernel: usize) -> CUresult {
+    serve(|driver| driver.current().and_then(|_| function.set(kernel)))
 }
 
 #[unsafe(no_mangle)]
@@ -54,14 +79,14 @@ unsafe extern "C" fn cuLaunchKernel(
 ) -> CUresult {
     serve(|driver| {
         let stream = driver.working_stream(stream)?;
+        // SAFETY: the caller passes a pointer to each of the kernel's arguments, which are `u64`s.
+        let argument = |index| unsafe { **arguments.add(index) };
         match function {
             SPIN => driver
                 .card_for(stream)
                 .on(stream, |work, id, space| work.close_gate(id, space))
                 .map(drop),
             EXCHANGE => {
-                // SAFETY: the caller passes a pointer to each of the kernel's five `u64`s.
-                let argument = |index| unsafe { **arguments.add(index) };
                 let [words, count, _expected, value, errors] = std::array::from_fn(argument);
                 require(errors == 0, Code::NOT_SUPPORTED)?;
                 if count == 0 {
@@ -69,6 +94,10 @@ unsafe extern "C" fn cuLaunchKernel(
                 }
                 let (to, len) = (words as Address, 4 * count as usize);
                 driver.submit(stream, Task::Fill { to, len, with: Pattern::U32(value as u32) })
+            }
+            COPY => {
+                let [to, from, len] = std::array::from_fn(|index| argument(index) as usize);
+                driver.submit(stream, Task::Copy { to, from, len })
             }
             _ => Err(Code::INVALID_HANDLE),
         }

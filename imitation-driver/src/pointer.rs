@@ -8,15 +8,15 @@ use vmpool_sys::{self as sys, CUresult};
 use crate::backend::{Address, Backend, Code, Outcome};
 use crate::driver::{Driver, Out, require, serve};
 
-const CONTEXT: c_uint = 1;
+const CONTEXT: c_uint = sys::CU_POINTER_ATTRIBUTE_CONTEXT;
 const MEMORY_TYPE: c_uint = sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
 const BUFFER_ID: c_uint = 7;
+const IS_MANAGED: c_uint = sys::CU_POINTER_ATTRIBUTE_IS_MANAGED;
+const DEVICE_ORDINAL: c_uint = sys::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
 const RANGE_START: c_uint = 11;
 const RANGE_SIZE: c_uint = 12;
 const ALLOWED_HANDLE_TYPES: c_uint = 14;
 const MEMPOOL: c_uint = 17;
-
-const CU_MEMORYTYPE_DEVICE: c_uint = 2;
 
 impl Driver {
     fn range_around(&self, address: Address) -> Option<(Address, usize)> {
@@ -25,7 +25,7 @@ impl Driver {
         self.allocation_around(address).map(|(start, it)| (start, it.len)).or_else(mapped)
     }
 
-    /// It calls all that is mapped device memory, and gives zeros for an unknown address.
+    /// It calls all that is mapped plain memory of device 0, and gives zeros for an unknown address.
     ///
     /// # Safety
     /// `to` has room for the attribute.
@@ -33,11 +33,11 @@ impl Driver {
         let (start, len) = self.range_around(address).unwrap_or_default();
         let allocation = self.allocation_around(address).map(|(_, it)| it);
         let word = match which {
-            MEMORY_TYPE => {
-                // SAFETY: passed on to the caller. This one is an `unsigned int`.
-                unsafe {
-                    to.cast::<c_uint>().write(if len > 0 { CU_MEMORYTYPE_DEVICE } else { 0 })
-                };
+            MEMORY_TYPE | IS_MANAGED | DEVICE_ORDINAL => {
+                let is_set = which == MEMORY_TYPE && len > 0;
+                let value = if is_set { sys::CU_MEMORYTYPE_DEVICE } else { 0 };
+                // SAFETY: passed on to the caller. These have 32 bits.
+                unsafe { to.cast::<c_uint>().write(value) };
                 return Ok(());
             }
             CONTEXT => allocation.and_then(|it| it.context).unwrap_or(0),

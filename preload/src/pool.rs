@@ -68,8 +68,10 @@ impl ContextPool {
         is_primary: bool,
         earlier: usize,
     ) -> vmpool::Result<Self> {
+        // This pool copies nothing, and loading a kernel would wait for those of the program.
+        let builder = Pool::builder().copy_kernel(false);
         // SAFETY: passed on to the caller.
-        let mut builder = unsafe { Pool::builder().context(context.as_raw()) };
+        let mut builder = unsafe { builder.context(context.as_raw()) };
         if let Some(bytes) = settings().limit {
             builder = builder.limit(bytes);
         }

@@ -56,6 +56,7 @@ pub struct PoolBuilder {
     probe: Option<Probe>,
     may_compact: bool,
     checks_captures: bool,
+    copy_kernel: bool,
 }
 
 impl Pool {
@@ -86,6 +87,7 @@ impl Default for PoolBuilder {
             probe: None,
             may_compact: false,
             checks_captures: true,
+            copy_kernel: true,
         }
     }
 }
@@ -184,6 +186,15 @@ impl PoolBuilder {
         Self { debug: on, ..self }
     }
 
+    /// Whether a pool of device memory does large copies with a kernel of its own, as it does by
+    /// default. The driver's copy is slow over memory of many small chunks.
+    ///
+    /// The first such pool of a context loads the kernel as it is built. Like any loading of code,
+    /// that waits for the context's running kernels. Turn this off if one may be waiting for the host.
+    pub fn copy_kernel(self, on: bool) -> Self {
+        Self { copy_kernel: on, ..self }
+    }
+
     /// Passes every driver call through `probe`, which can make it fail.
     pub fn probe(self, probe: Probe) -> Self {
         Self { probe: Some(probe), ..self }
@@ -218,11 +229,10 @@ impl PoolBuilder {
         self.premap = self.fixed.unwrap_or(self.premap);
         let backend: Box<dyn Backend> = match std::mem::replace(&mut self.target, Target::Device(0))
         {
-            Target::Device(ordinal) => Box::new(Cuda::new(Context::primary(ordinal)?, self.kind)?),
+            Target::Device(ordinal) => self.cuda(Context::primary(ordinal)?)?,
             Target::Context(handle, keeper) => {
                 // SAFETY: whoever set this target promised that the context outlives the pool.
-                let context = unsafe { Context::borrow(handle as *mut c_void, keeper) }?;
-                Box::new(Cuda::new(context, self.kind)?)
+                self.cuda(unsafe { Context::borrow(handle as *mut c_void, keeper) }?)?
             }
             Target::Host(card) => Box::new(card.backend(self.kind)),
         };
@@ -241,6 +251,14 @@ impl PoolBuilder {
         }
         let observers = Observers::new(self.trace.as_deref(), self.debug)?;
         Pool::of(&Arc::new(Shared::new(heap, observers, self.checks_captures)))
+    }
+
+    fn cuda(&self, context: Context) -> Result<Box<Cuda>> {
+        let mut cuda = Cuda::new(context, self.kind)?;
+        if self.copy_kernel {
+            cuda.load_copy_kernel();
+        }
+        Ok(Box::new(cuda))
     }
 
     fn settings(&self, granule: usize) -> Result<Settings> {

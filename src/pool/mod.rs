@@ -1,6 +1,7 @@
 //! The handle that users hold, its settings, and the memory that it sets aside.
 
 mod builder;
+mod copy;
 mod graph;
 mod handle;
 mod relocate;

@@ -12,7 +12,13 @@ use crate::types::*;
 const LIBRARY: &str = "libcuda.so.1";
 
 /// A driver may lack these. They then give `NOT_SUPPORTED`.
-const OPTIONAL: [&str; 2] = ["cuMemExportToShareableHandle", "cuMemImportFromShareableHandle"];
+const OPTIONAL: [&str; 5] = [
+    "cuKernelGetFunction",
+    "cuLibraryGetKernel",
+    "cuLibraryLoadData",
+    "cuMemExportToShareableHandle",
+    "cuMemImportFromShareableHandle",
+];
 
 /// Why the driver could not be loaded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -192,6 +198,12 @@ functions! {
     cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuLibraryLoadData(
+        library: *mut CUlibrary, code: *const c_void,
+        jit_options: *mut c_uint, jit_values: *mut *mut c_void, jit_count: c_uint,
+        options: *mut c_uint, values: *mut *mut c_void, count: c_uint);
+    cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char);
+    cuKernelGetFunction(function: *mut CUfunction, kernel: CUkernel);
     cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: CUfunction);
     cuLaunchKernel(
         function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,

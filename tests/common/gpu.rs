@@ -52,13 +52,13 @@ pub fn free() -> usize {
 }
 
 fn launch<const N: usize>(
+    module: sys::CUmodule,
     name: &CStr,
     blocks: u32,
     threads: u32,
     stream: *mut c_void,
     mut values: [u64; N],
 ) {
-    let module = enter();
     let function = cu!(cuModuleGetFunction(function, module, name.as_ptr()) => function);
     let mut arguments = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
     let arguments = arguments.as_mut_ptr();
@@ -77,6 +77,7 @@ pub fn exchange(
     let (expected, errors) = check.unwrap_or_default();
     let blocks = words.div_ceil(1024).clamp(1, 8192) as u32;
     launch(
+        enter(),
         c"exchange",
         blocks,
         256,
@@ -90,7 +91,16 @@ pub struct Spin(sys::CUevent);
 
 impl Spin {
     pub fn start(stream: &Stream) -> Self {
-        launch(c"spin", 1, 1, stream.as_raw(), [300_000_000]);
+        Self::from_module(enter(), stream)
+    }
+
+    /// For a context that the test has made. The module goes with the context.
+    pub fn start_in_current_context(stream: &Stream) -> Self {
+        Self::from_module(cu!(cuModuleLoadData(module, KERNELS.as_ptr().cast()) => module), stream)
+    }
+
+    fn from_module(module: sys::CUmodule, stream: &Stream) -> Self {
+        launch(module, c"spin", 1, 1, stream.as_raw(), [300_000_000]);
         let end = cu!(cuEventCreate(event, sys::CU_EVENT_DISABLE_TIMING) => event);
         cu!(cuEventRecord(end, stream.as_raw()));
         Self(end)

@@ -6,6 +6,7 @@ mod common;
 mod buffers;
 mod capture_edges;
 mod capture_threads;
+mod copy_kernel;
 mod driver_calls;
 mod driver_rules;
 mod errors;

@@ -1,5 +1,6 @@
 //! The exported functions, called as C would call them, on the host backend.
 
+mod copy;
 mod sleep;
 mod threads;
 

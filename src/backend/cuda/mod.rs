@@ -2,6 +2,7 @@
 
 mod capture;
 mod context;
+mod copy;
 mod staging;
 
 use std::ffi::{c_int, c_uint};
@@ -12,6 +13,7 @@ use vmpool_sys::{self as sys, CUevent, CUstream};
 
 pub(crate) use self::capture::CaptureCheck;
 pub(crate) use self::context::{Context, Keeper, out};
+use self::copy::CopyKernel;
 use self::staging::{MAX_STAGED, Staging};
 use super::{
     Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome,
@@ -27,6 +29,7 @@ pub(crate) struct Cuda {
     sharing: Sharing,
     granule: usize,
     staging: Staging,
+    copy_kernel: Option<CopyKernel>,
 }
 
 /// What chunks are fit for beyond this process. It must be asked for when one is created.
@@ -97,8 +100,8 @@ impl Cuda {
             MemoryKind::Pinned => on_host(&context),
             _ => on_device(context.device),
         };
-        let (sharing, staging) = Default::default();
-        let mut cuda = Self { context, kind, location, sharing, granule: 0, staging };
+        let (sharing, staging, copy_kernel) = Default::default();
+        let mut cuda = Self { context, kind, location, sharing, granule: 0, staging, copy_kernel };
         let properties = cuda.properties(sharing);
         let minimum = sys::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         cuda.granule =
@@ -114,6 +117,29 @@ impl Cuda {
             cuda.sharing = cuda.widest_sharing();
         }
         Ok(cuda)
+    }
+
+    /// Loads the kernel for large copies, which may wait for running kernels. The driver does all
+    /// copies if it cannot be loaded, as on a full card or with the driver's compiler turned off.
+    pub fn load_copy_kernel(&mut self) {
+        if self.kind == MemoryKind::Device {
+            self.copy_kernel = CopyKernel::load(&self.context).ok();
+        }
+    }
+
+    /// Queues a copy if the kernel suits it, and says whether it did.
+    ///
+    /// # Safety
+    /// As for [`Backend::copy`], but the stream may be of any context.
+    pub unsafe fn try_copy(
+        &self,
+        to: Address,
+        from: Address,
+        len: usize,
+        on: StreamHandle,
+    ) -> bool {
+        // SAFETY: the kernel is of this context, and the rest is the caller's promise.
+        self.copy_kernel.is_some_and(|it| unsafe { it.try_copy(&self.context, to, from, len, on) })
     }
 
     fn properties(&self, Sharing { has_rdma, handle_types }: Sharing) -> sys::CUmemAllocationProp {
@@ -368,7 +394,13 @@ impl Backend for Cuda {
     }
 
     unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {
-        call!(self.cuMemcpyDtoDAsync(to as u64, from as u64, len, stream.as_raw()))
+        // SAFETY: the caller's promise.
+        self.context.enter(|driver| unsafe {
+            if self.try_copy(to, from, len, stream) {
+                return Ok(());
+            }
+            Code::check(driver.cuMemcpyDtoDAsync(to as u64, from as u64, len, stream.as_raw()))
+        })
     }
 
     unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome {

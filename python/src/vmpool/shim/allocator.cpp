@@ -282,14 +282,16 @@ class Allocator final : public Interface {
   cudaError_t memcpyAsync(void* to, int to_device, const void* from, int from_device, size_t size,
                           cudaStream_t stream, bool) override {
     // Between devices, mapped memory needs the peer form unless access was allowed both ways.
-    return to_device == from_device
-               ? cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream)
-               : cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
+    if (to_device != from_device)
+      return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
+    if (vmpool_try_copy(at(to_device).pool, to, from, size, stream)) return cudaSuccess;
+    return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
   }
 
   void copy_data(void* to, const void* from, size_t size) const override {
-    C10_CUDA_CHECK(cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice,
-                                   c10::cuda::getCurrentCUDAStream()));
+    CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    if (vmpool_try_copy(devices_.at(stream.device_index())->pool, to, from, size, stream)) return;
+    C10_CUDA_CHECK(cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream));
   }
 
  private:
