@@ -71,8 +71,9 @@ impl Books {
 
     /// Forgets peaks and precedents, as the memory that they were about has gone.
     pub fn note_trim(&mut self) {
-        self.ranges.reset_peak();
-        self.precedents.fill_with(Precedents::default);
+        for owner in self.ranges.reset_peak().into_iter().filter(|it| it.is_stream()) {
+            *self.precedents_mut(owner) = Precedents::default();
+        }
     }
 
     pub fn lend(&mut self, owner: Owner) -> Loan {

@@ -32,6 +32,7 @@ struct Entry {
     totals: Totals,
     in_slabs: usize,
     is_queued: bool,
+    has_changed: bool,
 }
 
 pub struct Ranges {
@@ -42,6 +43,8 @@ pub struct Ranges {
     borders: FxHashMap<usize, [RangeId; 2]>,
     /// The streams that may have free ranges.
     queue: VecDeque<Owner>,
+    /// The owners whose lists have changed since the peaks were reset.
+    changed: Vec<Owner>,
     granule: usize,
     /// The least vacant bytes that make a top.
     wide: usize,
@@ -54,13 +57,14 @@ const LENT: &str = "a list is brought back before it is used";
 
 impl Ranges {
     pub fn new(granule: usize, wide: usize) -> Self {
-        let (entries, spare_owners, borders, queue) = Default::default();
+        let (entries, spare_owners, borders, queue, changed) = Default::default();
         let (taken, peak_taken, in_slabs) = (0, 0, 0);
         let mut ranges = Self {
             entries,
             spare_owners,
             borders,
             queue,
+            changed,
             granule,
             wide,
             taken,
@@ -76,12 +80,8 @@ impl Ranges {
     pub fn add_owner(&mut self) -> Owner {
         self.spare_owners.pop().unwrap_or_else(|| {
             let list = Some(Box::new(RangeList::new(self.granule)));
-            self.entries.push(Entry {
-                list,
-                totals: Totals::default(),
-                in_slabs: 0,
-                is_queued: false,
-            });
+            let (totals, in_slabs, is_queued, has_changed) = Default::default();
+            self.entries.push(Entry { list, totals, in_slabs, is_queued, has_changed });
             Owner(self.entries.len() as u32 - 1)
         })
     }
@@ -174,9 +174,15 @@ impl Ranges {
         entry.totals.taken - entry.in_slabs
     }
 
-    pub fn reset_peak(&mut self) {
-        self.owners().for_each(|it| self.edit(it, |list| list.totals.peak = list.totals.taken));
+    /// Returns the owners whose lists have changed since the last call.
+    pub fn reset_peak(&mut self) -> Vec<Owner> {
+        let changed = std::mem::take(&mut self.changed);
+        for &owner in &changed {
+            self.edit(owner, |list| list.totals.peak = list.totals.taken);
+            self.entries[owner.index()].has_changed = false;
+        }
         self.peak_taken = self.taken;
+        changed
     }
 
     pub fn span(&self, id: RangeId) -> Span {
@@ -386,6 +392,9 @@ impl Ranges {
         if owner.is_stream() && entry.totals.free > 0 && !entry.is_queued {
             entry.is_queued = true;
             self.queue.push_back(owner);
+        }
+        if !std::mem::replace(&mut entry.has_changed, true) {
+            self.changed.push(owner);
         }
         outcome
     }
