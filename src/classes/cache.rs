@@ -71,6 +71,8 @@ pub struct Cache<M> {
     /// The bytes of all slabs, and of their stock.
     bytes: usize,
     stock: usize,
+    /// Some shelf is untrimmed.
+    is_untrimmed: bool,
     /// When a drain last looked for idle lists.
     swept: Instant,
 }
@@ -82,13 +84,23 @@ fn places(mask: u8) -> impl DoubleEndedIterator<Item = usize> {
 impl<M> Cache<M> {
     pub fn new(lists: Arc<Lists>) -> Self {
         let shelves = std::array::from_fn(|_| Shelf::default());
-        let (slabs, open, out, bytes, stock) = Default::default();
-        Self { lists, slabs, shelves, open, out, bytes, stock, swept: Instant::now() }
+        let (slabs, open, out, bytes, stock, is_untrimmed) = Default::default();
+        Self { lists, slabs, shelves, open, out, bytes, stock, is_untrimmed, swept: Instant::now() }
     }
 
     /// Blocks that are on a list or in use. With every list closed, just those in use.
     pub fn blocks_out(&self) -> usize {
         self.out
+    }
+
+    /// Whether a [drain](Self::drain) could find anything.
+    pub fn has_open_list(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Whether [`trim_slabs`](Self::trim_slabs) could find anything.
+    pub fn is_untrimmed(&self) -> bool {
+        self.is_untrimmed
     }
 
     /// How many blocks a new slab should have. A class that is used once holds little.
@@ -137,7 +149,7 @@ impl<M> Cache<M> {
         if slab.stocked == 0 {
             shelf.stocked.pop();
         }
-        shelf.is_untrimmed = true;
+        (shelf.is_untrimmed, self.is_untrimmed) = (true, true);
         self.out += taken;
         self.stock -= taken * list.class.size();
         let slot = Slot::new(number, first);
@@ -153,7 +165,7 @@ impl<M> Cache<M> {
             shelf.stocked.push(slot.slab() as u32);
         }
         slab.stocked |= 1 << slot.place();
-        shelf.is_untrimmed = true;
+        (shelf.is_untrimmed, self.is_untrimmed) = (true, true);
         self.out -= 1;
         self.stock += slab.class.size();
         if slab.stocked != slab.blocks {
@@ -194,6 +206,7 @@ impl<M> Cache<M> {
     /// Takes the free blocks off both ends of every slab. `shrink` gets a slab's memory and the
     /// offsets from its present start that stay, and returns the memory's new name.
     pub fn trim_slabs(&mut self, mut shrink: impl FnMut(&M, Range<usize>) -> M) {
+        self.is_untrimmed = false;
         for shelf in self.shelves.iter_mut().filter(|shelf| shelf.is_untrimmed) {
             shelf.is_untrimmed = false;
             shelf.stocked.retain(|&number| {

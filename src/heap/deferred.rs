@@ -137,7 +137,7 @@ impl Deferred {
             queue.front().filter(|it| it.marks.last().is_none_or(Mark::is_known_passed))?;
             let mut free = queue.pop_front()?;
             self.bytes[usize::from(free.origin.is_small())] -= free.size();
-            free.marks.retain(|mark| !mark.is_known_passed());
+            while free.marks.pop_if(|mark| mark.is_known_passed()).is_some() {}
             if free.marks.is_empty() {
                 return Some(free);
             }

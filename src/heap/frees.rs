@@ -1,5 +1,8 @@
 //! The ways that memory comes back to the free lists: blocks, slabs and deferred frees.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::deferred::{DeferredFree, GuestId, Origin};
 use super::lock::HeapGuard;
 use super::state::Heap;
@@ -11,22 +14,22 @@ use crate::streams::{Mark, Patience};
 impl Heap {
     /// Frees memory in the order of its owner's stream.
     pub fn free(&mut self, owner: Owner, origin: Origin) {
-        let record = self.streams.of(owner);
+        let now = self.streams.of(owner).now();
         let range = match origin {
             Origin::Empty => None,
-            Origin::Small(slot, _) => record.cache.restock(slot),
+            Origin::Small(slot, _) => self.streams.edit_cache(owner, |it| it.restock(slot)),
             Origin::Range(node) | Origin::Dedicated(node) => Some(RangeId { owner, node }),
-            Origin::Stitched(block) => return self.books.free_stitched(block, record.now()),
+            Origin::Stitched(block) => return self.books.free_stitched(block, now),
             Origin::Overflowed(block) => {
                 self.books
                     .windows
                     .left_empty_by(block)
                     .inspect(|&it| self.overflow.remove_window(it));
-                return self.books.free_stitched(block, record.now());
+                return self.books.free_stitched(block, now);
             }
             Origin::Vector(id) => return self.drop_vector(id),
         };
-        range.into_iter().for_each(|range| _ = self.books.ranges.free(range, record.now()));
+        range.into_iter().for_each(|range| _ = self.books.ranges.free(range, now));
     }
 
     /// Frees memory once `marks` have passed.
@@ -56,16 +59,17 @@ impl Heap {
 
     /// Empties one stream's lists of small blocks, and frees the slabs that this leaves unused.
     pub fn drain(&mut self, owner: Owner, level: Drain) {
-        let (record, ranges) = (self.streams.of(owner), &mut self.books.ranges);
+        let (timeline, ranges) =
+            (Arc::clone(&self.streams.of(owner).timeline), &mut self.books.ranges);
         // The epoch is read for each slab, after its last block came off the list.
-        let now = || Tag { owner, epoch: record.timeline.now() };
-        record.cache.drain(level, |slab| _ = ranges.free(slab, now()));
+        let now = || Tag { owner, epoch: timeline.now() };
+        self.streams.edit_cache(owner, |it| it.drain(level, |slab| _ = ranges.free(slab, now())));
     }
 
     /// Drains up to `count` streams.
     pub(super) fn drain_some(&mut self, level: Drain, count: usize) {
         let before = self.books.ranges.in_slabs();
-        self.streams.some(count).into_iter().for_each(|owner| self.drain(owner, level));
+        self.streams.with_lists.some(count).into_iter().for_each(|owner| self.drain(owner, level));
         // What the slabs leave may make whole granules with what was kept for them.
         if level == Drain::All || self.books.ranges.in_slabs() < before {
             self.books.ranges.hand_over(Owner::SLABS, 0, Tag::ANYONE);
@@ -75,12 +79,13 @@ impl Heap {
     /// Frees the unused ends of slabs, so that a slab pins no granule that its blocks do not touch.
     pub(super) fn trim_slabs(&mut self) {
         let books = &mut self.books;
-        for record in self.streams.iter_mut() {
-            let now = record.now();
-            record.cache.trim_slabs(|&slab, keep| {
+        for owner in self.streams.untrimmed.some(usize::MAX) {
+            let now = self.streams.of(owner).now();
+            let shrink = |&slab: &RangeId, keep: Range<usize>| {
                 let start = books.ranges.span(slab).start;
                 books.ranges.shrink(slab, Span::between(start + keep.start, start + keep.end), now)
-            });
+            };
+            self.streams.edit_cache(owner, |it| it.trim_slabs(shrink));
         }
     }
 

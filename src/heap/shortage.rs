@@ -7,6 +7,7 @@ use super::blocks::Attempt;
 use super::budget::PAGE_TABLES;
 use super::lock::HeapGuard;
 use super::share::FEW_STREAMS;
+use super::state::Heap;
 use crate::bytes::MIB;
 use crate::classes::Drain;
 use crate::error::{Error, ErrorKind, Result};
@@ -139,7 +140,7 @@ impl HeapGuard<'_> {
         for round in 0..=ROUNDS {
             while let Some(step) = steps.pop_front() {
                 if matches!(step, Step::BorrowFromAll) {
-                    let others = self.streams.public(need.owner).into_iter().map(Step::Borrow);
+                    let others = self.givers(need.owner).into_iter().map(Step::Borrow);
                     steps = others.chain(steps).collect();
                     continue;
                 }
@@ -181,6 +182,15 @@ impl HeapGuard<'_> {
         self.shrink_reservations();
         self.take_back_spares(usize::MAX, patience)?;
         self.collect(Owner::ANYONE, patience)
+    }
+
+    /// The streams but `asking` that have free memory which others may take.
+    pub(super) fn givers(&mut self, asking: Owner) -> Vec<Owner> {
+        let Heap { books, streams, .. } = &mut **self;
+        let mut givers = books.ranges.some_givers(usize::MAX, |it| streams.is_public(it));
+        givers.retain(|&it| it != asking);
+        givers.sort_unstable();
+        givers
     }
 
     /// Says whether another attempt is worth making. `lack` is why the last one failed.
@@ -248,9 +258,7 @@ impl HeapGuard<'_> {
     /// Says whether other threads have freed or moved memory that the last wait missed, and lets
     /// one of their jobs finish.
     fn wait_for_other_threads(&mut self) -> Result<bool> {
-        let has_freed = |owner| self.books.ranges.totals(owner).free > 0;
-        let is_new = !self.deferred.is_empty()
-            || self.streams.public(Owner::ANYONE).into_iter().any(has_freed);
+        let is_new = !self.deferred.is_empty() || !self.givers(Owner::ANYONE).is_empty();
         let jobs = self.jobs;
         self.wait_for_jobs(|heap| heap.jobs >= jobs.max(1));
         self.check_awake().map(|()| is_new || jobs > 0)

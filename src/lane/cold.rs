@@ -80,18 +80,20 @@ pub(super) fn obtain<'a, T>(
     let error = loop {
         let error = match heap.obtain(need, &mut try_with) {
             Ok(found) => return Ok(found),
-            Err(error) => overflow::explain(lane, heap, error, need),
+            Err(error) => overflow::assess(lane, heap, error, need),
         };
         // A compaction that fails leaves the heap asleep.
         lane.shared.note_sleep(heap);
         if !need.may_wait || lane.shared.callbacks.concern(&error).is_none() {
             break error;
         }
+        let error = explain(heap, error, need.len);
         if let Err(error) = heap.unlocked(|| lane.make_room(error, &mut progress)) {
             break error;
         }
     };
-    overflow::obtain(lane, heap, need, error, try_with)
+    // The figures take a look at every stream, so they wait until someone will read them.
+    overflow::obtain(lane, heap, need, error, try_with).map_err(|it| explain(heap, it, need.len))
 }
 
 fn take_large(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Address, Origin)> {
@@ -122,8 +124,9 @@ fn take_large(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Ad
 fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Address, Origin)> {
     let (owner, list) = (lane.owner, shape.list());
     let take = |heap: &mut HeapGuard<'_>| {
-        let cache = &mut heap.streams.of(owner).cache;
-        let (slot, address) = cache.take(list, shape.bytes, !lane.is_closed())?;
+        let refills = !lane.is_closed();
+        let (slot, address) =
+            heap.streams.edit_cache(owner, |it| it.take(list, shape.bytes, refills))?;
         Some((address, Origin::Small(slot, list.class)))
     };
     let add_slab = |heap: &mut HeapGuard<'_>, blocks: usize, attempt| {
@@ -131,12 +134,11 @@ fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Addres
         let found =
             heap.allocate(Request { owner, len, align: WIDE_UNIT, usage: Use::Slab }, attempt)?;
         let Some((base, Ticket::Range(range))) = found else { return Ok(()) };
-        let cache = &mut heap.streams.of(owner).cache;
-        if !cache.can_add_slab() {
+        if !heap.streams.of(owner).cache().can_add_slab() {
             heap.free(owner, Origin::Range(range.node));
             return Err(Error::invalid("one stream cannot have more than a billion small blocks"));
         }
-        cache.add_slab(list.class, base, blocks, range);
+        heap.streams.edit_cache(owner, |it| it.add_slab(list.class, base, blocks, range));
         Ok(())
     };
     // Lists in use are left alone, or threads would keep draining each other and never warm up.
@@ -154,7 +156,7 @@ fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Addres
             heap.streams.count(owner, Traffic::made(shape.bytes));
             return Ok(Some(found));
         }
-        let blocks = heap.streams.of(owner).cache.next_slab(list.class);
+        let blocks = heap.streams.of(owner).cache().next_slab(list.class);
         match add_slab(heap, blocks, attempt) {
             Err(error) if error.is_out_of_memory() && attempt.effort == Effort::Exhaustive => {
                 add_slab(heap, 1, attempt)

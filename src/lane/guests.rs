@@ -1,5 +1,6 @@
 //! Who else has used a block: streams other than its own, and other processes.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use once_cell::race::OnceBox;
@@ -9,7 +10,7 @@ use super::handle::Stream;
 use crate::backend::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::observe::{Observers, StreamName};
-use crate::placement::Epoch;
+use crate::placement::{Epoch, Owner};
 use crate::streams::{Mark, Timeline};
 use crate::sync::Unpoisoned;
 
@@ -35,7 +36,8 @@ pub(crate) struct Guests(OnceBox<Visitors>);
 
 #[derive(Default)]
 struct Visitors {
-    streams: Mutex<Vec<Guest>>,
+    /// By the stream's number in its pool, which gives a steady order, and its timeline's address.
+    streams: Mutex<BTreeMap<(Owner, usize), Guest>>,
     export: Mutex<Option<Export>>,
     /// Why no work may be queued on the memory.
     refusal: Option<Error>,
@@ -97,7 +99,7 @@ impl Guests {
                 .streams
                 .lock()
                 .unpoisoned()
-                .iter()
+                .values()
                 .for_each(|it| observers.used(address, it.name));
         }
     }
@@ -129,7 +131,7 @@ impl Guests {
         let Some(guests) = self.0.get() else { return Ok(()) };
         // Held throughout, so that a second thread cannot find the list empty too early.
         let mut guests = guests.streams.lock().unpoisoned();
-        guests.iter().try_for_each(Guest::wait_on_host)?;
+        guests.values().try_for_each(Guest::wait_on_host)?;
         guests.clear();
         Ok(())
     }
@@ -146,14 +148,15 @@ impl Guests {
 
     fn admit(&self, guest: Guest) {
         let mut guests = self.0.get_or_init(Box::default).streams.lock().unpoisoned();
-        match guests.iter_mut().find(|known| Arc::ptr_eq(&known.timeline, &guest.timeline)) {
-            Some(known) => known.epoch = known.epoch.max(guest.epoch),
-            None => guests.push(guest),
-        }
+        let key = (guest.name.owner, Arc::as_ptr(&guest.timeline).addr());
+        let epoch = guest.epoch;
+        let known = guests.entry(key).or_insert(guest);
+        known.epoch = known.epoch.max(epoch);
     }
 
     fn list(&self) -> Vec<Guest> {
-        self.0.get().map_or_else(Vec::new, |guests| guests.streams.lock().unpoisoned().clone())
+        let Some(guests) = self.0.get() else { return Vec::new() };
+        guests.streams.lock().unpoisoned().values().cloned().collect()
     }
 }
 

@@ -5,6 +5,7 @@
 //! the lane: its lists refuse pushes, every later free takes the pool's lock, and whoever finds
 //! under that lock that no handle and no block is left destroys the lane.
 
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -22,14 +23,14 @@ use crate::heap::{Heap, HeapGuard, HeapLock, Settings};
 use crate::memory::Device;
 use crate::observe::Observers;
 use crate::placement::{Loan, MAX_LEN, Owner};
-use crate::streams::{Patience, RawStream, Role, Timeline};
+use crate::streams::{Patience, RawStream, Role, StreamKey, Timeline};
 use crate::sync::{AtomicBool, AtomicU8, AtomicUsize, Mutex, Ordering, Unpoisoned};
 
 /// What all lanes of a pool have in common. It lives as long as the last of them.
 pub(crate) struct Shared {
     pub heap: HeapLock,
-    /// By [`Owner::index`]. Read and changed only under the heap's lock.
-    lanes: Mutex<Vec<Option<LanePointer>>>,
+    /// By stream and [`Owner::index`]. Read and changed only under the heap's lock.
+    lanes: Mutex<BTreeMap<(StreamKey, usize), LanePointer>>,
     /// Whether the heap is asleep, for those who do not take the lock.
     is_asleep: AtomicBool,
     /// Held while the memory is opened to another device.
@@ -251,8 +252,8 @@ impl LanePointer {
     pub unsafe fn unlock(self, mut heap: HeapGuard<'_>) {
         // SAFETY: the lane is in the pool's `lanes` until it is taken out below.
         let lane = unsafe { self.get() };
-        if lane.is_closed() && heap.streams.of(lane.owner).let_go_if_unused() {
-            lane.shared.lanes.lock().unpoisoned()[lane.owner.index()] = None;
+        if lane.is_closed() && heap.streams.let_go_if_unused(lane.owner) {
+            lane.shared.lanes.lock().unpoisoned().remove(&(lane.raw.key(), lane.owner.index()));
             // The guard borrows from the lane's pool, which may go with the lane.
             drop(heap);
             // SAFETY: it came from a box, and no handle, block or table points to it any more.
@@ -289,48 +290,52 @@ impl Stream {
             parent,
             shared: Arc::clone(shared),
         };
+        let key = (lane.raw.key(), owner.index());
         let pointer = LanePointer(NonNull::from(Box::leak(Box::new(lane))));
-        let lanes = &mut *shared.lanes.lock().unpoisoned();
-        lanes.resize(lanes.len().max(owner.index() + 1), None);
-        lanes[owner.index()] = Some(pointer);
+        shared.lanes.lock().unpoisoned().insert(key, pointer);
         Self(pointer)
     }
 
-    /// Another handle to the pool's lane for a driver stream that `suits`, if it has one.
+    /// Another handle to the pool's lane for a driver stream that has `key` and `suits`, if it has one.
     pub(crate) fn find(
         shared: &Shared,
         locked: &HeapGuard<'_>,
+        key: StreamKey,
         suits: impl Fn(&RawStream) -> bool,
     ) -> Option<Self> {
-        Self::find_lane(shared, locked, |lane| lane.role == Role::Stream && suits(&lane.raw))
+        Self::find_lane(shared, locked, key, |lane| lane.role == Role::Stream && suits(&lane.raw))
     }
 
     /// The lane in `role` on the pool's first stream, which is opened if there is none.
     pub(crate) fn own(shared: &Arc<Shared>, heap: &mut HeapGuard<'_>, role: Role) -> Self {
         let raw = Arc::clone(&heap.own_stream);
-        Self::find_lane(shared, heap, |lane| lane.role == role && Arc::ptr_eq(&lane.raw, &raw))
+        let suits = |lane: &Lane| lane.role == role && Arc::ptr_eq(&lane.raw, &raw);
+        Self::find_lane(shared, heap, raw.key(), suits)
             .unwrap_or_else(|| Self::open(shared, heap, raw, (role, None)))
     }
 
     fn find_lane(
         shared: &Shared,
         _locked: &HeapGuard<'_>,
+        key: StreamKey,
         suits: impl Fn(&Lane) -> bool,
     ) -> Option<Self> {
         // SAFETY: the heap is locked, and these lanes are in the pool's `lanes`.
         let is_match = |pointer: &LanePointer| suits(unsafe { pointer.get() });
-        let known = shared.lanes.lock().unpoisoned().iter().flatten().copied().find(is_match);
+        let lanes = shared.lanes.lock().unpoisoned();
+        let known = lanes.range((key, 0)..(key, usize::MAX)).map(|(_, &it)| it).find(is_match);
         known.map(|pointer| Self::clone(&ManuallyDrop::new(Self(pointer))))
     }
 
     /// As [`find`](Self::find), or else a new lane for the stream that `make` gives.
     pub(crate) fn find_or_open(
         shared: &Arc<Shared>,
+        key: StreamKey,
         suits: impl Fn(&RawStream) -> bool,
         make: impl FnOnce() -> Result<Arc<RawStream>>,
     ) -> Result<Self> {
         let mut heap = shared.enter()?;
-        if let Some(known) = Self::find(shared, &heap, suits) {
+        if let Some(known) = Self::find(shared, &heap, key, suits) {
             return Ok(known);
         }
         heap.collect_leavers()?;

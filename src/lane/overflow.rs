@@ -9,7 +9,6 @@ use crate::backend::Code;
 use crate::bytes::Bytes;
 use crate::error::{Error, ErrorKind, Overflow, Result};
 use crate::heap::{Attempt, Heap, HeapGuard, Need};
-use crate::observe;
 use crate::streams::Role;
 
 /// Tries a request that has failed with `error` again, with host memory, if it may have some.
@@ -37,13 +36,16 @@ pub(super) fn obtain<'a, T>(
             }
             Err(error)
         }
-        Err(error) => Err(explain(lane, heap, error, need)),
+        Err(error) => Err(assess(lane, heap, error, need)),
     }
 }
 
-/// Adds the pool's figures to an out-of-memory error, and what overflow has for the request.
-pub(super) fn explain(lane: &Lane, heap: &Heap, error: Error, need: Need) -> Error {
-    let mut error = observe::explain(heap, error, need.len);
+/// Adds to an out-of-memory error what decides whether the request has any hope: its size, the
+/// pool's capacity, and what overflow has for it.
+pub(super) fn assess(lane: &Lane, heap: &Heap, mut error: Error, need: Need) -> Error {
+    if let Some(shortage) = error.shortage_mut() {
+        (shortage.requested, shortage.capacity) = (need.len, heap.budget.capacity());
+    }
     let (bound, used) = (heap.settings.overflow, heap.device.overflow());
     let could_help = bound > 0 && matches!(error.kind(), ErrorKind::Limit | ErrorKind::CardFull);
     if let Some(shortage) = error.shortage_mut().filter(|_| could_help) {

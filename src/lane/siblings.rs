@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::handle::Stream;
 use crate::backend::StreamHandle;
 use crate::error::Result;
-use crate::streams::RawStream;
+use crate::streams::{RawStream, StreamKey};
 
 impl Stream {
     /// The pool's stream for `handle`, if the pool can count on that handle staying valid: it has
@@ -13,13 +13,13 @@ impl Stream {
     pub(crate) fn sibling(&self, handle: StreamHandle) -> Result<Option<Self>> {
         let shared = &self.lane().shared;
         if !handle.is_default() {
-            let is_kept = |raw: &RawStream| raw.handle() == handle && raw.keeper().is_some();
-            return Ok(Self::find(shared, &shared.enter()?, is_kept));
+            let is_kept = |raw: &RawStream| raw.keeper().is_some();
+            return Ok(Self::find(shared, &shared.enter()?, StreamKey::of(handle), is_kept));
         }
         let handle = if handle == StreamHandle::LEGACY { StreamHandle(0) } else { handle };
         // SAFETY: a default stream lives as long as the context.
         let adopt = || unsafe { RawStream::adopt(&shared.device, handle, None) }.map(Arc::new);
-        let stream = Self::find_or_open(shared, |raw| raw.handle() == handle, adopt)?;
+        let stream = Self::find_or_open(shared, StreamKey::of(handle), |_| true, adopt)?;
         stream.as_raw();
         Ok(Some(stream))
     }
@@ -31,6 +31,6 @@ impl Stream {
             raw.is_stand_in = true;
             Ok(Arc::new(raw))
         };
-        Self::find_or_open(&self.lane().shared, |raw| raw.is_stand_in, create)
+        Self::find_or_open(&self.lane().shared, StreamKey::StandIn, |_| true, create)
     }
 }

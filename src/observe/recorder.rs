@@ -1,6 +1,6 @@
 //! Writes a pool's trace, in the text format that `vmpool replay` reads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::placement::{Owner, Span};
 const HEADER: &str = "# vmpool trace 3\n";
 
 /// Tells a stream from every other, those of other pools included.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StreamName {
     /// Any number that no other live pool has.
     pub pool: usize,
@@ -24,7 +24,7 @@ struct Recorded {
     end: Address,
     home: StreamName,
     /// One line for each is enough: a guest is waited for as of the free, not of the use.
-    guests: Vec<StreamName>,
+    guests: BTreeSet<StreamName>,
 }
 
 /// It holds nothing back, so the trace is whole however the process ends.
@@ -50,17 +50,17 @@ impl Recorder {
     pub fn allocated(&mut self, block: Span, home: StreamName) {
         let id = self.next_id;
         self.next_id += 1;
-        self.blocks.insert(block.start, Recorded { id, end: block.end(), home, guests: vec![] });
+        let recorded = Recorded { id, end: block.end(), home, guests: BTreeSet::new() };
+        self.blocks.insert(block.start, recorded);
         self.write(&format!("a {id} {} {}\n", block.len, home.owner.index()));
     }
 
     /// `address` may be anywhere in the block.
     pub fn used(&mut self, address: Address, guest: StreamName) {
         let Some((_, block)) = self.blocks.range_mut(..=address).next_back() else { return };
-        if address >= block.end || guest == block.home || block.guests.contains(&guest) {
+        if address >= block.end || guest == block.home || !block.guests.insert(guest) {
             return;
         }
-        block.guests.push(guest);
         let (id, next) = (block.id, self.other_pools.len() as u64 + 1);
         let is_own = guest.pool == block.home.pool;
         let pool = if is_own { 0 } else { *self.other_pools.entry(guest.pool).or_insert(next) };

@@ -48,7 +48,7 @@ impl Stats {
     pub(crate) fn of(heap: &Heap) -> Self {
         let (ranges, device) = (&heap.books.ranges, &heap.device);
         let mut small = Tally::default();
-        heap.streams.iter().for_each(|record| record.cache.tally(&mut small));
+        heap.streams.iter().for_each(|record| record.cache().tally(&mut small));
         let (held, overflow, large) = (device.held(), device.overflow(), heap.streams.live());
         let [deferred, deferred_small] = heap.deferred.bytes();
         let deferred_small = deferred_small.min(small.free);

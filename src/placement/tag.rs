@@ -4,7 +4,7 @@
 pub type Epoch = u64;
 
 /// Who may use a free range without waiting: a stream, or one of the constants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner(pub(super) u32);
 
 impl Owner {

@@ -57,7 +57,7 @@ impl Pool {
         let shared = self.shared();
         shared.born.check()?;
         let raw = Arc::new(RawStream::create(&shared.device)?);
-        Stream::find_or_open(shared, |_| false, || Ok(raw))
+        Stream::find_or_open(shared, raw.key(), |_| false, || Ok(raw))
     }
 
     /// Allocates on the caller's `CUstream` or `cudaStream_t`. Null is the legacy default stream.
@@ -91,7 +91,7 @@ impl Pool {
         // A borrowed stream may end sooner than a keeper promises.
         let lasts = |known: &RawStream| raw.is_borrowed() || !known.is_borrowed();
         let suits = |known: &RawStream| known.is(&raw) && lasts(known);
-        let stream = Stream::find_or_open(shared, suits, || Ok(Arc::clone(&raw)))?;
+        let stream = Stream::find_or_open(shared, raw.key(), suits, || Ok(Arc::clone(&raw)))?;
         stream.as_raw();
         Ok(stream)
     }

@@ -5,8 +5,9 @@ mod order;
 mod raw;
 mod record;
 mod rivalry;
+mod roster;
 mod timeline;
 
-pub(crate) use self::raw::RawStream;
+pub(crate) use self::raw::{RawStream, StreamKey};
 pub(crate) use self::record::{Record, Role, Streams};
 pub(crate) use self::timeline::{Mark, Patience, Timeline};

@@ -46,6 +46,27 @@ pub(crate) struct RawStream {
     pub is_stand_in: bool,
 }
 
+/// What a pool looks a stream up by. It does not prove that two streams are the same, since the
+/// driver uses a handle's value again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StreamKey {
+    Handle(usize),
+    /// The default stream of the thread with this number.
+    PerThread(usize),
+    StandIn,
+}
+
+impl StreamKey {
+    /// The key of the stream that `handle` names on this thread.
+    #[cfg(feature = "cudarc")]
+    pub fn of(handle: StreamHandle) -> Self {
+        match handle {
+            StreamHandle::PER_THREAD => Self::PerThread(Thread::current().number()),
+            _ => Self::Handle(handle.0),
+        }
+    }
+}
+
 enum Hold {
     Owned,
     Kept { _keeper: Keeper },
@@ -101,6 +122,14 @@ impl RawStream {
             stream.id = Some(id.map_err(name_foreign_stream)?);
         }
         Ok(stream)
+    }
+
+    pub fn key(&self) -> StreamKey {
+        match self.thread {
+            Some(thread) => StreamKey::PerThread(thread.number()),
+            None if self.is_stand_in => StreamKey::StandIn,
+            None => StreamKey::Handle(self.handle.0),
+        }
     }
 
     /// The handle that queues work in this stream's order, on the calling thread.

@@ -6,6 +6,7 @@ use vmpool_lock::Locked;
 
 use super::raw::RawStream;
 use super::rivalry::Rivalry;
+use super::roster::Roster;
 use super::timeline::{Mark, Timeline};
 use crate::classes::{Cache, Lists};
 use crate::error::Result;
@@ -42,7 +43,8 @@ pub(crate) struct Record {
     /// Its frees that wait for other streams, and how many of those are small.
     pub deferred: usize,
     pub deferred_small: usize,
-    pub cache: Box<Cache<RangeId>>,
+    /// Changed only by [`Streams::edit_cache`].
+    cache: Box<Cache<RangeId>>,
 }
 
 impl Record {
@@ -52,11 +54,8 @@ impl Record {
         Tag { owner: self.owner, epoch: self.timeline.now() }
     }
 
-    /// Lets go of the stream if no block is in use, and says whether it did. No list is open.
-    #[cold]
-    pub fn let_go_if_unused(&mut self) -> bool {
-        let is_unused = self.blocks == 0 && self.cache.blocks_out() == self.deferred_small;
-        is_unused && self.raw.take().is_some()
+    pub fn cache(&self) -> &Cache<RangeId> {
+        &self.cache
     }
 
     /// Whether it will take and free nothing more.
@@ -74,6 +73,18 @@ impl Record {
     }
 }
 
+#[cfg(test)]
+thread_local! {
+    /// How often this thread has looked at a record.
+    static VISITS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+#[inline]
+fn count_visit() {
+    #[cfg(test)]
+    VISITS.set(VISITS.get() + 1);
+}
+
 #[derive(Default)]
 pub(crate) struct Streams {
     /// By [`Owner::index`].
@@ -83,8 +94,13 @@ pub(crate) struct Streams {
     last_epoch: Epoch,
     /// The bytes asked for in all blocks that are not small.
     live: usize,
-    /// Where [`some`](Self::some) goes on.
-    cursor: usize,
+    /// Those with an open list of small blocks.
+    pub with_lists: Roster,
+    /// Those whose slabs may have stock at an end.
+    pub untrimmed: Roster,
+    /// Those with no handle and no block left.
+    pub leaving: Roster,
+    pub reservations: Roster,
 }
 
 impl Streams {
@@ -106,21 +122,60 @@ impl Streams {
         };
         self.records.resize_with(self.records.len().max(owner.index() + 1), || None);
         self.records[owner.index()] = Some(record);
+        if matches!(role, Role::Reservation { .. }) {
+            self.reservations.add(owner);
+        }
+    }
+
+    /// Lets go of a stream if no block is in use, and says whether it did. No list is open.
+    #[cold]
+    pub fn let_go_if_unused(&mut self, owner: Owner) -> bool {
+        let record = self.of(owner);
+        let is_unused = record.blocks == 0 && record.cache.blocks_out() == record.deferred_small;
+        let lets_go = is_unused && record.raw.take().is_some();
+        if lets_go {
+            self.leaving.add(owner);
+        }
+        lets_go
     }
 
     /// All of its work has passed.
     pub fn remove(&mut self, owner: Owner) {
         let last = self.records[owner.index()].take().map_or(0, |record| record.timeline.now());
         self.last_epoch = self.last_epoch.max(last);
+        let Self { with_lists, untrimmed, leaving, reservations, .. } = self;
+        [with_lists, untrimmed, leaving, reservations].into_iter().for_each(|it| it.remove(owner));
     }
 
     pub fn get(&self, owner: Owner) -> Option<&Record> {
+        count_visit();
         self.records.get(owner.index())?.as_ref()
     }
 
     /// The record of a stream that has a handle, a block or a deferred free.
     pub fn of(&mut self, owner: Owner) -> &mut Record {
+        count_visit();
         self.records[owner.index()].as_mut().expect("a record outlives its stream's blocks")
+    }
+
+    /// Changes a stream's cache of small blocks, and keeps the rosters up to date.
+    pub fn edit_cache<R>(
+        &mut self,
+        owner: Owner,
+        change: impl FnOnce(&mut Cache<RangeId>) -> R,
+    ) -> R {
+        let cache = &mut self.of(owner).cache;
+        let needs = |cache: &Cache<_>| [cache.has_open_list(), cache.is_untrimmed()];
+        let (before, outcome, after) = (needs(cache), change(cache), needs(cache));
+        let rosters = [&mut self.with_lists, &mut self.untrimmed];
+        for (index, roster) in rosters.into_iter().enumerate() {
+            match (before[index], after[index]) {
+                (false, true) => roster.add(owner),
+                (true, false) => roster.remove(owner),
+                _ => {}
+            }
+        }
+        outcome
     }
 
     /// Notes blocks that are not small.
@@ -137,30 +192,13 @@ impl Streams {
         self.live
     }
 
-    /// Up to `count` streams. The next call goes on to others.
-    pub fn some(&mut self, count: usize) -> Vec<Owner> {
-        let (start, len) = (self.cursor, self.records.len());
-        self.cursor = (start + count.min(len)) % len.max(1);
-        let places = (start..len).chain(0..start).take(count);
-        places.filter_map(|place| Some(self.records[place].as_ref()?.owner)).collect()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().flatten()
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Record> {
-        self.records.iter_mut().flatten()
+        self.records.iter().inspect(|_| count_visit()).flatten()
     }
 
     /// Whether others may have a stream's free memory.
     pub fn is_public(&self, owner: Owner) -> bool {
         self.get(owner).is_some_and(|record| !record.is_private)
-    }
-
-    /// All such streams but `asking`.
-    pub fn public(&self, asking: Owner) -> Vec<Owner> {
-        self.iter().map(|it| it.owner).filter(|&it| self.is_public(it) && it != asking).collect()
     }
 
     /// Without asking the driver.
@@ -176,5 +214,36 @@ impl Streams {
     pub fn mark(&self, tag: Tag) -> Option<Mark> {
         let record = self.get(tag.owner).filter(|_| !self.has_passed(tag))?;
         Some(Mark { timeline: Arc::clone(&record.timeline), epoch: tag.epoch })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::VISITS;
+    use crate::Pool;
+    use crate::bytes::{GIB, MIB};
+    use crate::testing::HostCard;
+
+    /// The looks at records that `step` takes beside `idle` streams, which each keep a small block.
+    fn visits(idle: usize, step: impl Fn(&Pool)) -> usize {
+        let pool =
+            Pool::builder().host(HostCard::new(GIB)).limit(32 * MIB).overflow(GIB).build().unwrap();
+        let streams: Vec<_> = (0..idle).map(|_| pool.create_stream().unwrap()).collect();
+        let _kept: Vec<_> = streams.iter().map(|it| it.alloc::<u8>(512).unwrap()).collect();
+        pool.trim().unwrap();
+        let before = VISITS.get();
+        step(&pool);
+        VISITS.get() - before
+    }
+
+    #[test]
+    fn shortages_overflow_and_trims_take_no_look_at_idle_streams() {
+        let step = |pool: &Pool| {
+            let _overflowed = pool.create_stream().unwrap().alloc::<u8>(40 * MIB).unwrap();
+            assert!(pool.shared().device.overflow() > 0);
+            pool.trim().unwrap();
+        };
+        let [few, many] = [100, 2000].map(|idle| visits(idle, step));
+        assert!(many < 2 * few, "{many} looks, against {few}");
     }
 }

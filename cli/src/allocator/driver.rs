@@ -1,5 +1,6 @@
 //! `cuMemAlloc` and `cuMemAllocAsync`, each at its best.
 
+use std::collections::BTreeSet;
 use std::ptr;
 
 use vmpool_sys::{self as sys, CUevent, CUmemoryPool, CUstream};
@@ -69,7 +70,7 @@ pub struct MemAllocAsync {
 pub struct AsyncBlock {
     address: u64,
     stream: CUstream,
-    guests: Vec<CUstream>,
+    guests: BTreeSet<CUstream>,
 }
 
 impl MemAllocAsync {
@@ -106,7 +107,7 @@ impl MemAllocAsync {
         self.driver_calls += 1;
         // SAFETY: the pointer is to a `CUdeviceptr`, and the stream lives as long as `self`.
         unsafe { cu!(self.card.driver, cuMemAllocAsync(&mut address, bytes, stream)) }?;
-        Ok(AsyncBlock { address, stream, guests: Vec::new() })
+        Ok(AsyncBlock { address, stream, guests: BTreeSet::new() })
     }
 
     fn attribute(&self, attribute: u32) -> Result<u64> {
@@ -131,8 +132,8 @@ impl Allocator for MemAllocAsync {
 
     fn record_use(&mut self, block: &mut Self::Block, stream: u16) -> Result<()> {
         let guest = self.streams[usize::from(stream)];
-        if guest != block.stream && !block.guests.contains(&guest) {
-            block.guests.push(guest);
+        if guest != block.stream {
+            block.guests.insert(guest);
         }
         Ok(())
     }

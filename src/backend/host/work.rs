@@ -4,7 +4,7 @@
 //! the gate is opened or the host waits for it. That is the worst that a GPU may do, so memory that
 //! is reused or unmapped too early is caught.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::thread::{self, ThreadId};
 
 use super::space::Space;
@@ -54,6 +54,8 @@ pub struct Work {
     /// A slab, so that a handle's value is used again as the driver's is.
     handles: Slab<StreamId>,
     queues: BTreeMap<u64, Queue>,
+    /// The keys of the queues that have tasks waiting.
+    busy: BTreeSet<u64>,
     /// Each thread's default stream on each device. Its work takes turns with the legacy stream's.
     per_thread: HashMap<(ThreadId, u32), StreamId>,
     events: Slab<Event>,
@@ -81,8 +83,9 @@ impl Work {
     pub fn destroy_stream(&mut self, stream: StreamHandle) -> Outcome {
         let slot = stream.0.checked_sub(FIRST_STREAM);
         let id = slot.and_then(|slot| self.handles.try_remove(slot));
-        self.queue(id.ok_or(Code::INVALID_HANDLE)?)?.is_destroyed = true;
-        self.queues.retain(|_, queue| !queue.is_destroyed || !queue.waiting.is_empty());
+        let id = id.ok_or(Code::INVALID_HANDLE)?;
+        self.queue(id)?.is_destroyed = true;
+        self.review(id.0);
         Ok(())
     }
 
@@ -113,6 +116,7 @@ impl Work {
             }
             Some(Ok(captured)) => captured.push(task),
         }
+        self.review(stream.0);
         Ok(())
     }
 
@@ -235,7 +239,21 @@ impl Work {
         if queue.capture.is_none() {
             queue.waiting.extend(waits);
         }
-        Ok(queue)
+        self.review(stream.0);
+        self.queue(stream)
+    }
+
+    /// Call after a change to a queue. It notes whether that is busy, and forgets one that has ended.
+    fn review(&mut self, id: u64) {
+        let Some(queue) = self.queues.get(&id) else { return };
+        if !queue.waiting.is_empty() {
+            self.busy.insert(id);
+            return;
+        }
+        self.busy.remove(&id);
+        if queue.is_destroyed {
+            self.queues.remove(&id);
+        }
     }
 
     fn queue(&mut self, stream: StreamId) -> Outcome<&mut Queue> {
@@ -248,9 +266,7 @@ impl Work {
             let Some(queue) = self.queues.get_mut(&id) else { return };
             let outcome = queue.waiting.pop_front().map(|task| task.run(space, queue.device));
             queue.done += 1;
-            if queue.is_destroyed && queue.waiting.is_empty() {
-                self.queues.remove(&id);
-            }
+            self.review(id);
             self.fault = self.fault.or(outcome.and_then(Result::err));
         }
     }
@@ -261,9 +277,7 @@ impl Work {
             Task::Wait(point) => self.has_reached(point),
             _ => true,
         };
-        let ready =
-            self.queues.iter().find(|(_, queue)| queue.waiting.front().is_some_and(can_run));
-        ready.map(|(&id, _)| id)
+        self.busy.iter().copied().find(|id| self.queues[id].waiting.front().is_some_and(can_run))
     }
 }
 
