@@ -23,8 +23,10 @@ const SMALL_POOL: usize = 256;
 impl HeapGuard<'_> {
     /// Gives anyone what streams other than `asking` have freed, if it passes within `patience`.
     pub(super) fn collect(&mut self, asking: Owner, patience: Patience) -> Result<()> {
-        self.wait_for_free_ranges(&self.streams.public(asking), patience)?;
-        self.streams.public(asking).into_iter().try_for_each(|owner| self.publish(owner))
+        let givers = self.givers(asking);
+        self.wait_for_free_ranges(&givers, patience)?;
+        self.givers(asking).into_iter().try_for_each(|owner| self.publish(owner))?;
+        self.streams.leaving.some(usize::MAX).into_iter().try_for_each(|owner| self.publish(owner))
     }
 
     /// As [`collect`](Self::collect) for `len` bytes, while there is room: it waits for nobody, and
@@ -95,7 +97,7 @@ impl Heap {
 
     /// Forgets some of the streams that have left and whose work has passed.
     pub fn collect_leavers(&mut self) -> Result<()> {
-        let mut leavers = self.streams.some(FEW_STREAMS);
+        let mut leavers = self.streams.leaving.some(FEW_STREAMS);
         leavers.retain(|&owner| self.streams.get(owner).is_some_and(Record::has_left));
         leavers.into_iter().try_for_each(|owner| self.publish(owner))
     }
@@ -120,7 +122,8 @@ impl Heap {
 
     /// Takes back what reservations have drawn from the rest of the pool and freed since.
     pub(super) fn shrink_reservations(&mut self) {
-        for record in self.streams.iter().filter(|record| record.is_private) {
+        let reservations = self.streams.reservations.iter().filter_map(|it| self.streams.get(it));
+        for record in reservations.filter(|record| record.is_private) {
             if let Role::Reservation { parent } = record.role
                 && let Some(parent) = self.streams.get(parent)
             {
