@@ -12,7 +12,7 @@ use super::size::{CLASSES, Class};
 /// A class may keep this much in slabs for each of its lists before it counts as bloated.
 const ALLOWANCE: usize = 8 << 20;
 
-/// A class's first slab has about this much. Later ones double what the class has.
+/// A list's first slab has about this much. Later ones double what their list has had.
 const FIRST_SLAB: usize = 16 << 10;
 
 /// How often a drain of bloated lists looks for idle ones too.
@@ -55,15 +55,34 @@ struct Shelf {
     /// The slabs that have stock.
     stocked: Vec<u32>,
     bytes: usize,
-    open_lists: usize,
+    /// The shard of each open list, and the bytes that it has taken from stock since it was opened.
+    takers: Vec<(usize, usize)>,
     /// A slab may have stock at one of its ends.
     is_untrimmed: bool,
+}
+
+impl Shelf {
+    /// The bytes that a shard's list has shown a need for. With no other list open, that is all.
+    fn demand_of(&self, shard: usize) -> usize {
+        if self.takers.iter().all(|taker| taker.0 == shard) {
+            return self.bytes;
+        }
+        self.takers.iter().find(|taker| taker.0 == shard).map_or(0, |taker| taker.1)
+    }
+
+    fn note_taken(&mut self, shard: usize, bytes: usize) {
+        match self.takers.iter_mut().find(|taker| taker.0 == shard) {
+            Some(taker) => taker.1 += bytes,
+            None => self.takers.push((shard, bytes)),
+        }
+    }
 }
 
 pub struct Cache<M> {
     lists: Arc<Lists>,
     slabs: Store<Slab<M>>,
-    shelves: [Shelf; CLASSES],
+    /// One for each class.
+    shelves: Box<[Shelf]>,
     /// The open lists, each as the last drain saw it.
     open: Vec<(ListId, Option<[Head; 2]>)>,
     /// Blocks that are on a list or in use.
@@ -83,7 +102,7 @@ fn places(mask: u8) -> impl DoubleEndedIterator<Item = usize> {
 
 impl<M> Cache<M> {
     pub fn new(lists: Arc<Lists>) -> Self {
-        let shelves = std::array::from_fn(|_| Shelf::default());
+        let shelves = (0..CLASSES).map(|_| Shelf::default()).collect();
         let (slabs, open, out, bytes, stock, is_untrimmed) = Default::default();
         Self { lists, slabs, shelves, open, out, bytes, stock, is_untrimmed, swept: Instant::now() }
     }
@@ -103,9 +122,11 @@ impl<M> Cache<M> {
         self.is_untrimmed
     }
 
-    /// How many blocks a new slab should have. A class that is used once holds little.
-    pub fn next_slab(&self, class: Class) -> usize {
-        let blocks = self.shelves[class.index()].bytes.max(FIRST_SLAB) / class.size();
+    /// How many blocks a new slab for `list` should have. A thread that uses a class once holds
+    /// little, however much other threads have.
+    pub fn next_slab(&self, list: ListId) -> usize {
+        let demand = self.shelves[list.class.index()].demand_of(list.shard);
+        let blocks = demand.max(FIRST_SLAB) / list.class.size();
         // A power of two, so that slabs of the smallest classes are multiples of 512 bytes too.
         1 << blocks.clamp(1, SLAB_BLOCKS).ilog2()
     }
@@ -139,12 +160,12 @@ impl<M> Cache<M> {
         if refill {
             if self.lists.open(list) {
                 self.open.push((list, None));
-                shelf.open_lists += 1;
             }
             for place in places(std::mem::take(&mut slab.stocked)).rev() {
                 self.lists.stock(list, Slot::new(number, place));
                 taken += 1;
             }
+            shelf.note_taken(list.shard, taken * list.class.size());
         }
         if slab.stocked == 0 {
             shelf.stocked.pop();
@@ -194,10 +215,12 @@ impl<M> Cache<M> {
             let shelf = &self.shelves[list.class.index()];
             let seen = Some(lists.glance(*list));
             let is_idle = sweeps && std::mem::replace(last_seen, seen) == seen;
-            level == Drain::All || is_idle || shelf.bytes > shelf.open_lists * ALLOWANCE
+            level == Drain::All || is_idle || shelf.bytes > shelf.takers.len() * ALLOWANCE
         };
         let due: Vec<_> = self.open.extract_if(.., is_due).map(|(list, _)| list).collect();
-        due.iter().for_each(|list| self.shelves[list.class.index()].open_lists -= 1);
+        for list in &due {
+            self.shelves[list.class.index()].takers.retain(|taker| taker.0 != list.shard);
+        }
         if !due.is_empty() {
             lists.close(&due, |slot| self.restock(slot).into_iter().for_each(&mut give_up));
         }

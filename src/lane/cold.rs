@@ -156,7 +156,7 @@ fn refill(lane: &Lane, heap: &mut HeapGuard<'_>, shape: Shape) -> Result<(Addres
             heap.streams.count(owner, Traffic::made(shape.bytes));
             return Ok(Some(found));
         }
-        let blocks = heap.streams.of(owner).cache().next_slab(list.class);
+        let blocks = heap.streams.of(owner).cache().next_slab(list);
         match add_slab(heap, blocks, attempt) {
             Err(error) if error.is_out_of_memory() && attempt.effort == Effort::Exhaustive => {
                 add_slab(heap, 1, attempt)

@@ -1,6 +1,6 @@
 //! Any thread can allocate, free and drain, and none holds the others up.
 
-use std::sync::{Barrier, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
 use vmpool::DeviceVec;
@@ -33,6 +33,43 @@ fn blocks_freed_by_another_thread_are_reused_and_never_stranded() {
         parked.wait();
         assert!(peak <= 16 * MIB && whole.is_ok(), "{peak}, {whole:?}");
     });
+}
+
+#[test]
+fn threads_that_use_every_size_once_on_one_stream_hold_under_six_mib_each() {
+    const THREADS: usize = 128;
+    // One after another, in groups that each hold their blocks at once, and all at once.
+    for together in [1, 3, 33, THREADS] {
+        let rig = Rig::new();
+        let pool = rig.pool();
+        let (done, idle) = (mpsc::channel(), Barrier::new(THREADS));
+        thread::scope(|scope| {
+            for first in (0..THREADS).step_by(together) {
+                let size = together.min(THREADS - first);
+                let in_step = Arc::new(Barrier::new(size));
+                for in_step in vec![in_step; size] {
+                    let (stream, done, idle) = (pool.stream(), &done.0, &idle);
+                    scope.spawn(move || {
+                        for bytes in one_size_of_each_class() {
+                            let _block = stream.alloc::<u8>(bytes).unwrap();
+                            in_step.wait();
+                        }
+                        done.send(()).unwrap();
+                        idle.wait();
+                    });
+                }
+                done.1.iter().take(size).for_each(drop);
+            }
+        });
+        let stats = pool.stats();
+        assert!(stats.peak_held < THREADS * 6 * MIB, "{together} together: {stats}");
+    }
+}
+
+/// Multiples of 256 bytes up to 2 KiB, and then eight steps to each doubling.
+fn one_size_of_each_class() -> impl Iterator<Item = usize> {
+    let doubling = |shift| (9..=16_usize).map(move |steps| (steps * 256) << shift);
+    (1..=8).map(|steps| steps * 256).chain((0..7).flat_map(doubling))
 }
 
 #[test]
