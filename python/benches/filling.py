@@ -1,8 +1,11 @@
-"""Trains on a card that ballast leaves nearly full, under each allocator, and prints a table.
+"""Trains on a card that ballast leaves nearly full, under each allocator, and prints tables.
 
 Each allocator has its own process. Before its turn, the ballast changes so that what it holds and
-what is free add up to a ratio of peak live. The epoch after `empty_cache` is one turn. In warm
-epochs a turn is one step, so that the host's drift falls on all alike.
+what is free add up to a ratio of peak live. The epoch after a trim is one turn. In warm epochs a
+turn is one step, so that the host's drift falls on all alike.
+
+A second table is of epochs that empty the cache at every step. For those each allocator has the
+card to itself, with the ballast in its own process, as no call is put off beside another process.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import gc
 import multiprocessing
 import os
 import random
+import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -52,7 +56,7 @@ _ballast = functools.cache(Ballast)
 
 
 def leave(room: int | None) -> None:
-    """Runs in a process of its own, since one that has started CUDA cannot fork workers."""
+    """Runs in a worker, since a process that has started CUDA cannot fork more."""
     _ballast().leave(room)
 
 
@@ -63,7 +67,7 @@ class Race:
     workers: dict[str, ProcessPoolExecutor]
     ballast: ProcessPoolExecutor
 
-    def run(self, epochs: list[Epoch], room: int | None, emptying: bool = False) -> dict[str, Row]:
+    def run(self, epochs: list[Epoch], room: int | None) -> dict[str, Row]:
         """Trains from an empty cache, with `room` bytes of the card for each allocator."""
         for emptied in [worker.submit(trainer.empty) for worker in self.workers.values()]:
             emptied.result()
@@ -75,8 +79,7 @@ class Race:
                     self.make_room(name, room)
                     time.sleep(0 if index else CLEARING_SECONDS)
                     try:
-                        taken = self.workers[name].submit(trainer.train, turn, emptying)
-                        seconds[name] += taken.result()
+                        seconds[name] += self.workers[name].submit(trainer.train, turn).result()
                     except StepFailed as failure:
                         rows[name].failure = str(failure)
                         del seconds[name]
@@ -92,6 +95,15 @@ class Race:
         self.ballast.submit(leave, None if room is None else max(0, room - held)).result()
 
 
+def median_row(rounds: list[Row]) -> Row:
+    """Each epoch's median, or the first round that failed."""
+    if failed := [row for row in rounds if row.failure]:
+        return failed[0]
+    epochs = zip(*(row.seconds for row in rounds), strict=True)
+    held = max(row.held_over_live for row in rounds)
+    return Row([statistics.median(times) for times in epochs], held_over_live=held)
+
+
 def print_rows(model: str, card: str, rows: dict[str, Row], columns: int) -> None:
     baseline = rows.get("expandable", Row()).seconds
     for name, row in rows.items():
@@ -101,7 +113,11 @@ def print_rows(model: str, card: str, rows: dict[str, Row], columns: int) -> Non
                 cells[index] += f" (**{own / other:.3f}**)"
         cells = [*cells, row.failure, *[""] * columns][:columns]
         held = "" if row.failure else f"{row.held_over_live:.3f}"
-        print(f"| {' | '.join([model, card, name, *cells, held])} |", flush=True)
+        print_row([model, card, name, *cells, held])
+
+
+def card_name(ratio: float) -> str:
+    return f"{ratio:g}" if ratio else "no ballast"
 
 
 def compare(model: str, args: argparse.Namespace) -> None:
@@ -116,11 +132,46 @@ def compare(model: str, args: argparse.Namespace) -> None:
         opened.result()
         race, label = Race(workers, ballast), f"{model}, {live / 2**30:.1f} GiB"
         for ratio in args.ratios:
-            rows = race.run(epochs, int(ratio * live) or None)
-            print_rows(label, f"{ratio:g}" if ratio else "no ballast", rows, args.epochs)
-        if args.emptying:
-            rows = race.run(epochs[:1], None, emptying=True)
-            print_rows(label, "no ballast, emptied at every step", rows, args.epochs)
+            rounds = [race.run(epochs, int(ratio * live) or None) for _ in range(args.rounds)]
+            rows = {name: median_row([rows[name] for rows in rounds]) for name in workers}
+            print_rows(label, card_name(ratio), rows, args.epochs)
+
+
+def time_emptying(model: str, allocator: str, args: argparse.Namespace) -> dict[float, list[float]]:
+    """Runs alone on the card. For each ratio, the seconds with `empty_cache`, and with `trim`."""
+    epoch = draw_epoch(0, args.scale)
+    live = trainer.start(model, allocator, epoch)
+
+    def median(call: str, ratio: float) -> float:
+        times = []
+        for _ in range(args.rounds):
+            trainer.empty()
+            leave(int(ratio * live) - trainer.held() if ratio else None)
+            time.sleep(CLEARING_SECONDS)
+            times.append(trainer.train_emptying(epoch, call))
+            trainer.held()  # Once a figure has been read, vmpool judges the loop's calls anew.
+        return statistics.median(times)
+
+    calls = ["empty_cache"] if allocator == "expandable" else ["empty_cache", "trim"]
+    return {ratio: [median(call, ratio) for call in calls] for ratio in args.ratios}
+
+
+def compare_emptying(model: str, args: argparse.Namespace) -> None:
+    times = {}
+    for name in args.allocators:
+        with process() as worker:
+            times[name] = worker.submit(time_emptying, model, name, args).result()
+    for ratio in args.ratios:
+        for name, rows in times.items():
+            cells = [f"{seconds:.3f}" for seconds in rows[ratio]]
+            if name != "expandable" and "expandable" in times:
+                [other] = times["expandable"][ratio]
+                cells = [f"{own:.3f} (**{own / other:.3f}**)" for own in rows[ratio]]
+            print_row([model, card_name(ratio), name, *[*cells, ""][:2]])
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def process() -> ProcessPoolExecutor:
@@ -131,37 +182,40 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=TRAININGS, default=list(TRAININGS))
-    add("--allocators", nargs="+", choices=ALLOCATORS, default=ALLOCATORS)
-    ratios = [0, 1.2, 1.05, 1.02]
+    add("--allocators", nargs="+", choices=ALLOCATORS, default=["expandable", "vmpool"])
+    ratios = [0, 1.05]
     add("--ratios", nargs="*", type=float, default=ratios, help="over peak live; 0 is no ballast")
-    add("--epochs", type=int, default=3, help="epochs at each ratio, the first after empty_cache")
+    add("--epochs", type=int, default=3, help="epochs at each ratio, the first after a trim")
+    add("--rounds", type=int, default=3, help="each time is the median of this many")
     add("--fresh", action="store_true", help="give each of those epochs shapes of its own")
     add("--scale", type=float, default=1.0, help="multiplies every batch's size")
-    emptying = "also time an epoch that calls empty_cache at every step"
+    emptying = "also time epochs that empty the cache at every step"
     add("--emptying", action=argparse.BooleanOptionalAction, default=True, help=emptying)
     args = parser.parse_args()
-    if min(args.epochs, args.scale) <= 0 or any(ratio and ratio < 1 for ratio in args.ratios):
+    if min(args.epochs, args.rounds, args.scale) <= 0 or any(0 != it < 1 for it in args.ratios):
         parser.error("expected positive numbers, and ratios that are 0 or at least 1")
     return args
 
 
 def main() -> None:
     args = parse_arguments()
-    epochs = ["after empty_cache", *(f"epoch {index + 1}" for index in range(1, args.epochs))]
-    columns = ["model, peak live", "card / live", "allocator", *epochs, "held / live"]
-    print(f"Seconds for {STEPS} steps, and in brackets over those of expandable segments.\n")
-    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+    epochs = ["after a trim", *(f"epoch {index + 1}" for index in range(1, args.epochs))]
+    tables = [(compare, ["model, peak live", "card / live", "allocator", *epochs, "held / live"])]
+    if args.emptying:
+        calls = ["`empty_cache` at every step", "`vmpool.trim` at every step"]
+        tables.append((compare_emptying, ["model", "card / live", "allocator", *calls]))
+    print(f"Seconds for {STEPS} steps, and in brackets over those of expandable segments.")
     gc.freeze()  # Or each worker's first full collection copies all that it inherited.
     incomplete = []
-    for model in args.models:
-        begin = time.monotonic()
-        try:
-            compare(model, args)
-        except (StepFailed, MemoryError, RuntimeError) as error:
-            incomplete.append(f"{model}: {error}")
-        print(f"{model} took {time.monotonic() - begin:.0f} s", file=sys.stderr)
+    for fill, columns in tables:
+        print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+        for model in args.models:
+            try:
+                fill(model, args)
+            except (StepFailed, MemoryError, RuntimeError) as error:
+                incomplete.append(f"{model}: {error}")
     if incomplete:
-        sys.exit("the table is incomplete:\n" + "\n".join(incomplete))
+        sys.exit("the tables are incomplete:\n" + "\n".join(incomplete))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import gc
 import random
 import sys
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -49,7 +50,7 @@ def start(model: str, allocator: str, batches: list[Batch]) -> int:
     return peaks()[0]
 
 
-def train(batches: list[Batch], emptying: bool = False) -> float:
+def train(batches: list[Batch], after_step: Callable[[], None] = lambda: None) -> float:
     """Returns the seconds taken. Each step waits for the GPU, as a loop that logs its loss does."""
     begin = time.perf_counter()
     for batch in batches:
@@ -61,12 +62,16 @@ def train(batches: list[Batch], emptying: bool = False) -> float:
             print(f"{type(error).__name__}: {error}"[:400], file=sys.stderr)
             outcome = "out of memory" if "out of memory" in str(error) else "failed"
             break
-        if emptying:
-            torch.cuda.empty_cache()
+        after_step()
     else:
         return time.perf_counter() - begin
     # Raised out here, so that no traceback keeps the step's tensors alive.
     raise StepFailed(outcome)
+
+
+def train_emptying(batches: list[Batch], call: str) -> float:
+    """Trains with `call` after each step."""
+    return train(batches, vmpool.trim if call == "trim" else torch.cuda.empty_cache)
 
 
 def empty() -> None:
