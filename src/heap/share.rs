@@ -41,11 +41,19 @@ impl HeapGuard<'_> {
         let competes =
             |&it: &Owner| self.streams.get(it).is_some_and(|it| it.rivalry.is_competing());
         let is_small = self.budget.held() + len <= self.budget.capacity() / SMALL_POOL;
-        let keep_own = self.has_plenty() && givers.iter().chain([&asking]).any(competes)
-            || is_small && self.streams.get(asking).is_some_and(|it| it.rivalry.takes_often())
+        let has_rivals = self.has_plenty() && givers.iter().chain([&asking]).any(competes);
+        let keep_own = is_small
+            && self.streams.get(asking).is_some_and(|it| it.rivalry.takes_often())
             || self.has_main_stream(&givers, asking, len);
-        let is_spared =
-            |it: &Record| may_keep_apart && keep_own && it.raw.is_some() && it.rivalry.is_active();
+        // Even then, one that has had its turn leaves its memory to the next on its thread.
+        let is_between_turns = |owner| self.books.ranges.outside_slabs(owner) == 0;
+        let hands_on = |it: &Record| {
+            it.rivalry.is_on_this_thread() && [asking, it.owner].into_iter().all(is_between_turns)
+        };
+        let is_spared = |it: &Record| {
+            let keeps = keep_own || has_rivals && !hands_on(it);
+            may_keep_apart && keeps && it.raw.is_some() && it.rivalry.is_active()
+        };
         let spared: Vec<_> =
             givers.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect();
         if !givers.is_empty() {

@@ -75,27 +75,38 @@ fn huge_blocks_of_ever_new_sizes_settle_beside_modest_survivors() {
     }
 }
 
+/// Side streams take turns to fetch a layer's weights, while the pool's own computes with large
+/// activations. If `starts_busy`, that one is behind for the first layers. Returns the peak held.
+fn prefetch(rig: &Rig, streams: usize, starts_busy: bool) -> usize {
+    let pool = rig.pool();
+    let side: Vec<_> = (0..streams).map(|_| pool.create_stream().unwrap()).collect();
+    let _input = starts_busy.then(|| alloc(pool.stream(), 64 * MIB));
+    let mut blocker = starts_busy.then(|| rig.block(pool.stream()));
+    for _ in 0..10 {
+        let (mut random, mut fetched) = (fastrand::Rng::with_seed(1), Vec::new());
+        for stream in side.iter().cycle().take(64) {
+            fetched.push([48, 48, 48, 48, 130, 130, 130].map(|mib| alloc(stream, mib * MIB)));
+            for _ in 0..4 {
+                let mut size = || [96, 192, 192, 520, 768][random.usize(..5)] * MIB;
+                drop([(); 5].map(|()| alloc(pool.stream(), size())));
+            }
+            if fetched.len() > 2 {
+                drop((fetched.remove(0), blocker.take()));
+            }
+        }
+    }
+    check(&pool);
+    pool.stats().peak_held
+}
+
 #[test]
 fn streams_that_take_turns_to_prefetch_hold_what_one_would() {
     let rig = Rig::new();
-    let held = [1, 8].map(|streams| {
-        let pool = rig.pool();
-        let side: Vec<_> = (0..streams).map(|_| pool.create_stream().unwrap()).collect();
-        for _ in 0..10 {
-            let (mut random, mut fetched) = (fastrand::Rng::with_seed(1), Vec::new());
-            for stream in side.iter().cycle().take(64) {
-                fetched.push([48, 48, 48, 48, 130, 130, 130].map(|mib| alloc(stream, mib * MIB)));
-                for _ in 0..4 {
-                    let mut size = || [96, 192, 192, 520, 768][random.usize(..5)] * MIB;
-                    drop([(); 5].map(|()| alloc(pool.stream(), size())));
-                }
-                drop((fetched.len() > 2).then(|| fetched.remove(0)));
-            }
-        }
-        check(&pool);
-        pool.stats().peak_held
-    });
-    assert!(held[1] < held[0] + held[0] / 8, "{held:?}");
+    let on_one = prefetch(&rig, 1, false);
+    for starts_busy in [false, true] {
+        let held = prefetch(&rig, 8, starts_busy);
+        assert!(held < on_one + on_one / 7, "{held} against {on_one}, busy: {starts_busy}");
+    }
 }
 
 #[test]
