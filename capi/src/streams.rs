@@ -77,7 +77,9 @@ impl Streams {
             return Ok(hold);
         }
         known.remove(&handle);
-        if known.values().filter(|it| it.adopted.is_resting()).count() >= MAX_RESTING {
+        // Among many streams only some count, so that the cost of each does not grow with them.
+        let counts = known.len().is_multiple_of((known.len() / MAX_RESTING).next_power_of_two());
+        if counts && known.values().filter(|it| it.adopted.is_resting()).count() >= MAX_RESTING {
             known.retain(|_, it| !it.adopted.retire_if_resting());
         }
         // SAFETY: the stream is valid until the last hold goes, and rests from then on.

@@ -1,10 +1,12 @@
 """Times code that empties the cache without its author's asking, under each allocator.
 
 cuDNN's search does so after each convolution that it tries, and accelerate for each weight that it
-brings from the host. Each run is a new process with the card to itself.
+brings from the host. Each run is a new process with the card to itself. The first on a machine also
+compiles cuDNN's kernels, which the median of three rounds leaves out.
 """
 
 import argparse
+import functools
 import multiprocessing
 import os
 import statistics
@@ -49,8 +51,9 @@ def searching() -> Callable[[], object]:
     return step
 
 
-def offloaded() -> Callable[[], object]:
-    """The forward pass of a 500M Llama whose weights accelerate keeps on the host."""
+@functools.cache
+def llama() -> torch.nn.Module:
+    """Made before the workers are forked, so that all copy from the same pages of host memory."""
     config = LlamaConfig(
         hidden_size=2048, intermediate_size=8192, num_hidden_layers=6, num_attention_heads=16
     )
@@ -59,6 +62,12 @@ def offloaded() -> Callable[[], object]:
     model = model.to_empty(device="cpu").eval().requires_grad_(False)
     for weight in model.parameters():
         weight.fill_(0.01)
+    return model
+
+
+def offloaded() -> Callable[[], object]:
+    """The forward pass of a 500M Llama whose weights accelerate keeps on the host."""
+    model = llama()
     accelerate.cpu_offload(model, torch.device("cuda"))
     tokens = torch.ones(4, 256, dtype=torch.long, device="cuda")
     return lambda: model(tokens).logits[0, 0, 0].item()
@@ -91,11 +100,12 @@ def main() -> None:
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--rounds", type=int, default=3, help="each time is a median of this many")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # A process with a pool of threads cannot fork safely.
+    llama()
     print(
         "| milliseconds | allocator | step 1 | step 2 | step 3 | later |\n|---|---|--:|--:|--:|--:|"
     )
     for program in args.programs:
-        in_a_process(program, "native")  # The first process on a machine compiles cuDNN's kernels.
         rounds = [[in_a_process(program, it) for it in ALLOCATORS] for _ in range(args.rounds)]
         for allocator, runs in zip(ALLOCATORS, zip(*rounds, strict=True), strict=True):
             cells = [f"{statistics.median(times):.1f}" for times in zip(*runs, strict=True)]

@@ -39,6 +39,11 @@ impl HeapGuard<'_> {
         request: Request,
         attempt: Attempt,
     ) -> Result<Option<(Address, Ticket)>> {
+        let (peak, granule) = (self.books.ranges.taken().1, self.settings.granule);
+        if self.policy.history.end_costly_thrift(peak, granule) {
+            // The breaks that are to come would map all their granules in each of these again.
+            self.evict_windows(usize::MAX, Patience::None)?;
+        }
         let decision = self.decide(request, attempt)?;
         let case = self.books.case(request);
         let placed = match decision {
@@ -87,7 +92,6 @@ impl HeapGuard<'_> {
     /// Replaces a free chunk with smaller ones at the same home. False if its fence did not pass.
     fn break_chunk(&mut self, obstacle: Obstacle, patience: Patience) -> Result<bool> {
         let (home, tag) = (obstacle.chunk.span, self.books.ranges.tag(obstacle.chunk.range));
-        self.policy.history.note_break();
         let Some(range) = self.take_idle(obstacle.chunk, patience)? else { return Ok(false) };
         let pinned = self.books.windows.pin(home, MENDED_WINDOWS);
         let mut discards = Discards::default();
@@ -106,6 +110,7 @@ impl HeapGuard<'_> {
 
         let parts = self.policy.parts(&self.books, obstacle);
         let batch = self.pages.batch(parts.iter().map(|&it| (it, Source::New(Purpose::General))));
+        self.policy.history.note_mappings(parts.len() * (1 + pinned.len()));
         let outcome = self.map(batch);
         if outcome.is_ok() {
             self.books.chunks_mut().add(&parts);
@@ -143,14 +148,15 @@ impl HeapGuard<'_> {
             self.release(new.as_slice());
         })?;
 
-        let least = self.pages.within(addresses).count() * self.settings.granule;
+        let mappings = self.pages.within(addresses).count();
         let Heap { books, policy, .. } = &mut **self;
         if let Some(new) = new {
             let used = Span { len: stitch.missing, ..books.ranges.span(new) };
             books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
         }
         ranges.iter_mut().for_each(|it| *it = books.ranges.give(*it, request.owner, request.usage));
-        policy.history.note_stitch(books.ranges.taken().1, request.len, least);
+        policy.history.note_stitch(books.ranges.taken().1, request.len);
+        policy.history.note_mappings(mappings);
         let offset = ranges.first().map_or(0, |&it| books.ranges.span(it).start - homes[0].start);
         let reuse = if on_host == 0 { Reuse::ByBlocks } else { Reuse::Never };
         let window = books.windows.add(addresses, &homes, reuse, Tag::ANYONE);

@@ -11,6 +11,16 @@ struct Region {
     inside: FixedBitSet,
 }
 
+const WORD: usize = usize::BITS as usize;
+
+impl Region {
+    /// A word of `inside`, from any bit on.
+    fn word_at(&self, bit: usize) -> usize {
+        let word = |index| self.inside.as_slice().get(index).map_or(0, |&it| it as u128);
+        ((word(bit / WORD + 1) << WORD | word(bit / WORD)) >> (bit % WORD)) as usize
+    }
+}
+
 /// Counts every granule as a chunk of its own until told otherwise.
 #[derive(Clone)]
 pub struct Chunks {
@@ -51,31 +61,50 @@ impl Chunks {
     #[inline(always)]
     pub fn is_inside_large(&self, edge: usize) -> bool {
         let region = &self.regions[self.region_of(edge)];
-        let (offset, shift) = (edge - region.span.start, self.granule.trailing_zeros());
-        region.inside.contains((offset >> shift) + ((offset + self.granule - 1) >> shift))
+        region.inside.contains(self.bit_of(edge - region.span.start))
     }
 
     /// The chunk that has the byte at `address`.
     pub fn around(&self, address: usize) -> Span {
         let base = self.regions[self.region_of(address)].span.start;
         let mut start = base + round_down(address - base, self.granule);
+        let mut end = start + self.granule;
         while self.is_inside_large(start) {
             start -= self.granule;
         }
-        Span::between(start, self.end_of(address))
+        while self.is_inside_large(end) {
+            end += self.granule;
+        }
+        Span::between(start, end)
     }
 
-    /// Where the chunk that has the byte at `address` ends.
-    pub fn end_of(&self, address: usize) -> usize {
-        const BITS: usize = usize::BITS as usize;
-        let region = &self.regions[self.region_of(address)];
-        let mut bit = 2 * ((address - region.span.start) / self.granule + 1);
-        while let Some(word) = region.inside.as_slice().get(bit / BITS)
-            && let run @ 1.. = (word >> (bit % BITS)).trailing_ones()
-        {
-            bit += run as usize;
-        }
-        region.span.start + bit / 2 * self.granule
+    /// The next address after the start of `block`, where a block of its length has an edge between
+    /// two granules and neither inside a large chunk. The search ends at about `last`.
+    pub fn next_place(&self, block: Span, last: usize) -> Option<usize> {
+        let region = &self.regions[self.region_of(block.start)];
+        let [first, end] = [block.start, last].map(|at| self.bit_of(at - region.span.start));
+        let (length, rest) = (self.bit_of(block.len), block.len & (self.granule - 1));
+        // An even bit is the start of a granule. From an odd one, the block ends with a granule.
+        let address =
+            |bit: usize| region.span.start + bit.div_ceil(2) * self.granule - bit % 2 * rest;
+        (first..=end).step_by(WORD).find_map(|bit| {
+            let mut places = !(region.word_at(bit) | region.word_at(bit + length));
+            while places != 0 {
+                let place = address(bit + places.trailing_zeros() as usize);
+                if place > block.start {
+                    return Some(place);
+                }
+                places &= places - 1;
+            }
+            None
+        })
+    }
+
+    /// The place in [`Region::inside`] for an edge that is `offset` bytes into its region.
+    #[inline(always)]
+    fn bit_of(&self, offset: usize) -> usize {
+        let shift = self.granule.trailing_zeros();
+        (offset >> shift) + ((offset + self.granule - 1) >> shift)
     }
 
     /// `span`, widened to whole chunks.
@@ -136,11 +165,27 @@ mod tests {
     }
 
     #[test]
-    fn a_chunk_of_many_granules_ends_where_the_next_begins() {
-        let (mut chunks, span) = (Chunks::new(2), Span::between);
-        chunks.add_region(span(0, 384));
-        chunks.add(&[span(2, 64), span(64, 250), span(250, 384)]);
-        let ends = [1, 2, 63, 64, 249, 250].map(|address| chunks.end_of(address));
-        assert_eq!(ends, [2, 64, 64, 250, 250, 384]);
+    fn the_next_place_is_the_one_that_trying_each_address_finds() {
+        let (mut chunks, mut random) = (Chunks::new(4), fastrand::Rng::with_seed(1));
+        chunks.add_region(Span::between(400, 2400));
+        let mut start = 400;
+        while start < 2000 {
+            let len = 4 * if random.bool() { 1 } else { random.usize(2..50) };
+            chunks.add(&[Span { start, len }]);
+            start += len;
+        }
+        for _ in 0..2000 {
+            let block = Span { start: random.usize(400..1500), len: random.usize(1..300) };
+            let suits = |&start: &usize| {
+                let edges = [start, start + block.len];
+                edges.iter().any(|it| it % 4 == 0)
+                    && !edges.iter().any(|&it| chunks.is_inside_large(it))
+            };
+            assert_eq!(
+                chunks.next_place(block, 2400),
+                (block.start + 1..).find(suits),
+                "{block:?}"
+            );
+        }
     }
 }

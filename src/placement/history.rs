@@ -11,13 +11,19 @@ const REGROWTH: usize = 8;
 /// A step that repeats may need this many windows, however large, before it settles.
 const FEW_WINDOWS: usize = 32;
 
-/// So many searches for another place take as long as one break.
-const SEARCHES_PER_BREAK: usize = 256;
+/// So many searches for another place take as long as mapping one chunk.
+const SEARCHES_PER_MAPPING: usize = 32;
+
+/// What it costs to go over to granules, with the breaks and the new windows. A pool counts as
+/// having a few hundred at least.
+const MAPPINGS_PER_GRANULE: usize = 3;
+const FEW_GRANULES: usize = 256;
 
 #[derive(Default)]
 pub struct History {
     is_thrifty: bool,
-    /// How many blocks have had to search for a place since the last break.
+    /// The chunks that breaks and windows have mapped, and the blocks that searched for a place.
+    mappings: usize,
     searches: usize,
     /// A large chunk could not be broken, since the GPU was too far behind.
     was_busy: bool,
@@ -27,8 +33,6 @@ pub struct History {
     peak: usize,
     windows: usize,
     stitched: usize,
-    /// What those windows cost, as bytes of granules.
-    cost: usize,
     /// The memory that has been set aside, and whether a window has been made since the last was.
     aside: usize,
     has_stitched_since: bool,
@@ -48,10 +52,16 @@ impl History {
         self.is_thrifty
     }
 
-    /// Whether to look for a place that needs no break. Sizes that never repeat would search for
-    /// ever, so they break a chunk now and then, until their first choices fit.
-    pub(super) fn prefers_search(&self) -> bool {
-        self.is_thrifty && self.searches < SEARCHES_PER_BREAK
+    /// Sizes that never repeat make a thrifty pool search, break and stitch for ever. So thrift ends
+    /// once that has cost as much as granules for the `peak` would. Says whether it has just ended.
+    pub fn end_costly_thrift(&mut self, peak: usize, granule: usize) -> bool {
+        let granules = (peak.max(self.earlier_peak) / granule).max(FEW_GRANULES);
+        let cost = self.mappings + self.searches / SEARCHES_PER_MAPPING;
+        let ends = self.is_thrifty && cost > granules * MAPPINGS_PER_GRANULE;
+        if ends {
+            *self = Self { earlier_peak: self.earlier_peak, aside: self.aside, ..Self::default() };
+        }
+        ends
     }
 
     /// A block had neither its first choice nor a precedent.
@@ -59,9 +69,9 @@ impl History {
         self.searches += 1;
     }
 
-    /// A break is about to be tried.
-    pub fn note_break(&mut self) {
-        self.searches = 0;
+    /// A break or a window has mapped this many chunks.
+    pub fn note_mappings(&mut self, count: usize) {
+        self.mappings += count;
     }
 
     pub fn note_busy(&mut self) {
@@ -72,16 +82,14 @@ impl History {
         self.was_busy
     }
 
-    /// A window has been made for `len` bytes. Had its chunks been granules, it would show `least`.
-    pub fn note_stitch(&mut self, peak: usize, len: usize, least: usize) {
+    /// A window has been made for `len` bytes.
+    pub fn note_stitch(&mut self, peak: usize, len: usize) {
         // While the peak rises, stitching is part of the pool's growth, which ends by itself.
         if peak > self.peak + self.peak / SLACK {
-            (self.peak, self.windows, self.stitched, self.cost) = (peak, 0, 0, 0);
+            (self.peak, self.windows, self.stitched) = (peak, 0, 0);
         }
         self.windows += 1;
         self.stitched += len;
-        // Unless the pool is thrifty, they soon will be.
-        self.cost += if self.is_thrifty { least } else { len };
         self.has_stitched_since = true;
     }
 
@@ -96,9 +104,11 @@ impl History {
     }
 
     /// How much more the pool may hold to end stitching. Sizes that never repeat never find their
-    /// windows again, so this grows with each window once they have cost as much as `held` did.
+    /// windows again, so this grows with each window once they have shown more than `held`. A
+    /// thrifty pool's windows are too cheap for that.
     pub(super) fn earned(&self, held: usize) -> usize {
-        if self.windows < FEW_WINDOWS { 0 } else { self.cost.saturating_sub(held) }
+        let is_due = self.windows >= FEW_WINDOWS && !self.is_thrifty;
+        if is_due { self.stitched.saturating_sub(held) } else { 0 }
     }
 
     /// Whether windows have shown more than the peak in use, with that peak steady.
@@ -109,5 +119,21 @@ impl History {
     /// Whether to set `len` more bytes aside, if they may come to `most` in all.
     pub(super) fn may_set_aside(&self, len: usize, most: usize) -> bool {
         self.is_stitching_dear() && self.has_stitched_since && self.aside + len <= most
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thrift_lasts_from_a_trim_until_it_has_cost_as_much_as_granules() {
+        let mut history = History::default();
+        assert!(!history.is_thrifty());
+        history.note_trim(2000);
+        history.note_mappings(3000);
+        assert!(!history.end_costly_thrift(10, 2) && history.is_thrifty());
+        (0..SEARCHES_PER_MAPPING).for_each(|_| history.note_search());
+        assert!(history.end_costly_thrift(10, 2) && !history.is_thrifty());
     }
 }

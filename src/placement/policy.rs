@@ -141,7 +141,7 @@ impl Policy {
             let near = books.near_fit(request, NEAR, now.effort.depth());
             near.map(Decision::Fit).or_else(grow)
         };
-        let searches = self.history.prefers_search() && !books.is_modest(request);
+        let searches = self.history.is_thrifty() && !books.is_modest(request);
         (precedents.iter().find_map(again))
             .or_else(|| gather(books, request, now))
             .or_else(|| searches.then(without_break)?)

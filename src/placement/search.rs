@@ -255,11 +255,11 @@ impl Books {
     fn slide(&self, mut span: Span, request: Request) -> Option<Span> {
         loop {
             let block = span.fit(request.len, request.align)?;
-            let edges = [block.start, block.end()];
-            let Some(edge) = edges.into_iter().find(|&edge| self.splits_chunk(edge)) else {
+            if !self.splits_chunk(block.start) && !self.splits_chunk(block.end()) {
                 return Some(block);
-            };
-            span = Span::between(block.start + (self.chunks.end_of(edge) - edge), span.end());
+            }
+            span =
+                Span::between(self.chunks.next_place(block, span.end() - block.len)?, span.end());
         }
     }
 

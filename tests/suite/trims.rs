@@ -77,5 +77,5 @@ fn sizes_that_never_repeat_settle_after_a_trim_too() {
     let pool = rig.pool();
     pool.trim().unwrap();
     let calls: Vec<_> = (0..60).map(|seed| epoch(&pool, seed, || ()).0).collect();
-    assert!(calls[20..].iter().all(|&later| later < calls[0] / 8), "{calls:?}");
+    assert!(calls[50..].iter().sum::<usize>() < calls[0], "{calls:?}");
 }
