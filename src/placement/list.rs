@@ -194,33 +194,32 @@ impl RangeList {
     }
 
     /// Where the owner's block would go in a free range. In a top it may reach past the range's end.
-    #[inline(always)]
     pub fn place(&self, id: NodeId, len: usize) -> Span {
-        let Node { span, sides, .. } = *self.node(id.0);
-        if len > self.modest {
-            return Span { len, ..span };
-        }
-        let before = self.node(sides[LEFT]).span.len;
-        Span { start: modest::start(span, self.is_top(id), before, len, self.granule), len }
+        let span = Span { len, ..self.span(id) };
+        if self.leaves_hole(id, len) { modest::after_hole(span, self.granule) } else { span }
     }
 
-    /// Takes the best fit for a block and gives its address, if that place `suits` with so many
-    /// bytes taken. `suits` also learns whether the block starts where its range does.
+    #[inline(always)]
+    fn leaves_hole(&self, id: NodeId, len: usize) -> bool {
+        len <= self.modest && {
+            let before = self.node(self.node(id.0).sides[LEFT]).span.len;
+            modest::leaves_hole(before, self.span(id), self.is_top(id), self.granule)
+        }
+    }
+
+    /// Takes the front of the best fit for a block, if that is its place and `suits`, and gives its
+    /// address.
     // Not inlined, so that the compiler knows that nothing else changes the list meanwhile.
     #[inline(never)]
     pub fn take_best(
         &mut self,
         len: usize,
-        suits: impl Fn(Span, usize, bool) -> bool,
+        suits: impl Fn(Span) -> bool,
     ) -> Option<(usize, NodeId)> {
         let range = self.best_fit(len)?;
-        let (whole, span) = (self.span(range), self.place(range, len));
-        if span.start == whole.start {
-            return suits(span, self.totals.taken, true)
-                .then(|| (span.start, self.take_front(range, len)));
-        }
-        let fits = whole.covers(span) && suits(span, self.totals.taken, false);
-        fits.then(|| (span.start, self.take(range, span, Use::Block)))
+        let span = Span { len, ..self.span(range) };
+        (!self.leaves_hole(range, len) && suits(span))
+            .then(|| (span.start, self.take_front(range, len)))
     }
 
     /// The rest keeps the id, and often its bin too, which spares it a move between bins.

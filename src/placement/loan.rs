@@ -1,5 +1,6 @@
 //! The part of the books that one stream's warm blocks need, while that stream has it.
 
+use std::iter;
 use std::sync::Arc;
 
 use super::chunks::Chunks;
@@ -31,41 +32,55 @@ impl Traffic {
         Self { made: 1, freed: 0, bytes: bytes as isize }
     }
 
+    #[inline(always)]
+    fn note_made(&mut self, bytes: usize) {
+        self.made += 1;
+        self.bytes += bytes as isize;
+    }
+
     pub fn freed(bytes: usize) -> Self {
         Self { made: 0, freed: 1, bytes: -(bytes as isize) }
     }
 }
 
 impl Loan {
-    /// The best fit or its precedent, if the policy would have nothing to add.
+    /// The front of the best fit, if the policy would have nothing to add.
     #[inline(always)]
     pub fn take(&mut self, bytes: usize) -> Option<(usize, NodeId)> {
-        let (chunks, precedents, in_slabs) =
-            (self.chunks.as_deref(), &self.precedents, self.in_slabs);
-        let splits = |edge| chunks.is_some_and(|it| it.is_inside_large(edge));
-        let suits = |span: Span, taken: usize, is_front: bool| {
+        let (chunks, precedents) = (self.chunks.as_deref(), &self.precedents);
+        let suits = |span: Span| {
             span.start.is_multiple_of(WIDE_UNIT)
-                && !splits(span.end())
-                && (is_front || !splits(span.start))
-                && precedents.of(Case { first_choice: span, in_use: taken - in_slabs }).is_empty()
+                && !chunks.is_some_and(|it| it.is_inside_large(span.end()))
+                && !precedents.may_have(span)
         };
-        let len = round_up(bytes, WIDE_UNIT);
-        let found = self.list.take_best(len, suits).or_else(|| self.follow_precedent(len))?;
-        self.traffic.made += 1;
-        self.traffic.bytes += bytes as isize;
+        let Some(found) = self.list.take_best(round_up(bytes, WIDE_UNIT), suits) else {
+            return self.take_elsewhere(bytes);
+        };
+        self.traffic.note_made(bytes);
         Some(found)
     }
 
+    /// The place of the block's first precedent, or else its first choice, wherever in a range.
+    #[cold]
     #[inline(never)]
-    fn follow_precedent(&mut self, len: usize) -> Option<(usize, NodeId)> {
-        let list = &mut *self.list;
-        let first_choice = list.place(list.best_fit(len)?, len);
+    fn take_elsewhere(&mut self, bytes: usize) -> Option<(usize, NodeId)> {
+        let (list, len) = (&mut *self.list, round_up(bytes, WIDE_UNIT));
+        let best = list.best_fit(len)?;
+        let first_choice = list.place(best, len);
         let case = Case { first_choice, in_use: list.totals.taken - self.in_slabs };
-        let &Place::Home(start) = self.precedents.of(case).first()? else { return None };
-        let span = Span { start, len };
-        let range = list.shortest(len).find(|&it| list.span(it).covers(span))?;
+        let span = match self.precedents.of(case).first() {
+            None => first_choice,
+            Some(&Place::Home(start)) => Span { start, len },
+            Some(Place::Window(_)) => return None,
+        };
         let splits = |edge| self.chunks.as_ref().is_some_and(|it| it.is_inside_large(edge));
-        (!splits(start) && !splits(span.end())).then(|| (start, list.take(range, span, Use::Block)))
+        let range =
+            iter::once(best).chain(list.shortest(len)).find(|&it| list.span(it).covers(span))?;
+        if !span.start.is_multiple_of(WIDE_UNIT) || splits(span.start) || splits(span.end()) {
+            return None;
+        }
+        self.traffic.note_made(bytes);
+        Some((span.start, list.take(range, span, Use::Block)))
     }
 
     #[inline(always)]

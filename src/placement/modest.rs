@@ -11,12 +11,16 @@ pub fn most(granule: usize) -> usize {
     granule / 2
 }
 
-/// Where a modest block of `len` bytes starts in a free range. `before` is the length of what its
-/// stream has just before that range.
+/// Whether a modest block leaves a hole in a free range. `before` is the length of what its stream
+/// has just before that range.
 #[inline]
-pub fn start(range: Span, is_top: bool, before: usize, len: usize, granule: usize) -> usize {
-    // Blocks of this size fill the hole exactly, and together end just before a granule does.
-    let room = round_up(range.start + granule, granule) - range.start;
-    let is_long = is_top || range.len >= 2 * granule;
-    range.start + if is_long && before >= granule { (room / len - 1) * len } else { 0 }
+pub fn leaves_hole(before: usize, range: Span, is_top: bool, granule: usize) -> bool {
+    before >= granule && (is_top || range.len >= 2 * granule)
+}
+
+/// `block`, moved along to leave a hole. Blocks of its size fill that exactly, and together they
+/// end just before a granule does.
+pub fn after_hole(block: Span, granule: usize) -> Span {
+    let room = round_up(block.start + granule, granule) - block.start;
+    Span { start: block.start + (room / block.len - 1) * block.len, ..block }
 }

@@ -33,23 +33,27 @@ pub struct Case {
 #[derive(Default)]
 pub struct Precedents {
     places: FxHashMap<Case, Vec<Place>>,
-    /// A bit for each key's [`bit`], so that the warm path seldom has to look in the map.
+    /// The [`bit`] of each first choice, so that the warm path seldom has to look in the map.
     filter: [u64; 16],
 }
 
 #[inline]
-fn bit(Case { first_choice: Span { start, len }, .. }: Case) -> (usize, u64) {
+fn bit(Span { start, len }: Span) -> (usize, u64) {
     let hash = (start ^ len).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54;
     (hash / 64, 1 << (hash % 64))
 }
 
 impl Precedents {
-    /// Oldest first.
+    /// False for most first choices that have none.
     #[inline(always)]
+    pub fn may_have(&self, first_choice: Span) -> bool {
+        let (word, mask) = bit(first_choice);
+        self.filter[word] & mask != 0
+    }
+
+    /// Oldest first.
     pub fn of(&self, case: Case) -> &[Place] {
-        let (word, mask) = bit(case);
-        let places = (self.filter[word] & mask != 0).then(|| self.places.get(&case));
-        places.flatten().map_or(&[], Vec::as_slice)
+        self.places.get(&case).map_or(&[], Vec::as_slice)
     }
 
     /// Says whether this is a new precedent.
@@ -60,7 +64,7 @@ impl Precedents {
         if self.places.len() == MAX_PRECEDENTS {
             *self = Self::default();
         }
-        let (word, mask) = bit(case);
+        let (word, mask) = bit(case.first_choice);
         self.filter[word] |= mask;
         self.places.entry(case).or_default().push(place);
         true

@@ -73,13 +73,14 @@ impl Books {
 
     /// Where the block would start in a free range, alignment aside.
     fn start_in(&self, range: RangeId, request: Request) -> usize {
-        let span = self.ranges.span(range);
-        if !self.is_modest(request) {
-            return span.start;
-        }
-        let before = self.ranges.neighbour(range, LEFT, request.owner);
-        let before = before.map_or(0, |it| self.ranges.span(it).len);
-        modest::start(span, self.ranges.is_top(range), before, request.len, self.chunks.granule())
+        let (span, granule) = (self.ranges.span(range), self.chunks.granule());
+        let leaves_hole = self.is_modest(request) && {
+            let before = self.ranges.neighbour(range, LEFT, request.owner);
+            let before = before.map_or(0, |it| self.ranges.span(it).len);
+            modest::leaves_hole(before, span, self.ranges.is_top(range), granule)
+        };
+        let front = Span { len: request.len, ..span };
+        if leaves_hole { modest::after_hole(front, granule).start } else { front.start }
     }
 
     pub fn obstacle(&self, Piece { range, span }: Piece) -> Option<Obstacle> {
