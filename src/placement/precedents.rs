@@ -11,7 +11,7 @@ use super::span::Span;
 use super::windows::WindowId;
 
 /// Sizes that never repeat would add precedents for ever, so all are forgotten at this many.
-const MAX_PRECEDENTS: usize = 1 << 14;
+const MAX_PRECEDENTS: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
