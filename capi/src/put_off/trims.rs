@@ -6,12 +6,15 @@ use vmpool::Pool;
 use vmpool::internal::Neighbour;
 
 use super::evidence::{Evidence, Place};
+use super::timer::run_within;
 use crate::usage::Usage;
 
 /// A pool with no allocation and no request for this long is idle.
 pub(super) const IDLE: Duration = Duration::from_millis(500);
 /// A busy pool has this long to show that it needs the memory again.
 pub(super) const REUSE: Duration = Duration::from_secs(5);
+/// Whoever completes a trim waits this long for it. It goes on after that.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Trims {
     pool: Pool,
@@ -133,10 +136,14 @@ impl Trims {
         self.pool.trim().map(|released| self.released += released)
     }
 
+    /// The trim also waits for work that was queued after the call, which a real one would not have.
+    /// That work may in turn be waiting for this thread, so the trim has a thread of its own.
     fn complete(&mut self) {
-        if self.pending.is_some() {
+        if self.pending.take().is_some() {
             // The call that asked for it has returned, and the pool tries a failed release again.
-            _ = self.trim();
+            let pool = self.pool.clone();
+            let trim = move || pool.trim().unwrap_or(0);
+            self.released += run_within(LONGEST_WAIT, trim).unwrap_or(0);
         }
     }
 
