@@ -18,13 +18,17 @@ import random
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 # Heavy imports happen once, before the workers are forked, so they must not start CUDA.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
+import torch
+
 import trainer
+import vmpool
 from ballast import Ballast
 from trainer import ALLOCATORS, Batch, StepFailed
 from trainings import TRAININGS
@@ -32,6 +36,7 @@ from trainings import TRAININGS
 STEPS = 10
 # The driver clears released memory in the background, and new mappings wait for that.
 CLEARING_SECONDS = 0.15
+EMPTYING = ["`empty_cache` at every step", "its second epoch", "a real trim at every step"]
 
 Epoch = list[Batch]
 
@@ -138,22 +143,27 @@ def compare(model: str, args: argparse.Namespace) -> None:
 
 
 def time_emptying(model: str, allocator: str, args: argparse.Namespace) -> dict[float, list[float]]:
-    """Runs alone on the card. For each ratio, the seconds with `empty_cache`, and with `trim`."""
+    """Runs alone on the card. For each ratio, the seconds of the epochs in `EMPTYING`."""
     epoch = draw_epoch(0, args.scale)
     live = trainer.start(model, allocator, epoch)
+    trim = torch.cuda.empty_cache if allocator == "expandable" else vmpool.trim
 
-    def median(call: str, ratio: float) -> float:
-        times = []
-        for _ in range(args.rounds):
-            trainer.empty()
-            leave(int(ratio * live) - trainer.held() if ratio else None)
-            time.sleep(CLEARING_SECONDS)
-            times.append(trainer.train_emptying(epoch, call))
-            trainer.held()  # Once a figure has been read, vmpool judges the loop's calls anew.
-        return statistics.median(times)
+    def loop(call: Callable[[], None], epochs: int, ratio: float) -> list[float]:
+        trainer.empty()
+        leave(int(ratio * live) - trainer.held() if ratio else None)
+        time.sleep(CLEARING_SECONDS)
+        times = [trainer.train(epoch, call) for _ in range(epochs)]
+        trainer.held()  # Once a figure has been read, vmpool judges the loop's calls anew.
+        return times
 
-    calls = ["empty_cache"] if allocator == "expandable" else ["empty_cache", "trim"]
-    return {ratio: [median(call, ratio) for call in calls] for ratio in args.ratios}
+    def medians(ratio: float) -> list[float]:
+        rounds = [
+            loop(torch.cuda.empty_cache, 2, ratio) + loop(trim, 1, ratio)
+            for _ in range(args.rounds)
+        ]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+    return {ratio: medians(ratio) for ratio in args.ratios}
 
 
 def compare_emptying(model: str, args: argparse.Namespace) -> None:
@@ -165,9 +175,9 @@ def compare_emptying(model: str, args: argparse.Namespace) -> None:
         for name, rows in times.items():
             cells = [f"{seconds:.3f}" for seconds in rows[ratio]]
             if name != "expandable" and "expandable" in times:
-                [other] = times["expandable"][ratio]
-                cells = [f"{own:.3f} (**{own / other:.3f}**)" for own in rows[ratio]]
-            print_row([model, card_name(ratio), name, *[*cells, ""][:2]])
+                pairs = zip(rows[ratio], times["expandable"][ratio], strict=True)
+                cells = [f"{own:.3f} (**{own / other:.3f}**)" for own, other in pairs]
+            print_row([model, card_name(ratio), name, *cells])
 
 
 def print_row(cells: list[str]) -> None:
@@ -202,8 +212,7 @@ def main() -> None:
     epochs = ["after a trim", *(f"epoch {index + 1}" for index in range(1, args.epochs))]
     tables = [(compare, ["model, peak live", "card / live", "allocator", *epochs, "held / live"])]
     if args.emptying:
-        calls = ["`empty_cache` at every step", "`vmpool.trim` at every step"]
-        tables.append((compare_emptying, ["model", "card / live", "allocator", *calls]))
+        tables.append((compare_emptying, ["model", "card / live", "allocator", *EMPTYING]))
     print(f"Seconds for {STEPS} steps, and in brackets over those of expandable segments.")
     gc.freeze()  # Or each worker's first full collection copies all that it inherited.
     incomplete = []

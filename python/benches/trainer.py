@@ -69,11 +69,6 @@ def train(batches: list[Batch], after_step: Callable[[], None] = lambda: None) -
     raise StepFailed(outcome)
 
 
-def train_emptying(batches: list[Batch], call: str) -> float:
-    """Trains with `call` after each step."""
-    return train(batches, vmpool.trim if call == "trim" else torch.cuda.empty_cache)
-
-
 def empty() -> None:
     """Gives the cache back and starts the peaks again."""
     gc.collect()
