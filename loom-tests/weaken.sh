@@ -8,9 +8,9 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 pattern=${1:-}
 handle=src/lane/handle.rs
 lists=src/classes/lists.rs
-turnstile=lock/src/exclusion/turnstile.rs
-biased=lock/src/exclusion/biased.rs
-sharded=lock/src/sharded.rs
+turnstile=crates/lock/src/exclusion/turnstile.rs
+biased=crates/lock/src/exclusion/biased.rs
+sharded=crates/lock/src/sharded.rs
 # A folder of its own, so that cargo never takes a faulty build for the real one.
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/weaken")
 export CARGO_TARGET_DIR RUST_BACKTRACE=0

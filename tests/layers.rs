@@ -157,7 +157,7 @@ fn a_module_uses_only_those_before_it() {
 #[test]
 fn the_files_of_a_folder_form_no_circle() {
     let mut circles = Vec::new();
-    for root in ["src", "lock/src", "plan/src"] {
+    for root in ["src", "crates/lock/src", "crates/plan/src"] {
         let (uses, mut folders) = (uses(root), BTreeMap::<_, BTreeSet<_>>::new());
         for (user, used) in &uses {
             // In the folder that holds both, a subfolder counts as one file.

@@ -20,7 +20,7 @@ use crate::{fork, ledger};
 pub struct vmpool_pool(pub(crate) Arc<Shared>);
 
 impl vmpool_pool {
-    /// A handle to a pool that Rust code has built. It is for `preload/`, and C has no such call.
+    /// A handle to a pool that Rust code has built. It is for `crates/preload`, and C has no such call.
     #[doc(hidden)]
     pub fn around(pool: Pool) -> Box<Self> {
         fork::watch();

@@ -133,7 +133,7 @@ fn enlist(shared: Weak<Shared>) {
 /// Asks the library that `vmpool run` preloads, if it is there, to complete our trims too.
 fn subscribe_to_launcher() {
     type Subscribe = extern "C" fn(extern "C" fn());
-    // SAFETY: `preload/` defines the symbol with this signature, and is never unloaded.
+    // SAFETY: `crates/preload` defines the symbol with this signature, and is never unloaded.
     let subscribe = unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
         mem::transmute::<*mut c_void, Option<Subscribe>>(symbol)

@@ -1,7 +1,7 @@
-//! `vmpool run`: becomes another program, with the library of `preload/` between it and the driver.
+//! `vmpool run`: becomes another program, with the library of `crates/preload` between it and the driver.
 
 mod library;
-#[path = "../../../preload/src/settings.rs"]
+#[path = "../../../crates/preload/src/settings.rs"]
 #[allow(dead_code, reason = "the library uses the other half")]
 mod settings;
 mod sigpipe;

@@ -1,10 +1,10 @@
 //! `vmpool-lock` for loom: the shipped locks, over stand-ins for what they ask of the system.
 
-#[path = "../../../lock/src/exclusion/mod.rs"]
+#[path = "../../../crates/lock/src/exclusion/mod.rs"]
 pub mod exclusion;
-#[path = "../../../lock/src/locked.rs"]
+#[path = "../../../crates/lock/src/locked.rs"]
 mod locked;
-#[path = "../../../lock/src/sharded.rs"]
+#[path = "../../../crates/lock/src/sharded.rs"]
 mod sharded;
 
 pub mod cost;

@@ -11,12 +11,12 @@
 
 #![allow(non_snake_case)]
 
-#[path = "../../src/backend/mod.rs"]
+#[path = "../../../src/backend/mod.rs"]
 #[allow(dead_code, unused_imports, unexpected_cfgs, reason = "only the host backend is used")]
 mod backend;
-#[path = "../../src/bytes.rs"]
+#[path = "../../../src/bytes.rs"]
 mod bytes;
-#[path = "../../src/error.rs"]
+#[path = "../../../src/error.rs"]
 #[allow(dead_code, reason = "as above")]
 mod error;
 

@@ -1,6 +1,6 @@
 //! What must hold for any file at all: it is read soundly, or refused with a short message.
 //!
-//! Each target panics if that fails, and returns whether the file was read. `fuzz/run` drives them
+//! Each target panics if that fails, and returns whether the file was read. `tests/fuzz/run` drives them
 //! with libFuzzer, and `cargo test` with damaged copies of the seeds.
 
 use std::path::Path;
