@@ -34,12 +34,11 @@ impl Policy {
         let granule = books.chunks.granule();
         let usual = round_up((request.len / CHUNKS_IN_A_BLOCK).max(USUAL_CHUNK), granule);
         // A GPU that is behind hides the cost of granules, and would keep large chunks from reuse.
-        let wants_granules = self.history.was_busy() && used < ALWAYS_LARGE;
+        let wants_granules =
+            self.history.was_busy() && !self.history.is_thrifty() && used < ALWAYS_LARGE;
         let (chunk_len, in_large) = match request.usage {
             Use::Vector => (self.max_chunk, span.len),
             _ if !books.keeps_large_chunks_whole => (usual, span.len),
-            // A trim pays for each chunk, and a break at a block's end costs the same in any.
-            _ if self.history.is_thrifty() => (2 * usual, round_down(used, granule)),
             _ if wants_granules => (granule, 0),
             _ => (usual, round_down(used, granule)),
         };
