@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::fork::Process;
 
 /// How long an exit waits for those threads to finish a step.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 static WATCHED: OnceLock<Process> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
@@ -20,7 +20,7 @@ pub fn watch() {
         IS_EXITING.store(true, SeqCst);
         let (start, has_threads) =
             (Instant::now(), WATCHED.get().is_some_and(|it| it.is_current()));
-        while has_threads && STEPS.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+        while has_threads && STEPS.load(SeqCst) > 0 && start.elapsed() < TIMEOUT {
             thread::sleep(Duration::from_millis(1));
         }
     }

@@ -30,58 +30,53 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("vmpool supports 64-bit Linux only");
 
-// The layers, whose order is in docs/design.md.
-mod backend;
-mod classes;
-mod heap;
-mod lane;
-mod memory;
-mod observe;
-mod placement;
-mod pool;
-mod sharing;
-mod streams;
-
-// What users hold.
+// Each module uses only those above it. docs/design.md has the table.
+mod alloc;
 mod arena;
 mod buffer;
-mod neighbours;
-pub mod plan;
-mod report;
-pub mod testing;
-mod vec;
-
+mod bytes;
 #[cfg(feature = "cudarc")]
 mod cudarc;
-
-// What they all share.
-mod bytes;
+mod driver;
 mod error;
 mod exit;
 mod fork;
+mod heap;
+mod ipc;
+mod neighbours;
+mod observe;
+mod placement;
+pub mod plan;
+mod pool;
+mod report;
+mod small;
+mod span;
+mod stream;
+pub mod testing;
+mod vec;
 
 pub use bytemuck::Pod;
 use vmpool_lock::{exclusion, sync};
 
+pub use self::alloc::Stream;
 pub use self::arena::Arena;
-pub use self::backend::MemoryKind;
 pub use self::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer, Import};
 #[cfg(feature = "cudarc")]
 pub use self::cudarc::Launch;
+pub use self::driver::MemoryKind;
 pub use self::error::{Error, ErrorKind, Result, Shortage};
-pub use self::lane::Stream;
+pub use self::ipc::Ticket;
 pub use self::observe::{Extent, ExtentKind, LiveBlock, Stats};
 pub use self::pool::{
     CaptureScope, GraphMemory, OutOfMemoryHook, Pool, PoolBuilder, Reservation, Sleep,
 };
 pub use self::report::{Card, Report};
-pub use self::sharing::Ticket;
 pub use self::vec::DeviceVec;
 
 /// For the C interface alone. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::driver::is_in_driver_call;
     pub use crate::exit::{unless_exiting, watch as watch_exit};
-    pub use crate::memory::is_in_driver_call;
     pub use crate::neighbours::{Neighbour, Neighbours};
 }

@@ -27,7 +27,9 @@ use std::collections::BTreeMap;
 use bytemuck::Pod;
 pub use vmpool_plan::{BufferId, Lifetimes, Plan, PlanError, TaskGraph, TaskId};
 
-use crate::{DeviceBuffer, DeviceSlice, DeviceSliceMut, Error, Result, Stream};
+use crate::alloc::Stream;
+use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut};
+use crate::error::{Error, Result};
 
 impl vmpool_plan::Allocator for Stream {
     type Output = Result<Placed>;

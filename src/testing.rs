@@ -17,12 +17,12 @@
 
 use std::fmt;
 
-pub use crate::backend::host::HostCard;
-use crate::backend::host::{GateId, Machine, Task};
-use crate::backend::{Backend, Outcome, StreamHandle};
+use crate::alloc::Stream;
+pub use crate::driver::Probe;
+pub use crate::driver::host::HostCard;
+use crate::driver::host::{GateId, Machine, Task};
+use crate::driver::{Backend, Outcome, StreamHandle};
 use crate::error::{Error, Result};
-use crate::lane::Stream;
-pub use crate::memory::Probe;
 use crate::pool::Pool;
 
 impl HostCard {
@@ -46,7 +46,7 @@ impl HostCard {
     }
 
     fn handle(&self, stream: &Stream) -> Result<StreamHandle> {
-        let raw = &stream.lane().raw;
+        let raw = &stream.state().raw;
         if raw.device.backend().machine() != self.0.machine() {
             return Err(Error::invalid("the stream does not belong to this host card"));
         }

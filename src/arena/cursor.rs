@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::backend::Address;
 use crate::bytes::KIB;
-use crate::placement::Span;
+use crate::driver::Address;
+use crate::span::Span;
 
 /// Stands for `next` when there is no room. Nothing fits after it.
 const CLOSED: Address = Address::MAX;

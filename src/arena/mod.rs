@@ -10,10 +10,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use self::region::Region;
+use crate::alloc::{Shape, Stream};
 use crate::buffer::DeviceSliceMut;
 use crate::error::{Error, Result};
-use crate::lane::{Shape, Stream};
-use crate::placement::UNIT;
+use crate::span::UNIT;
 
 /// Hands out slices by bumping a pointer, from any number of threads, and takes them all back at
 /// once with [`reset`](Self::reset).
@@ -124,7 +124,7 @@ impl Arena {
         align: usize,
     ) -> Result<DeviceSliceMut<'_, T>> {
         // A reservation pays if there is one: the stream's, or else the arena's.
-        let is_prepaid = self.stream().lane().is_reservation() && !stream.lane().is_reservation();
+        let is_prepaid = self.stream().state().is_reservation() && !stream.state().is_reservation();
         let source = if is_prepaid { self.stream() } else { stream };
         match self.regions().find(|region| region.serves(stream, source)) {
             Some(region) => slice_from(region, len, align),
@@ -140,8 +140,8 @@ impl Arena {
     ///
     /// If it fails, nothing is taken back.
     pub fn reset(&mut self) -> Result<()> {
-        self.home.stream.lane().shared.born.check()?;
-        self.regions().try_for_each(Region::wait_for_guests)?;
+        self.home.stream.state().shared.born.check()?;
+        self.regions().try_for_each(Region::wait_for_recorded_streams)?;
         self.home.rewind();
         let mut others = self.home.next.take();
         while let Some(mut region) = others {
@@ -157,7 +157,7 @@ impl Arena {
 
     /// The bytes in its segments, all of which the pool counts as live. In a forked child it is 0.
     pub fn capacity(&self) -> usize {
-        let is_ours = self.home.stream.lane().shared.born.is_current();
+        let is_ours = self.home.stream.state().shared.born.is_current();
         if is_ours { self.regions().map(Region::capacity).sum() } else { 0 }
     }
 
@@ -173,9 +173,9 @@ impl Arena {
 
     #[cold]
     fn add_region(&self, stream: &Stream, source: &Stream) -> Result<&Region> {
-        let (home, stream) = (&self.home.stream, stream.primary());
-        home.lane().shared.born.check()?;
-        if !Arc::ptr_eq(&home.lane().shared, &stream.lane().shared) {
+        let (home, stream) = (&self.home.stream, stream.base());
+        home.state().shared.born.check()?;
+        if !Arc::ptr_eq(&home.state().shared, &stream.state().shared) {
             return Err(Error::invalid("this stream and this arena belong to different pools"));
         }
         let mut region = &self.home;

@@ -3,12 +3,12 @@
 use std::sync::{Mutex, OnceLock};
 
 use super::cursor::Cursor;
-use crate::backend::Address;
+use crate::alloc::{Block, Fallbacks, Progress, Shape, Stream, StreamUses};
 use crate::buffer::View;
 use crate::bytes::MIB;
+use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::{Block, Guests, Progress, Quiet, Shape, Stream};
-use crate::placement::{Span, UNIT, round_up};
+use crate::span::{Span, UNIT, round_up};
 use crate::sync::Unpoisoned;
 
 /// A new segment is as large as all before it together, within these bounds.
@@ -25,7 +25,7 @@ pub(super) struct Region {
     /// Where segments come from: `stream`, unless a reservation on another stream pays.
     source: Stream,
     /// The other streams that have used any slice from here since the last reset.
-    guests: Guests,
+    uses: StreamUses,
     segments: Mutex<Segments>,
     pub next: OnceLock<Box<Self>>,
 }
@@ -49,8 +49,8 @@ fn span_of(segment: &Block) -> Span {
 
 impl Region {
     pub fn new(stream: &Stream, source: &Stream) -> Self {
-        let (cursor, guests, segments, next) = Default::default();
-        Self { cursor, stream: stream.clone(), source: source.clone(), guests, segments, next }
+        let (cursor, uses, segments, next) = Default::default();
+        Self { cursor, stream: stream.clone(), source: source.clone(), uses, segments, next }
     }
 
     /// `align` is a power of two, and both figures have passed [`Shape::of`].
@@ -64,7 +64,7 @@ impl Region {
         } else {
             self.take_or_make_room(bytes, align)?
         };
-        Ok(View { address, stream: &self.stream, home: &self.stream, guests: &self.guests })
+        Ok(View { address, stream: &self.stream, home: &self.stream, uses: &self.uses })
     }
 
     /// Adds a segment of `bytes` for later.
@@ -78,7 +78,7 @@ impl Region {
     /// Whether it is for work on `stream`, with memory that `source` pays for.
     #[inline]
     pub fn serves(&self, stream: &Stream, source: &Stream) -> bool {
-        self.stream == *stream && std::ptr::eq(self.source.lane(), source.lane())
+        self.stream == *stream && std::ptr::eq(self.source.state(), source.state())
     }
 
     pub fn capacity(&self) -> usize {
@@ -90,13 +90,13 @@ impl Region {
     }
 
     /// Makes this region's stream wait for every other that has used its slices.
-    pub fn wait_for_guests(&self) -> Result<()> {
-        self.guests.wait_on_gpu(&self.stream)
+    pub fn wait_for_recorded_streams(&self) -> Result<()> {
+        self.uses.wait_on_gpu(&self.stream)
     }
 
     /// Starts again at the first segment. The guests must have been joined.
     pub fn rewind(&mut self) {
-        (self.cursor, self.guests) = Default::default();
+        (self.cursor, self.uses) = Default::default();
         let segments = self.segments.get_mut().unpoisoned();
         segments.used = 0;
         // The card may have room by now.
@@ -109,13 +109,13 @@ impl Region {
     fn take_or_make_room(&self, bytes: usize, align: usize) -> Result<Address> {
         let mut progress = Progress::new();
         loop {
-            let error = match self.take_from_next_segment(bytes, align, Quiet::begin()) {
+            let error = match self.take_from_next_segment(bytes, align, Fallbacks::none()) {
                 Ok(address) => return Ok(address),
                 Err(error) => error,
             };
-            match self.source.lane().make_room(error, &mut progress) {
+            match self.source.state().make_room(error, &mut progress) {
                 Err(error) if error.can_overflow() => {
-                    return self.take_from_next_segment(bytes, align, Quiet::but_for_overflow());
+                    return self.take_from_next_segment(bytes, align, Fallbacks::overflow_only());
                 }
                 outcome => outcome?,
             }
@@ -123,8 +123,13 @@ impl Region {
     }
 
     #[track_caller]
-    fn take_from_next_segment(&self, bytes: usize, align: usize, _quiet: Quiet) -> Result<Address> {
-        self.source.lane().shared.born.check()?;
+    fn take_from_next_segment(
+        &self,
+        bytes: usize,
+        align: usize,
+        _fallbacks: Fallbacks,
+    ) -> Result<Address> {
+        self.source.state().shared.born.check()?;
         let segments = &mut *self.segments.lock().unpoisoned();
         // Another thread may have got here first.
         if let Some(address) = self.cursor.bump(bytes, align) {
@@ -169,11 +174,11 @@ impl Region {
     fn new_segment(&self, shape: Shape) -> Result<Block> {
         let segment = Block::new(&self.source, shape)?;
         if self.source != self.stream {
-            if !self.stream.lane().raw.try_wait_on_gpu(&self.source.lane().raw)? {
+            if !self.stream.state().raw.try_wait_on_gpu(&self.source.state().raw)? {
                 let message = "an arena cannot grow from a reservation across a capture's edge";
                 return Err(Error::new(ErrorKind::Capturing, message));
             }
-            segment.guests.add(&self.stream);
+            segment.uses.add(&self.stream);
         }
         Ok(segment)
     }
@@ -181,10 +186,10 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if !self.source.lane().shared.born.is_current() {
+        if !self.source.state().shared.born.is_current() {
             return;
         }
         let Segments { all, used } = self.segments.get_mut().unpoisoned();
-        all[..*used].iter().for_each(|segment| segment.guests.add_all(&self.guests));
+        all[..*used].iter().for_each(|segment| segment.uses.add_all(&self.uses));
     }
 }

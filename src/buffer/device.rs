@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{View, read_methods, write_methods};
+use super::view::View;
+use super::{read_methods, write_methods};
+use crate::alloc::{Block, Shape, Stream};
 use crate::error::Result;
-use crate::lane::{Block, Shape, Stream};
-use crate::placement::WIDE_UNIT;
+use crate::ipc::Ticket;
 use crate::pool::GraphMemory;
-use crate::sharing::Ticket;
+use crate::span::WIDE_UNIT;
 
 /// A fixed number of `T`s in a pool's memory, made by [`Stream::alloc`].
 ///
@@ -99,7 +100,7 @@ impl GraphMemory {
     /// a graph's inputs. They are aligned to 512 bytes. If `stream` has a scope, that comes first.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, stream: &Stream, len: usize) -> Result<DeviceBuffer<T>> {
-        self.lane_for(stream)?.alloc_aligned(len, WIDE_UNIT)
+        self.private_stream(stream)?.alloc_aligned(len, WIDE_UNIT)
     }
 }
 

@@ -6,10 +6,11 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use super::{DeviceSliceMut, View};
-use crate::backend::MemoryKind;
+use super::slice::DeviceSliceMut;
+use super::view::View;
+use crate::alloc::{Block, Shape, Stream};
+use crate::driver::MemoryKind;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::{Block, Shape, Stream};
 use crate::pool::Pool;
 
 /// A fixed number of `T`s that both the CPU and the card can reach, made by
@@ -111,7 +112,7 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     fn prefetch(&mut self, stream: &Stream, to_card: bool) -> Result<()> {
-        if self.block.stream().lane().shared.settings.kind != MemoryKind::Managed {
+        if self.block.stream().state().shared.settings.kind != MemoryKind::Managed {
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 "only managed memory can be prefetched",
@@ -127,7 +128,7 @@ impl<T: Pod> HostBuffer<T> {
     fn ready(&self) -> Result<NonNull<[T]>> {
         let home = self.block.stream();
         home.admit(home)?;
-        self.block.guests.wait_on_host_and_forget()?;
+        self.block.uses.wait_on_host_and_forget()?;
         let start = NonNull::new(self.block.address as *mut T).unwrap_or(NonNull::dangling());
         Ok(NonNull::slice_from_raw_parts(start, self.len))
     }

@@ -4,11 +4,13 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{DeviceSlice, View, read_methods, write_methods};
-use crate::backend::Address;
+use super::slice::DeviceSlice;
+use super::view::View;
+use super::{read_methods, write_methods};
+use crate::alloc::{Stream, StreamUses};
+use crate::driver::Address;
 use crate::error::Result;
-use crate::lane::{Guests, Stream};
-use crate::sharing::{Imported, Ticket};
+use crate::ipc::{Imported, Ticket};
 use crate::sync::Unpoisoned;
 
 /// The memory of an [exported](crate::DeviceBuffer::export) buffer, made by [`Stream::import`].
@@ -24,7 +26,7 @@ pub struct Import<T> {
     /// In the heap's list of imports.
     key: usize,
     stream: Stream,
-    guests: Guests,
+    uses: StreamUses,
     element: PhantomData<T>,
 }
 
@@ -40,11 +42,11 @@ impl Stream {
     /// any stream knows. The caller orders all work on it, in every process, so that nothing reads
     /// or writes what is being written, and nothing changes under code that has borrowed it.
     pub unsafe fn import<T: Pod>(&self, ticket: &Ticket) -> Result<Import<T>> {
-        let (stream, shared) = (self.primary().clone(), &self.lane().shared);
+        let (stream, shared) = (self.base().clone(), &self.state().shared);
         shared.born.check()?;
         let memory = Imported::new(&shared.device, ticket)?;
-        let (block, guests) = (memory.block(), Guests::default());
-        let view = View { address: block.start, stream: &stream, home: &stream, guests: &guests };
+        let (block, uses) = (memory.block(), StreamUses::default());
+        let view = View { address: block.start, stream: &stream, home: &stream, uses: &uses };
         let len = DeviceSlice::<u8>::new(view, block.len).cast::<T>()?.len();
 
         // No peer is added until the import is in the list.
@@ -54,22 +56,22 @@ impl Stream {
             memory.open_to(&peers)?;
         }
         let key = shared.heap.lock().imports.add(memory);
-        Ok(Import { address: block.start, len, key, stream, guests, element: PhantomData })
+        Ok(Import { address: block.start, len, key, stream, uses, element: PhantomData })
     }
 }
 
 impl<T> Import<T> {
     fn view(&self) -> View<'_> {
-        let Self { address, stream, guests, .. } = self;
-        View { address: *address, stream, home: stream, guests }
+        let Self { address, stream, uses, .. } = self;
+        View { address: *address, stream, home: stream, uses }
     }
 }
 
 impl<T> Drop for Import<T> {
     fn drop(&mut self) {
-        let shared = &self.stream.lane().shared;
+        let shared = &self.stream.state().shared;
         if shared.born.is_current() {
-            let marks = self.guests.leave();
+            let marks = self.uses.leave();
             let mut heap = shared.heap.lock();
             heap.imports.end(self.key, marks);
             heap.unmap_ended_imports().unwrap_or_else(|error| shared.device.report(error));

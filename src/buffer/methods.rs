@@ -1,7 +1,7 @@
 //! The methods that buffers, vectors and slices share, as inherent methods so that using them
 //! takes no import. Each type supplies a `len` field and a private `view()`.
 
-use super::{DeviceSlice, DeviceSliceMut};
+use super::slice::{DeviceSlice, DeviceSliceMut};
 
 /// `$life` is how long the views and the stream that these methods return may live.
 macro_rules! read_methods {

@@ -4,10 +4,11 @@ use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::{DeviceSlice, DeviceSliceMut, View};
+use super::slice::{DeviceSlice, DeviceSliceMut};
+use super::view::View;
+use crate::alloc::{Block, Shape};
 use crate::bytes::MIB;
 use crate::error::{Error, Result};
-use crate::lane::{Block, Shape};
 
 /// The most scratch memory that an overlapping copy takes.
 const SCRATCH: usize = 4 * MIB;

@@ -5,8 +5,8 @@ use std::collections::hash_map::Entry;
 use bytemuck::Pod;
 
 use super::device::DeviceBuffer;
+use crate::alloc::{Block, Shape};
 use crate::error::{Error, Result};
-use crate::lane::{Block, Shape};
 use crate::pool::Pool;
 use crate::sync::Unpoisoned;
 
@@ -26,7 +26,7 @@ impl<T: Pod> DeviceBuffer<T> {
     #[must_use = "losing the address leaks the buffer and its pool"]
     pub fn into_raw(self) -> u64 {
         let block = self.into_block();
-        let (address, shared) = (block.address, block.stream().lane().shared.clone());
+        let (address, shared) = (block.address, block.stream().state().shared.clone());
         if block.bytes == 0 {
             return 0;
         }

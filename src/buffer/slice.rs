@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
 
-use super::View;
+use super::view::View;
 use crate::error::{Error, Result};
 
 /// A read-only view of device memory, as `&[T]` is of host memory.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::backend::{Address, Call, Pattern};
+use crate::alloc::{Block, Stream, StreamUses};
 use crate::bytes::KIB;
+use crate::driver::{Address, Call, Pattern};
 use crate::error::{Error, Result};
-use crate::lane::{Block, Guests, Stream};
-use crate::placement::Span;
+use crate::span::Span;
 
 /// A fill with a value that the driver cannot repeat starts by uploading about this much.
 const SEED: usize = 32 * KIB;
@@ -21,16 +21,16 @@ pub(crate) struct View<'a> {
     pub address: Address,
     /// Where its work is queued.
     pub stream: &'a Stream,
-    /// The stream in whose order the memory will be freed. Any other is one of `guests`.
+    /// The stream in whose order the memory will be freed. Any other is one of `uses`.
     pub home: &'a Stream,
-    pub guests: &'a Guests,
+    pub uses: &'a StreamUses,
 }
 
 impl<'a> View<'a> {
     #[inline]
     pub fn of(block: &'a Block) -> Self {
         let home = block.stream();
-        Self { address: block.address, stream: home, home, guests: &block.guests }
+        Self { address: block.address, stream: home, home, uses: &block.uses }
     }
 
     pub fn offset(self, bytes: usize) -> Self {
@@ -40,12 +40,12 @@ impl<'a> View<'a> {
     /// Keeps the memory from reuse until `stream`'s work on it is done.
     pub fn record_use(self, stream: &Stream) -> Result<()> {
         self.home.admit(stream)?;
-        let home = self.home.lane();
-        let is_home = |stream: &Stream| Arc::ptr_eq(&home.raw, &stream.lane().raw);
+        let home = self.home.state();
+        let is_home = |stream: &Stream| Arc::ptr_eq(&home.raw, &stream.state().raw);
         // A view that is away from home waits only for guests, so to it the home stream is one too.
         if home.is_cpu() || !is_home(stream) || !is_home(self.stream) {
-            self.guests.add(stream);
-            self.guests.show(&home.shared.observers, self.address);
+            self.uses.add(stream);
+            self.uses.show(&home.shared.observers, self.address);
         }
         Ok(())
     }
@@ -53,36 +53,36 @@ impl<'a> View<'a> {
     /// Gets `stream` ready to work on the memory: after all that is known to have come before.
     #[inline]
     pub fn lend(self, stream: &Stream) -> Result<()> {
-        stream.lane().born.check()?;
-        stream.lane().raw.expect_work()?;
+        stream.state().born.check()?;
+        stream.state().raw.expect_work()?;
         if self.is_private_to(stream) { stream.admit(stream) } else { self.lend_across(stream) }
     }
 
     /// Whether all work on the memory has been queued on `stream`, which then orders it unaided.
     #[inline]
     fn is_private_to(self, stream: &Stream) -> bool {
-        let lane = stream.lane();
-        ptr::eq(lane, self.home.lane())
-            && ptr::eq(lane, self.stream.lane())
-            && !lane.is_cpu()
-            && self.guests.never_came()
+        let state = stream.state();
+        ptr::eq(state, self.home.state())
+            && ptr::eq(state, self.stream.state())
+            && !state.is_cpu()
+            && self.uses.is_unused()
     }
 
     fn lend_across(self, stream: &Stream) -> Result<()> {
         self.record_use(stream)?;
-        let (raw, source) = (&stream.lane().raw, self.stream.primary().lane());
+        let (raw, source) = (&stream.state().raw, self.stream.base().state());
         if !raw.try_wait_on_gpu(&source.raw)? {
             // If the source is in a capture, there is still its work from before to wait for.
             source.timeline.wait_on_gpu_for_all(raw, source.raw.settled())?;
         }
-        self.guests.try_wait_on_gpu(stream).map(drop)
+        self.uses.try_wait_on_gpu(stream).map(drop)
     }
 
     /// The same memory, with its work queued on `stream`.
     pub fn on(self, stream: &'a Stream) -> Result<Self> {
         self.record_use(stream)?;
         stream.wait_for(self.stream)?;
-        self.guests.try_wait_on_gpu(stream)?;
+        self.uses.try_wait_on_gpu(stream)?;
         Ok(Self { stream, ..self })
     }
 
@@ -91,7 +91,7 @@ impl<'a> View<'a> {
             return Ok(());
         }
         self.lend(self.stream)?;
-        let raw = &self.stream.lane().raw;
+        let raw = &self.stream.state().raw;
         // A graph would keep the pointer to `from`, and read it at every replay.
         raw.refuse_in_capture("upload")?;
         // SAFETY: the range is in a block, whose free comes after this work.
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
             return Ok(());
         }
         self.lend(self.stream)?;
-        let raw = &self.stream.lane().raw;
+        let raw = &self.stream.state().raw;
         raw.refuse_in_capture("download")?;
         // SAFETY: as in `upload`.
         raw.call(Call::Download, |backend, stream| unsafe {
@@ -123,7 +123,7 @@ impl<'a> View<'a> {
         let (to, from) = (self.address, from.address);
         // SAFETY: as in `upload`, for both ranges.
         self.stream
-            .lane()
+            .state()
             .raw
             .queue(Call::Copy, |b, stream| unsafe { b.copy(to, from, len, stream) })
     }
@@ -136,11 +136,11 @@ impl<'a> View<'a> {
         if let Some(pattern) = pattern_of(value, self.address) {
             self.lend(self.stream)?;
             let span = Span { start: self.address, len };
-            let step = self.home.lane().shared.fill_step();
+            let step = self.home.state().shared.fill_step();
             // SAFETY: as in `upload`.
-            return unsafe { self.stream.lane().raw.fill(span, pattern, step) };
+            return unsafe { self.stream.state().raw.fill(span, pattern, step) };
         }
-        let mut done = if self.stream.lane().raw.is_capturing()? {
+        let mut done = if self.stream.state().raw.is_capturing()? {
             // A capture cannot upload, but it can write the first value a few bytes at a time.
             let step = if (self.address | value.len()).is_multiple_of(4) { 4 } else { 1 };
             for (index, part) in value.chunks(step).enumerate() {
@@ -162,7 +162,7 @@ impl<'a> View<'a> {
 
     pub fn prefetch(self, len: usize, to_card: bool) -> Result<()> {
         self.lend(self.stream)?;
-        let raw = &self.stream.lane().raw;
+        let raw = &self.stream.state().raw;
         // SAFETY: as in `upload`.
         raw.queue(Call::Prefetch, |b, stream| unsafe {
             b.prefetch(self.address, len, to_card, stream)

@@ -123,7 +123,7 @@ impl Drop for Hint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::StreamHandle;
+    use crate::driver::StreamHandle;
 
     #[test]
     fn a_hint_serves_one_builder_and_only_while_it_lives() {

@@ -64,11 +64,11 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
         }
     }
     view.home.admit(view.stream)?;
-    if view.home.lane().raw.device.backend().context().is_none() {
+    if view.home.state().raw.device.backend().context().is_none() {
         return Err(Error::invalid("cudarc cannot reach the memory of a host card"));
     }
     view.stream.synchronize()?;
-    view.guests.wait_on_host()?;
+    view.uses.wait_on_host()?;
     Ok(Borrower::Stranger)
 }
 
@@ -78,7 +78,7 @@ fn report(view: View<'_>, stream: Option<&CudaStream>, error: Error) {
     stream.into_iter().for_each(fail_next_call);
     // In a forked child the lock on the pool's error may never come free.
     if error.kind() != ErrorKind::Forked {
-        view.home.lane().shared.device.report(error);
+        view.home.state().shared.device.report(error);
     }
 }
 

@@ -19,11 +19,12 @@ use cudarc::driver::{
 
 pub use self::launch::Launch;
 use self::queue::{Queue, cudarc_stream};
+use crate::alloc::Stream;
+use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, HostBuffer};
 use crate::error::{Error, Result};
+use crate::pool::{Pool, PoolBuilder};
 use crate::sync::Unpoisoned;
-use crate::{
-    DeviceBuffer, DeviceSlice, DeviceSliceMut, DeviceVec, HostBuffer, Pool, PoolBuilder, Stream,
-};
+use crate::vec::DeviceVec;
 
 impl PoolBuilder {
     /// Uses cudarc's context in place of a [`device`](Self::device), and keeps it alive.
@@ -65,7 +66,7 @@ impl Pool {
 /// For a pool that was made without cudarc. Like the CUDA runtime, it never lets the context go.
 fn primary_default_stream(stream: &Stream) -> &'static Arc<CudaStream> {
     static OPENED: Mutex<BTreeMap<u32, &Arc<CudaStream>>> = Mutex::new(BTreeMap::new());
-    let device = stream.lane().raw.device.backend().ordinal();
+    let device = stream.state().raw.device.backend().ordinal();
     OPENED.lock().unpoisoned().entry(device).or_insert_with(|| {
         // The trait leaves no way to fail, and a caller who has a cudarc stream has a GPU.
         let context = CudaContext::new(device as usize).expect("cudarc needs a GPU");

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use crate::Stream;
-use crate::backend::StreamHandle;
+use crate::alloc::Stream;
+use crate::driver::StreamHandle;
 
 /// A stream's handle with its context's, since every context's default stream is null.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,12 +38,12 @@ impl Queue {
     }
 
     pub fn shares_context_with(self, stream: &Stream) -> bool {
-        let context = stream.lane().raw.device.backend().context();
+        let context = stream.state().raw.device.backend().context();
         context.is_some_and(|context| context.handle() as usize == self.context)
     }
 
     pub fn is(self, stream: &Stream) -> bool {
-        self.stream == stream.lane().raw.handle() && self.shares_context_with(stream)
+        self.stream == stream.state().raw.handle() && self.shares_context_with(stream)
     }
 }
 
@@ -52,7 +52,7 @@ impl Queue {
 /// cudarc reads the context from it, or queues work there after asking for the address, which
 /// orders that work. A wrapper around the pool's own handle could be cloned and outlive it.
 pub(super) fn cudarc_stream(stream: &Stream) -> Option<&Arc<CudaStream>> {
-    let raw = &stream.lane().raw;
+    let raw = &stream.state().raw;
     let keepers = [raw.keeper(), raw.device.backend().context().and_then(|it| it.keeper())];
     keepers.into_iter().flatten().find_map(|keeper| keeper.downcast_ref())
 }

@@ -5,14 +5,14 @@ use std::thread;
 
 use super::lock::HeapGuard;
 use super::state::Heap;
-use crate::backend::{Address, Purpose};
+use crate::driver::{Address, Discards, Mapping, Purpose, Source};
 use crate::error::Result;
-use crate::memory::{Mapping, Source};
 use crate::placement::{
-    Case, Decision, Discards, Effort, Obstacle, Owner, Piece, Place, RangeId, Request, Reuse,
-    Situation, Span, Stitch, StitchedId, Tag, Ticket, Use, WindowId, round_up,
+    Decision, Effort, HintKey, Obstacle, Owner, Piece, Place, RangeId, Request, Reuse, Situation,
+    Stamp, Stitch, StitchedId, Ticket, Use, WindowId,
 };
-use crate::streams::Patience;
+use crate::span::{Span, round_up};
+use crate::stream::Timeout;
 
 /// In how many windows a broken chunk is mapped again, so that they still serve the blocks that they
 /// did. Any others are left with a gap, which bounds the time of a break.
@@ -23,7 +23,7 @@ const MENDED_WINDOWS: usize = 16;
 pub(crate) struct Attempt {
     pub effort: Effort,
     /// For the fence of a large chunk that is in the way.
-    pub patience: Patience,
+    pub timeout: Timeout,
     /// If set, the host gives what the card lacks, and this much of the card's room is left alone.
     pub overflow: Option<usize>,
 }
@@ -39,13 +39,13 @@ impl HeapGuard<'_> {
         request: Request,
         attempt: Attempt,
     ) -> Result<Option<(Address, Ticket)>> {
-        let (peak, granule) = (self.books.ranges.taken().1, self.settings.granule);
-        if self.policy.history.end_costly_thrift(peak, granule) {
+        let (peak, granule) = (self.space.ranges.taken().1, self.settings.granule);
+        if self.policy.history.end_coarse_if_costly(peak, granule) {
             // The breaks that are to come would map all their granules in each of these again.
-            self.evict_windows(usize::MAX, Patience::None)?;
+            self.evict_windows(usize::MAX, Timeout::Zero)?;
         }
         let decision = self.decide(request, attempt)?;
-        let case = self.books.case(request);
+        let case = self.space.hint_key(request);
         let placed = match decision {
             Decision::Grow(site) => {
                 let range = self.grow(request, site)?;
@@ -62,11 +62,11 @@ impl HeapGuard<'_> {
 
     /// Asks the policy, and prepares memory until it has an answer that places the request.
     pub(super) fn decide(&mut self, request: Request, attempt: Attempt) -> Result<Decision> {
-        let mut is_busy = attempt.patience == Patience::Passive;
+        let mut is_busy = attempt.timeout == Timeout::NoDriverCall;
         loop {
             match self.ask_policy(request, attempt.effort, is_busy) {
-                Decision::Break(it) => is_busy |= !self.break_chunk(it, attempt.patience)?,
-                Decision::Release(piece) => match self.take_idle(piece, attempt.patience)? {
+                Decision::Split(it) => is_busy |= !self.split_chunk(it, attempt.timeout)?,
+                Decision::Release(piece) => match self.take_idle(piece, attempt.timeout)? {
                     Some(range) => self.release(&[range]),
                     None => is_busy = true,
                 },
@@ -78,24 +78,24 @@ impl HeapGuard<'_> {
     }
 
     /// Makes free memory pending, if its fence passes.
-    fn take_idle(&mut self, piece: Piece, patience: Patience) -> Result<Option<RangeId>> {
-        let tag = self.books.ranges.tag(piece.range);
-        let range = self.books.ranges.take(piece, Use::Pending);
-        let has_passed = self.wait_on_host(tag, patience);
+    fn take_idle(&mut self, piece: Piece, timeout: Timeout) -> Result<Option<RangeId>> {
+        let stamp = self.space.ranges.stamp(piece.range);
+        let range = self.space.ranges.take(piece, Use::Pending);
+        let has_passed = self.wait_on_host(stamp, timeout);
         if !matches!(has_passed, Ok(true)) {
-            self.books.ranges.put_back(range);
+            self.space.ranges.put_back(range);
             self.policy.history.note_busy();
         }
         Ok(has_passed?.then_some(range))
     }
 
     /// Replaces a free chunk with smaller ones at the same home. False if its fence did not pass.
-    fn break_chunk(&mut self, obstacle: Obstacle, patience: Patience) -> Result<bool> {
-        let (home, tag) = (obstacle.chunk.span, self.books.ranges.tag(obstacle.chunk.range));
-        let Some(range) = self.take_idle(obstacle.chunk, patience)? else { return Ok(false) };
-        let pinned = self.books.windows.pin(home, MENDED_WINDOWS);
+    fn split_chunk(&mut self, obstacle: Obstacle, timeout: Timeout) -> Result<bool> {
+        let (home, stamp) = (obstacle.chunk.span, self.space.ranges.stamp(obstacle.chunk.range));
+        let Some(range) = self.take_idle(obstacle.chunk, timeout)? else { return Ok(false) };
+        let pinned = self.space.windows.pin(home, MENDED_WINDOWS);
         let mut discards = Discards::default();
-        self.books.remove_chunks(home, &mut discards);
+        self.space.remove_chunks(home, &mut discards);
         let old = self.pages.around(home.start).and_then(Mapping::chunk).cloned();
         let garbage = self.pages.remove(discards);
         // The room stays promised, so that no other thread takes it in between.
@@ -108,18 +108,18 @@ impl HeapGuard<'_> {
             drop(old);
         });
 
-        let parts = self.policy.parts(&self.books, obstacle);
+        let parts = self.policy.parts(&self.space, obstacle);
         let batch = self.pages.batch(parts.iter().map(|&it| (it, Source::New(Purpose::General))));
         self.policy.history.note_mappings(parts.len() * (1 + pinned.len()));
         let outcome = self.map(batch);
         if outcome.is_ok() {
-            self.books.chunks_mut().add(&parts);
+            self.space.chunks_mut().add(&parts);
         }
         let copies = pinned.iter().flat_map(|(_, place)| self.pages.copies(home, place.start));
         let mended = self.map(self.pages.batch(copies));
         let shown = (outcome.is_ok() && mended.is_ok()).then_some(home);
-        pinned.into_iter().for_each(|place| self.books.windows.mend(place, shown));
-        self.books.ranges.free(range, if outcome.is_ok() { tag } else { Tag::VACANT });
+        pinned.into_iter().for_each(|place| self.space.windows.mend(place, shown));
+        self.space.ranges.free(range, if outcome.is_ok() { stamp } else { Stamp::VACANT });
         outcome.and(mended).map(|()| true)
     }
 
@@ -133,7 +133,7 @@ impl HeapGuard<'_> {
     ) -> Result<(Address, StitchedId, WindowId)> {
         let new_len = round_up(stitch.missing, self.settings.granule);
         self.budget.check_room(new_len)?;
-        let mut ranges = self.books.ranges.take_all(&stitch.pieces, Use::Pending);
+        let mut ranges = self.space.ranges.take_all(&stitch.pieces, Use::Pending);
         let outcome = self.bound_windows(request.len).and_then(|()| {
             if new_len > 0 {
                 let piece = self.vacant(request.owner, new_len)?;
@@ -144,23 +144,23 @@ impl HeapGuard<'_> {
         });
         let new = ranges.get(stitch.pieces.len()).copied();
         let (addresses, homes) = outcome.inspect_err(|_| {
-            ranges.drain(..stitch.pieces.len()).for_each(|it| self.books.ranges.put_back(it));
+            ranges.drain(..stitch.pieces.len()).for_each(|it| self.space.ranges.put_back(it));
             self.release(new.as_slice());
         })?;
 
         let mappings = self.pages.within(addresses).count();
-        let Heap { books, policy, .. } = &mut **self;
+        let Heap { space, policy, .. } = &mut **self;
         if let Some(new) = new {
-            let used = Span { len: stitch.missing, ..books.ranges.span(new) };
-            books.ranges.shrink(new, used, Tag { owner: request.owner, epoch: 0 });
+            let used = Span { len: stitch.missing, ..space.ranges.span(new) };
+            space.ranges.shrink(new, used, Stamp { owner: request.owner, epoch: 0 });
         }
-        ranges.iter_mut().for_each(|it| *it = books.ranges.give(*it, request.owner, request.usage));
-        policy.history.note_stitch(books.ranges.taken().1, request.len);
+        ranges.iter_mut().for_each(|it| *it = space.ranges.give(*it, request.owner, request.usage));
+        policy.history.note_stitch(space.ranges.taken().1, request.len);
         policy.history.note_mappings(mappings);
-        let offset = ranges.first().map_or(0, |&it| books.ranges.span(it).start - homes[0].start);
+        let offset = ranges.first().map_or(0, |&it| space.ranges.span(it).start - homes[0].start);
         let reuse = if on_host == 0 { Reuse::ByBlocks } else { Reuse::Never };
-        let window = books.windows.add(addresses, &homes, reuse, Tag::ANYONE);
-        Ok((addresses.start + offset, books.windows.enter(window, ranges), window))
+        let window = space.windows.add(addresses, &homes, reuse, Stamp::ANYONE);
+        Ok((addresses.start + offset, space.windows.enter(window, ranges), window))
     }
 
     /// Maps the chunks under `ranges` side by side, and new overflow after them. Returns where, and
@@ -171,7 +171,7 @@ impl HeapGuard<'_> {
         on_host: usize,
         align: usize,
     ) -> Result<(Span, Vec<Span>)> {
-        let home = |&range: &RangeId| self.books.chunks.cover(self.books.ranges.span(range));
+        let home = |&range: &RangeId| self.space.chunks.cover(self.space.ranges.span(range));
         let homes: Vec<_> = ranges.iter().map(home).collect();
         let on_card: usize = homes.iter().map(|it| it.len).sum();
         let align = align.max(self.settings.granule);
@@ -193,7 +193,7 @@ impl Heap {
             return None;
         }
         let decision = self.ask_policy(request, Effort::Mapped, false);
-        let case = self.books.case(request);
+        let case = self.space.hint_key(request);
         let placed = self.take_mapped(decision, request)?;
         Some(self.note_place(request, case, placed))
     }
@@ -201,11 +201,11 @@ impl Heap {
     fn take_mapped(&mut self, decision: Decision, request: Request) -> Option<Placed> {
         match decision {
             Decision::Fit(piece) => {
-                let range = self.books.ranges.take(piece, Use::Pending);
+                let range = self.space.ranges.take(piece, Use::Pending);
                 Some(self.hand_out(range, request))
             }
             Decision::Reuse(spot) => {
-                let block = self.books.take_spot(&spot, request.owner);
+                let block = self.space.take_spot(&spot, request.owner);
                 Some((spot.address, Ticket::Stitched(block), Place::Window(spot.window)))
             }
             _ => None,
@@ -213,16 +213,16 @@ impl Heap {
     }
 
     fn hand_out(&mut self, pending: RangeId, request: Request) -> Placed {
-        let range = self.books.ranges.give(pending, request.owner, request.usage);
-        let start = self.books.ranges.span(range).start;
+        let range = self.space.ranges.give(pending, request.owner, request.usage);
+        let start = self.space.ranges.span(range).start;
         (start, Ticket::Range(range), Place::Home(start))
     }
 
-    fn note_place(&mut self, request: Request, case: Case, placed: Placed) -> (Address, Ticket) {
+    fn note_place(&mut self, request: Request, case: HintKey, placed: Placed) -> (Address, Ticket) {
         let (address, ticket, place) = placed;
         if request.usage == Use::Block
             && self.settings.can_remap()
-            && self.books.precedents_mut(request.owner).note(case, place)
+            && self.space.hints_mut(request.owner).note(case, place)
         {
             self.policy.history.note_search();
         }
@@ -231,17 +231,17 @@ impl Heap {
 
     /// `is_busy` says that a fence has just failed to pass in time.
     fn ask_policy(&mut self, request: Request, effort: Effort, is_busy: bool) -> Decision {
-        let Self { books, streams, budget, .. } = self;
+        let Self { space, streams, budget, .. } = self;
         let record = streams.of(request.owner);
         let is_private = record.is_private;
-        let is_apart = record.rivalry.keeps_apart && effort < Effort::Exhaustive;
+        let is_apart = record.contention.keeps_apart && effort < Effort::Exhaustive;
         if !is_private {
-            books.claim_scraps(request.owner);
+            space.claim_scraps(request.owner);
             if [request.owner, Owner::ANYONE]
                 .iter()
-                .all(|&it| books.best_fit(it, request).is_none())
+                .all(|&it| space.best_fit(it, request).is_none())
             {
-                books.ranges.join_neighbours(request.owner, effort.depth());
+                space.ranges.join_neighbours(request.owner, effort.depth());
             }
         }
         let situation = Situation {
@@ -250,8 +250,8 @@ impl Heap {
             held: budget.held(),
             room: budget.room(),
             is_apart,
-            can_break: &|tag| !is_busy || streams.has_passed(tag),
+            can_split: &|stamp| !is_busy || streams.has_passed(stamp),
         };
-        self.policy.decide(books, request, situation)
+        self.policy.decide(space, request, situation)
     }
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::settings::Settings;
-use crate::backend::MemoryKind;
 use crate::bytes::{GIB, MIB};
+use crate::driver::{Device, MemoryKind};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Device;
-use crate::placement::MAX_LEN;
+use crate::span::MAX_LEN;
 
 /// Unmapping windows could give the card back this much in page tables.
 pub(super) const PAGE_TABLES: usize = 64 * MIB;

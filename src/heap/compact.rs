@@ -9,19 +9,19 @@ use std::sync::Arc;
 use super::lock::HeapGuard;
 use super::sleep::download;
 use super::state::{Contents, Heap, SavedChunk};
-use crate::backend::{Call, Purpose};
+use crate::driver::{Call, Discards, Mapping, Purpose, Source};
 use crate::error::Result;
-use crate::memory::{Mapping, Source};
-use crate::placement::{Discards, Owner, Piece, Span, Tag, Use, round_down, round_up};
-use crate::streams::RawStream;
+use crate::placement::{Owner, Piece, Stamp, Use};
+use crate::span::{Span, round_down, round_up};
+use crate::stream::RawStream;
 
 impl HeapGuard<'_> {
     /// Nothing may touch the heap's memory meanwhile.
     pub fn compact(&mut self) -> Result<()> {
-        if self.come_to_rest()? && !self.books.keeps_large_chunks_whole {
+        if self.come_to_rest()? && !self.space.keeps_large_chunks_whole {
             self.cut_shared_chunks()?;
             // Memory is short, and likely to stay so. Without this every peak would compact.
-            self.books.keeps_large_chunks_whole = true;
+            self.space.keeps_large_chunks_whole = true;
         }
         Ok(())
     }
@@ -29,7 +29,7 @@ impl HeapGuard<'_> {
 
 impl Heap {
     fn cut_shared_chunks(&mut self) -> Result<()> {
-        let (granule, ranges) = (self.settings.granule, &self.books.ranges);
+        let (granule, ranges) = (self.settings.granule, &self.space.ranges);
         let free_granules = |range| {
             let free = ranges.span(range);
             let span =
@@ -39,7 +39,7 @@ impl Heap {
         let mut holes: Vec<_> = ranges.largest(Owner::ANYONE).filter_map(free_granules).collect();
         holes.sort_unstable_by_key(|hole| hole.span.start);
         let mut edges: Vec<_> = ranges.all().into_iter().map(|it| ranges.span(it).start).collect();
-        edges.retain(|&edge| self.books.chunks.is_inside_large(edge));
+        edges.retain(|&edge| self.space.chunks.is_inside_large(edge));
         let shared = edges.iter().filter_map(|&edge| self.pages.around(edge));
         let mut chunks: Vec<_> =
             shared.filter_map(|it| Some((it.span, Arc::as_ptr(it.chunk()?)))).collect();
@@ -60,9 +60,9 @@ impl Heap {
         for Piece { range, span } in holes {
             let span = span.intersect(Span::between(0, done_up_to));
             if span.len > 0 {
-                self.books.remove_chunks(span, &mut discards);
-                let gone = self.books.ranges.take(Piece { range, span }, Use::Pending);
-                self.books.ranges.free(gone, Tag::VACANT);
+                self.space.remove_chunks(span, &mut discards);
+                let gone = self.space.ranges.take(Piece { range, span }, Use::Pending);
+                self.space.ranges.free(gone, Stamp::VACANT);
             }
         }
         drop(self.pages.remove(discards));
@@ -102,9 +102,9 @@ impl Heap {
             SavedChunk { len: part.len, places, contents }
         };
         self.asleep = Some(parts.iter().zip(contents).map(save).collect());
-        drop(self.pages.remove(Discards { unmap: places.to_vec(), ..Discards::default() }));
-        self.books.chunks_mut().remove(home);
-        self.books.chunks_mut().add(parts);
+        drop(self.pages.remove(Discards::unmap(places.to_vec())));
+        self.space.chunks_mut().remove(home);
+        self.space.chunks_mut().add(parts);
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::vectors::VectorId;
-use crate::classes::{Class, Slot};
 use crate::placement::{NodeId, Owner, StitchedId, Ticket};
-use crate::streams::Mark;
+use crate::small::{Class, Slot};
+use crate::stream::Mark;
 
 /// Where a block's memory came from. It is flat, so that it fits a register.
 #[derive(Clone, Copy)]
@@ -51,15 +51,15 @@ pub(crate) struct DeferredFree {
 
 /// Names a guest stream, for as long as a free waits for it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct GuestId(usize);
+pub(super) struct QueueId(usize);
 
 /// Each free waits in the queue of its last guest, oldest first. A stream's fences pass in order,
 /// so only the front of a queue needs a look.
 #[derive(Default)]
 pub(crate) struct Deferred {
-    queues: FxHashMap<GuestId, VecDeque<DeferredFree>>,
+    queues: FxHashMap<QueueId, VecDeque<DeferredFree>>,
     /// The keys of `queues`, in the order of their next look.
-    turns: VecDeque<GuestId>,
+    turns: VecDeque<QueueId>,
     /// The bytes of large blocks, and of small ones.
     bytes: [usize; 2],
     /// The same for the frees that wait for importers, and are in no queue yet.
@@ -100,7 +100,7 @@ impl Deferred {
 
     /// `free` has a mark.
     pub fn push(&mut self, free: DeferredFree) {
-        let guest = GuestId(free.marks.last().map_or(0, |it| Arc::as_ptr(&it.timeline).addr()));
+        let guest = QueueId(free.marks.last().map_or(0, |it| Arc::as_ptr(&it.timeline).addr()));
         self.bytes[usize::from(free.origin.is_small())] += free.size();
         let open = || {
             self.turns.push_back(guest);
@@ -110,7 +110,7 @@ impl Deferred {
     }
 
     /// Up to `count` of the guests that frees wait for. The next call goes on to others.
-    pub(super) fn some_guests(&mut self, count: usize) -> Vec<GuestId> {
+    pub(super) fn some_queues(&mut self, count: usize) -> Vec<QueueId> {
         let mut found = Vec::new();
         while found.len() < count
             && let Some(guest) = self.turns.pop_front()
@@ -125,13 +125,13 @@ impl Deferred {
     }
 
     /// What the oldest and the newest free in a guest's queue wait for.
-    pub(super) fn ends(&self, guest: GuestId) -> impl Iterator<Item = Mark> {
+    pub(super) fn ends(&self, guest: QueueId) -> impl Iterator<Item = Mark> {
         let ends = self.queues.get(&guest).into_iter().flat_map(|it| [it.front(), it.back()]);
         ends.flatten().flat_map(|free| free.marks.iter().rev().cloned())
     }
 
     /// The next free in a guest's queue whose marks are all known to have passed.
-    pub(super) fn pop_passed(&mut self, guest: GuestId) -> Option<DeferredFree> {
+    pub(super) fn pop_passed(&mut self, guest: QueueId) -> Option<DeferredFree> {
         loop {
             let queue = self.queues.get_mut(&guest)?;
             queue.front().filter(|it| it.marks.last().is_none_or(Mark::is_known_passed))?;

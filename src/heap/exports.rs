@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use super::deferred::DeferredFree;
 use super::state::Heap;
+use crate::driver::{Chunk, Mapping};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{Chunk, Mapping};
-use crate::placement::Span;
-use crate::sharing;
+use crate::ipc;
+use crate::span::Span;
 
 impl Heap {
     /// Gives the chunks under a live block, and its offset in the first. Drop them before
     /// [`end_export`](Self::end_export), since breaking a chunk waits for its last owner.
     pub fn begin_export(&mut self, block: Span) -> Result<(Vec<Arc<Chunk>>, usize)> {
-        sharing::check_support(&self.device)?;
+        ipc::check_support(&self.device)?;
         self.check_awake()?;
         let first = self.pages.around(block.start).filter(|_| block.len > 0);
         let first = first.ok_or_else(|| Error::invalid("an empty buffer cannot be exported"))?;

@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::deferred::{DeferredFree, GuestId, Origin};
+use super::deferred::{DeferredFree, Origin, QueueId};
 use super::lock::HeapGuard;
 use super::state::Heap;
-use crate::classes::Drain;
+use crate::driver::Discards;
 use crate::error::Result;
-use crate::placement::{Discards, Owner, RangeId, Span, Tag};
-use crate::streams::{Mark, Patience};
+use crate::placement::{Owner, RangeId, Stamp};
+use crate::small::Drain;
+use crate::span::Span;
+use crate::stream::{Mark, Timeout};
 
 impl Heap {
     /// Frees memory in the order of its owner's stream.
@@ -19,17 +21,17 @@ impl Heap {
             Origin::Empty => None,
             Origin::Small(slot, _) => self.streams.edit_cache(owner, |it| it.restock(slot)),
             Origin::Range(node) | Origin::Dedicated(node) => Some(RangeId { owner, node }),
-            Origin::Stitched(block) => return self.books.free_stitched(block, now),
+            Origin::Stitched(block) => return self.space.free_stitched(block, now),
             Origin::Overflowed(block) => {
-                self.books
+                self.space
                     .windows
                     .left_empty_by(block)
                     .inspect(|&it| self.overflow.remove_window(it));
-                return self.books.free_stitched(block, now);
+                return self.space.free_stitched(block, now);
             }
             Origin::Vector(id) => return self.drop_vector(id),
         };
-        range.into_iter().for_each(|range| _ = self.books.ranges.free(range, now));
+        range.into_iter().for_each(|range| _ = self.space.ranges.free(range, now));
     }
 
     /// Frees memory once `marks` have passed.
@@ -60,30 +62,30 @@ impl Heap {
     /// Empties one stream's lists of small blocks, and frees the slabs that this leaves unused.
     pub fn drain(&mut self, owner: Owner, level: Drain) {
         let (timeline, ranges) =
-            (Arc::clone(&self.streams.of(owner).timeline), &mut self.books.ranges);
+            (Arc::clone(&self.streams.of(owner).timeline), &mut self.space.ranges);
         // The epoch is read for each slab, after its last block came off the list.
-        let now = || Tag { owner, epoch: timeline.now() };
+        let now = || Stamp { owner, epoch: timeline.now() };
         self.streams.edit_cache(owner, |it| it.drain(level, |slab| _ = ranges.free(slab, now())));
     }
 
     /// Drains up to `count` streams.
     pub(super) fn drain_some(&mut self, level: Drain, count: usize) {
-        let before = self.books.ranges.in_slabs();
+        let before = self.space.ranges.in_slabs();
         self.streams.with_lists.some(count).into_iter().for_each(|owner| self.drain(owner, level));
         // What the slabs leave may make whole granules with what was kept for them.
-        if level == Drain::All || self.books.ranges.in_slabs() < before {
-            self.books.ranges.hand_over(Owner::SLABS, 0, Tag::ANYONE);
+        if level == Drain::All || self.space.ranges.in_slabs() < before {
+            self.space.ranges.hand_over(Owner::SLABS, 0, Stamp::ANYONE);
         }
     }
 
     /// Frees the unused ends of slabs, so that a slab pins no granule that its blocks do not touch.
     pub(super) fn trim_slabs(&mut self) {
-        let books = &mut self.books;
+        let space = &mut self.space;
         for owner in self.streams.untrimmed.some(usize::MAX) {
             let now = self.streams.of(owner).now();
             let shrink = |&slab: &RangeId, keep: Range<usize>| {
-                let start = books.ranges.span(slab).start;
-                books.ranges.shrink(slab, Span::between(start + keep.start, start + keep.end), now)
+                let start = space.ranges.span(slab).start;
+                space.ranges.shrink(slab, Span::between(start + keep.start, start + keep.end), now)
             };
             self.streams.edit_cache(owner, |it| it.trim_slabs(shrink));
         }
@@ -101,14 +103,14 @@ impl Heap {
 
     /// Carries out what has passed in a few queues, so that frees cannot pile up between misses.
     fn finish_some(&mut self) -> Result<()> {
-        for guest in self.deferred.some_guests(2) {
+        for guest in self.deferred.some_queues(2) {
             self.deferred.ends(guest).take(1).try_for_each(|it| it.timeline.poll().map(drop))?;
             self.finish_passed(guest);
         }
         Ok(())
     }
 
-    fn finish_passed(&mut self, guest: GuestId) {
+    fn finish_passed(&mut self, guest: QueueId) {
         while let Some(free) = self.deferred.pop_passed(guest) {
             self.finish(free, true);
         }
@@ -149,26 +151,26 @@ impl Heap {
     /// Such a chunk is too large to be good for much else. It takes only two driver calls.
     fn release_dedicated(&mut self, range: RangeId) {
         let mut discards = Discards::default();
-        self.books.remove_chunks(self.books.ranges.span(range), &mut discards);
+        self.space.remove_chunks(self.space.ranges.span(range), &mut discards);
         drop(self.pages.remove(discards));
-        self.books.ranges.free(range, Tag::VACANT);
+        self.space.ranges.free(range, Stamp::VACANT);
     }
 }
 
 impl HeapGuard<'_> {
     /// Carries out the deferred frees that up to `count` guests have finished with.
     pub(super) fn finish_briefly(&mut self, count: usize) -> Result<()> {
-        let guests = self.deferred.some_guests(count);
-        let marks = guests.iter().flat_map(|&guest| self.deferred.ends(guest)).collect();
-        self.wait_on_host_for_all(marks, Patience::Brief)?;
-        guests.into_iter().for_each(|guest| self.finish_passed(guest));
+        let uses = self.deferred.some_queues(count);
+        let marks = uses.iter().flat_map(|&guest| self.deferred.ends(guest)).collect();
+        self.wait_on_host_for_all(marks, Timeout::Brief)?;
+        uses.into_iter().for_each(|guest| self.finish_passed(guest));
         Ok(())
     }
 
-    /// Carries out the deferred frees whose guests finish within `patience`.
-    pub(super) fn finish_on_host(&mut self, patience: Patience) -> Result<()> {
+    /// Carries out the deferred frees whose guests finish within `timeout`.
+    pub(super) fn finish_on_host(&mut self, timeout: Timeout) -> Result<()> {
         let marks = self.deferred.marks().filter(|mark| !mark.is_known_passed()).collect();
-        self.wait_on_host_for_all(marks, patience)?;
+        self.wait_on_host_for_all(marks, timeout)?;
         self.finish_if(|_, free| Ok(free.marks.iter().all(Mark::is_known_passed)))
     }
 }

@@ -2,13 +2,10 @@
 
 use super::lock::HeapGuard;
 use super::state::Heap;
-use crate::backend::{Address, MemoryKind, Purpose};
+use crate::driver::{Address, AddressRange, Mapping, MemoryKind, Purpose, Source};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{AddressRange, Mapping, Source};
-use crate::placement::{
-    MAX_LEN, Owner, Piece, RangeId, Request, Site, Span, Tag, UNIT, Use, WIDE_UNIT, round_down,
-    round_up,
-};
+use crate::placement::{Owner, Piece, RangeId, Request, Site, Stamp, Use};
+use crate::span::{MAX_LEN, Span, UNIT, WIDE_UNIT, round_down, round_up};
 
 /// A region takes at most this fraction of the addresses that the driver would grant, so that
 /// other pools find some too.
@@ -26,22 +23,22 @@ impl HeapGuard<'_> {
         self.budget.check_room(site.lack)?;
         let (gap, start) =
             site.place.map_or_else(|| self.add_region(site.lack, request.align), Ok)?;
-        self.books.regions.claim(request.owner);
-        let (vacant, block) = (self.books.ranges.span(gap), Span { start, len: request.len });
+        self.space.regions.claim(request.owner);
+        let (vacant, block) = (self.space.ranges.span(gap), Span { start, len: request.len });
         let len =
-            self.policy.growth(&self.books, site.lack, self.budget.held(), self.budget.room());
+            self.policy.growth(&self.space, site.lack, self.budget.held(), self.budget.room());
         let from = round_down(start, self.settings.granule).max(vacant.start);
         let span = Span { start: from, len }.intersect(vacant);
         let chunks = self.cut(span, block.end() - span.start, request);
 
-        let head = site.head.map(|piece| self.books.ranges.take(piece, Use::Pending));
+        let head = site.head.map(|piece| self.space.ranges.take(piece, Use::Pending));
         let created = self.create(Piece { range: gap, span }, &chunks, Purpose::General);
 
         // Freeing both parts to one owner joins them.
-        let ranges = &mut self.books.ranges;
-        let owner = head.map_or(request.owner, |head| ranges.tag(head).owner);
+        let ranges = &mut self.space.ranges;
+        let owner = head.map_or(request.owner, |head| ranges.stamp(head).owner);
         head.into_iter().for_each(|head| ranges.put_back(head));
-        let range = ranges.free(created?, Tag { owner, epoch: 0 });
+        let range = ranges.free(created?, Stamp { owner, epoch: 0 });
         Ok(ranges.take(Piece { range, span: block }, Use::Pending))
     }
 
@@ -54,7 +51,7 @@ impl HeapGuard<'_> {
             let piece = self.vacant(Owner::ANYONE, len)?;
             self.create(piece, &self.cut(piece.span, 0, request), Purpose::General)?
         };
-        self.books.ranges.free(range, Tag::ANYONE);
+        self.space.ranges.free(range, Stamp::ANYONE);
         Ok(())
     }
 
@@ -64,10 +61,10 @@ impl HeapGuard<'_> {
             self.policy.history.note_aside(len);
         }
         let range = self.vacant(owner, len)?.range;
-        let span = Span { start: self.books.ranges.span(range).end() - len, len };
+        let span = Span { start: self.space.ranges.span(range).end() - len, len };
         let granules: Vec<_> = span.tiles(self.settings.granule).collect();
         let range = self.create(Piece { range, span }, &granules, Purpose::General)?;
-        self.books.ranges.free(range, Tag { owner, epoch: 0 });
+        self.space.ranges.free(range, Stamp { owner, epoch: 0 });
         Ok(())
     }
 
@@ -76,7 +73,7 @@ impl HeapGuard<'_> {
         let len = round_up(len, self.settings.granule);
         let piece = self.vacant(owner, len)?;
         let range = self.create(piece, &[piece.span], Purpose::Dedicated)?;
-        Ok((piece.span.start, self.books.ranges.give(range, owner, Use::Block)))
+        Ok((piece.span.start, self.space.ranges.give(range, owner, Use::Block)))
     }
 
     /// Gives vacant addresses the `chunks` that tile them, and returns them as a pending range.
@@ -86,10 +83,10 @@ impl HeapGuard<'_> {
         chunks: &[Span],
         purpose: Purpose,
     ) -> Result<RangeId> {
-        let range = self.books.ranges.take(vacant, Use::Pending);
+        let range = self.space.ranges.take(vacant, Use::Pending);
         let batch = self.pages.batch(chunks.iter().map(|&home| (home, Source::New(purpose))));
-        self.map(batch).inspect_err(|_| _ = self.books.ranges.free(range, Tag::VACANT))?;
-        self.books.chunks_mut().add(chunks);
+        self.map(batch).inspect_err(|_| _ = self.space.ranges.free(range, Stamp::VACANT))?;
+        self.space.chunks_mut().add(chunks);
         Ok(range)
     }
 
@@ -104,12 +101,12 @@ impl HeapGuard<'_> {
         let mapping = self.job_with_room(len, || Mapping::managed(&device, len))?;
         let home = mapping.span;
         self.pages.insert([mapping]);
-        let range = self.books.add_region(home, Tag { owner: request.owner, epoch: 0 });
-        self.books.chunks_mut().add(&[home]);
+        let range = self.space.add_region(home, Stamp { owner: request.owner, epoch: 0 });
+        self.space.chunks_mut().add(&[home]);
         let misaligned =
             || Error::new(ErrorKind::Unsupported, "the driver misaligns managed memory");
         let span = home.fit(request.len, request.align).ok_or_else(misaligned)?;
-        Ok(self.books.ranges.take(Piece { range, span }, Use::Pending))
+        Ok(self.space.ranges.take(Piece { range, span }, Use::Pending))
     }
 }
 
@@ -120,15 +117,15 @@ impl Heap {
             // `Situation::is_private` says why.
             return span.tiles(self.settings.granule).collect();
         }
-        self.policy.cut(&self.books, span, used, request)
+        self.policy.cut(&self.space, span, used, request)
     }
 
     /// Vacant addresses for `len` new bytes, if there is room for those.
     pub(super) fn vacant(&mut self, owner: Owner, len: usize) -> Result<Piece> {
         self.budget.check_room(len)?;
         let (range, start) =
-            match self.books.gap(owner).filter(|&it| self.books.ranges.span(it).len >= len) {
-                Some(gap) => (gap, self.books.ranges.span(gap).start),
+            match self.space.gap(owner).filter(|&it| self.space.ranges.span(it).len >= len) {
+                Some(gap) => (gap, self.space.ranges.span(gap).start),
                 None => self.add_region(len, UNIT)?,
             };
         Ok(Piece { range, span: Span { start, len } })
@@ -136,7 +133,7 @@ impl Heap {
 
     /// Gives `owner` a region of its own to grow in.
     pub(super) fn separate(&mut self, owner: Owner) -> Result<()> {
-        while !self.books.regions.claim(owner) {
+        while !self.space.regions.claim(owner) {
             self.add_region(self.settings.granule, UNIT)?;
         }
         Ok(())
@@ -155,7 +152,7 @@ impl Heap {
             }
         }
         let span = self.pages.reserve(wanted.max(len), align.max(granule))?;
-        self.books.regions.add(span);
-        Ok((self.books.add_region(span, Tag::VACANT), span.start))
+        self.space.regions.add(span);
+        Ok((self.space.add_region(span, Stamp::VACANT), span.start))
     }
 }

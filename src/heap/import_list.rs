@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use crate::backend::Code;
+use crate::driver::{Code, Device};
 use crate::error::Result;
-use crate::memory::Device;
-use crate::sharing::Imported;
-use crate::streams::{Mark, Patience};
+use crate::ipc::Imported;
+use crate::stream::{Mark, Timeout};
 
 #[derive(Default)]
 pub(crate) struct Imports {
@@ -51,7 +50,7 @@ impl Imports {
 pub(super) fn unmap(ended: &mut Vec<Ended>, device: &Device) -> Result<()> {
     let wait = || {
         for mark in ended.iter().flat_map(|it| &it.marks) {
-            if !mark.wait_on_host(Patience::Endless)? {
+            if !mark.wait_on_host(Timeout::Never)? {
                 return Ok(false);
             }
         }

@@ -10,7 +10,7 @@ use crate::placement::Owner;
 use crate::sync::{Mutex, MutexGuard, Unpoisoned};
 
 /// With more, one miss would take long to call them all in.
-const MAX_BORROWERS: usize = 256;
+const MAX_LOCAL_HEAPS: usize = 256;
 
 pub(crate) struct HeapLock(Mutex<Heap>);
 
@@ -33,17 +33,17 @@ impl HeapLock {
     /// memory that is mapped, which looks at no other stream's ranges.
     pub fn lock_for(&self, owner: Owner) -> HeapGuard<'_> {
         let mut heap = self.0.lock().unpoisoned();
-        if let Some(place) = heap.borrowers.iter().position(|&it| it == owner) {
-            heap.borrowers.swap_remove(place);
-            heap.call_in(owner);
+        if let Some(place) = heap.checked_out.iter().position(|&it| it == owner) {
+            heap.checked_out.swap_remove(place);
+            heap.check_in(owner);
         }
         HeapGuard { lock: self, held: Some(heap) }
     }
 
     fn whole(&self) -> MutexGuard<'_, Heap> {
         let mut heap = self.0.lock().unpoisoned();
-        while let Some(owner) = heap.borrowers.pop() {
-            heap.call_in(owner);
+        while let Some(owner) = heap.checked_out.pop() {
+            heap.check_in(owner);
         }
         heap
     }
@@ -56,14 +56,14 @@ impl HeapGuard<'_> {
         if self.has_freed_overflow() {
             return;
         }
-        let Heap { books, streams, borrowers, asleep: None, .. } = &mut *self else { return };
+        let Heap { space, streams, checked_out, asleep: None, .. } = &mut *self else { return };
         let record = streams.of(owner);
-        record.rivalry.note_thread();
-        *record.loan.lock() = Some(books.lend(owner));
-        borrowers.push(owner);
-        if borrowers.len() > MAX_BORROWERS {
-            let oldest = borrowers.remove(0);
-            self.call_in(oldest);
+        record.contention.note_thread();
+        *record.local.lock() = Some(space.lend(owner));
+        checked_out.push(owner);
+        if checked_out.len() > MAX_LOCAL_HEAPS {
+            let oldest = checked_out.remove(0);
+            self.check_in(oldest);
         }
     }
 
@@ -83,10 +83,10 @@ impl HeapGuard<'_> {
 }
 
 impl Heap {
-    fn call_in(&mut self, owner: Owner) {
-        let loan = self.streams.of(owner).loan.lock().take();
-        if let Some(loan) = loan {
-            let traffic = self.books.bring_back(owner, loan);
+    fn check_in(&mut self, owner: Owner) {
+        let local = self.streams.of(owner).local.lock().take();
+        if let Some(local) = local {
+            let traffic = self.space.check_in(owner, local);
             self.streams.count(owner, traffic);
         }
     }

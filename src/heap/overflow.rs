@@ -4,9 +4,10 @@ use super::blocks::Attempt;
 use super::deferred::Origin;
 use super::lock::HeapGuard;
 use super::state::Heap;
-use crate::backend::Address;
+use crate::driver::Address;
 use crate::error::Result;
-use crate::placement::{Request, Span, Stitch, round_down, round_up};
+use crate::placement::{Request, Stitch};
+use crate::span::{Span, round_down, round_up};
 
 impl HeapGuard<'_> {
     /// Stitches all that the card can give, and host memory after it.
@@ -32,7 +33,7 @@ impl HeapGuard<'_> {
     /// Short blocks share a granule of host memory, which goes with the last of them.
     fn overflow_short(&mut self, request: Request) -> Result<(Address, Origin)> {
         if let Some((window, address)) = self.overflow.cut(request) {
-            return Ok((address, Origin::Overflowed(self.books.windows.enter(window, Vec::new()))));
+            return Ok((address, Origin::Overflowed(self.space.windows.enter(window, Vec::new()))));
         }
         let granule = self.settings.granule;
         self.budget.check_overflow(granule)?;
@@ -47,7 +48,7 @@ impl Heap {
     /// What the card can give for `request`, free or new, and the whole granules that the host must.
     pub(super) fn divide(&self, request: Request, attempt: Attempt) -> Result<(Stitch, usize)> {
         let granule = self.settings.granule;
-        let stitch = self.books.stitch(request, attempt.effort.depth(), |_| false);
+        let stitch = self.space.stitch(request, attempt.effort.depth(), |_| false);
         let room = self.budget.room().saturating_sub(attempt.overflow.unwrap_or(0));
         let missing = stitch.missing.min(round_down(room, granule));
         let on_host = round_up(stitch.missing - missing, granule);

@@ -5,7 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::placement::{Request, Span, WindowId};
+use crate::placement::{Request, WindowId};
+use crate::span::Span;
 
 /// No real address is as high.
 const NOWHERE: usize = 1 << 62;

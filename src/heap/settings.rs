@@ -1,6 +1,6 @@
 //! What the builder has settled about a pool's memory.
 
-use crate::backend::MemoryKind;
+use crate::driver::MemoryKind;
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy)]

@@ -9,10 +9,10 @@ use super::lock::HeapGuard;
 use super::share::FEW_STREAMS;
 use super::state::Heap;
 use crate::bytes::MIB;
-use crate::classes::Drain;
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::{Effort, Owner};
-use crate::streams::Patience;
+use crate::small::Drain;
+use crate::stream::Timeout;
 
 /// Slabs are not worth draining while the pool can grow, if they are under this fraction of it. Nor
 /// if they are about what one thread needs to use every size class, unless the pool is tiny.
@@ -22,10 +22,10 @@ const FEW_SLABS: usize = 32 * MIB;
 /// While there is room, a request polls this long for the fence of a large chunk that it would
 /// break, and then goes round the chunk. Going round holds more memory and settles later, whereas
 /// polling costs a busy GPU nothing.
-const PATIENCE_WITH_ROOM: Duration = Duration::from_millis(2);
+const TIMEOUT_WITH_ROOM: Duration = Duration::from_millis(2);
 
 /// The same in a thrifty pool, which breaks chunks so seldom that its GPU would then run dry.
-const THRIFTY_PATIENCE: Duration = Duration::from_micros(250);
+const THRIFTY_TIMEOUT: Duration = Duration::from_micros(250);
 
 /// How often a request starts again because other threads freed or moved memory while it waited.
 const ROUNDS: usize = 16;
@@ -56,7 +56,7 @@ enum Step {
     Grow,
     DrainAll,
     /// Make streams wait on the GPU for the guests of blocks that they have freed.
-    WaitForGuests,
+    WaitForRecordedStreams,
     /// Make this stream wait on the GPU for what the others have freed, one by one.
     BorrowFromAll,
     Borrow(Owner),
@@ -74,7 +74,7 @@ const STEPS: [Step; 8] = [
     Step::Collect,
     Step::Grow,
     Step::DrainAll,
-    Step::WaitForGuests,
+    Step::WaitForRecordedStreams,
     Step::BorrowFromAll,
     Step::WaitForAll,
     Step::Release,
@@ -105,9 +105,9 @@ impl Step {
         matches!(self, Self::WaitForAll | Self::Release | Self::Compact | Self::Overflow(_))
     }
 
-    fn attempt(self, patience: Patience) -> Attempt {
+    fn attempt(self, timeout: Timeout) -> Attempt {
         let overflow = if let Self::Overflow(spared) = self { Some(spared) } else { None };
-        Attempt { effort: self.effort(), patience, overflow }
+        Attempt { effort: self.effort(), timeout, overflow }
     }
 }
 
@@ -133,26 +133,25 @@ impl HeapGuard<'_> {
         if need.len > self.budget.capacity() && !need.overflows {
             self.budget.check_hope(0, need.len)?;
         }
-        let is_thrifty = self.policy.history.is_thrifty();
-        let deadline =
-            Instant::now() + if is_thrifty { THRIFTY_PATIENCE } else { PATIENCE_WITH_ROOM };
+        let is_coarse = self.policy.history.is_coarse();
+        let deadline = Instant::now() + if is_coarse { THRIFTY_TIMEOUT } else { TIMEOUT_WITH_ROOM };
         let (mut steps, mut failure) = (VecDeque::from([Step::Look]), None);
         for round in 0..=ROUNDS {
             while let Some(step) = steps.pop_front() {
                 if matches!(step, Step::BorrowFromAll) {
-                    let others = self.givers(need.owner).into_iter().map(Step::Borrow);
+                    let others = self.donors(need.owner).into_iter().map(Step::Borrow);
                     steps = others.chain(steps).collect();
                     continue;
                 }
                 let is_short = round > 1 || step.is_last_resort();
-                let patience = match need.may_wait {
-                    true if is_short => Patience::Endless,
-                    true => Patience::Until(deadline),
-                    false => Patience::Brief,
+                let timeout = match need.may_wait {
+                    true if is_short => Timeout::Never,
+                    true => Timeout::At(deadline),
+                    false => Timeout::Brief,
                 };
                 let lack = failure.as_ref().map(Error::kind);
-                let outcome = self.take_step(step, need, lack, patience).and_then(|is_worth_it| {
-                    if is_worth_it { try_with(self, step.attempt(patience)) } else { Ok(None) }
+                let outcome = self.take_step(step, need, lack, timeout).and_then(|is_worth_it| {
+                    if is_worth_it { try_with(self, step.attempt(timeout)) } else { Ok(None) }
                 });
                 match outcome {
                     Ok(Some(found)) => return Ok(found),
@@ -175,22 +174,22 @@ impl HeapGuard<'_> {
     }
 
     /// Makes all that has been freed safe for anyone, captures and graphs aside.
-    pub(super) fn wait_for_frees(&mut self, patience: Patience) -> Result<()> {
-        self.finish_on_host(patience)?;
+    pub(super) fn wait_for_frees(&mut self, timeout: Timeout) -> Result<()> {
+        self.finish_on_host(timeout)?;
         self.drain_some(Drain::All, usize::MAX);
         self.trim_slabs();
         self.shrink_reservations();
-        self.take_back_spares(usize::MAX, patience)?;
-        self.collect(Owner::ANYONE, patience)
+        self.take_back_spares(usize::MAX, timeout)?;
+        self.collect(Owner::ANYONE, timeout)
     }
 
     /// The streams but `asking` that have free memory which others may take.
-    pub(super) fn givers(&mut self, asking: Owner) -> Vec<Owner> {
-        let Heap { books, streams, .. } = &mut **self;
-        let mut givers = books.ranges.some_givers(usize::MAX, |it| streams.is_public(it));
-        givers.retain(|&it| it != asking);
-        givers.sort_unstable();
-        givers
+    pub(super) fn donors(&mut self, asking: Owner) -> Vec<Owner> {
+        let Heap { space, streams, .. } = &mut **self;
+        let mut donors = space.ranges.some_donors(usize::MAX, |it| streams.is_public(it));
+        donors.retain(|&it| it != asking);
+        donors.sort_unstable();
+        donors
     }
 
     /// Says whether another attempt is worth making. `lack` is why the last one failed.
@@ -199,20 +198,20 @@ impl HeapGuard<'_> {
         step: Step,
         need: Need,
         lack: Option<ErrorKind>,
-        patience: Patience,
+        timeout: Timeout,
     ) -> Result<bool> {
         match step {
-            Step::Look => self.release_overflow(Patience::Brief)?,
+            Step::Look => self.release_overflow(Timeout::Brief)?,
             Step::BorrowFromAll => {}
             Step::Collect => {
                 self.finish_briefly(FEW_STREAMS)?;
-                self.take_back_spares(need.len, Patience::Brief)?;
+                self.take_back_spares(need.len, Timeout::Brief)?;
                 self.collect_idle(need.owner, need.len)?;
             }
             Step::Grow => {
                 // A drain moves slabs, and so changes which windows a repeating step needs.
                 let held = self.budget.held() + need.len;
-                if self.books.ranges.in_slabs() > (held / SLAB_SHARE).max(FEW_SLABS.min(held / 8)) {
+                if self.space.ranges.in_slabs() > (held / SLAB_SHARE).max(FEW_SLABS.min(held / 8)) {
                     self.drain_some(need.drain, FEW_STREAMS);
                     self.collect_idle(need.owner, need.len)?;
                 }
@@ -222,23 +221,23 @@ impl HeapGuard<'_> {
                     self.budget.look_at_card()?;
                 }
                 self.drain_some(Drain::All, usize::MAX);
-                self.take_back_spares(usize::MAX, Patience::Brief)?;
-                self.collect(need.owner, Patience::Brief)?;
+                self.take_back_spares(usize::MAX, Timeout::Brief)?;
+                self.collect(need.owner, Timeout::Brief)?;
             }
-            Step::WaitForGuests => self.finish_on_gpu()?,
+            Step::WaitForRecordedStreams => self.finish_on_gpu()?,
             Step::Borrow(other) => return self.borrow(need.owner, other),
-            Step::WaitForAll => self.wait_for_frees(patience)?,
+            Step::WaitForAll => self.wait_for_frees(timeout)?,
             Step::Release => {
                 let could_stitch = self.settings.can_remap() && !need.is_dedicated;
                 if could_stitch && lack == Some(ErrorKind::Limit) {
                     return Ok(false);
                 }
                 // The last attempt may have joined free ranges to the asking stream's.
-                self.collect(Owner::ANYONE, patience)?;
-                self.release_free(patience)?;
+                self.collect(Owner::ANYONE, timeout)?;
+                self.release_free(timeout)?;
             }
             Step::Compact => {
-                let could_help = self.settings.may_compact && !self.books.keeps_large_chunks_whole;
+                let could_help = self.settings.may_compact && !self.space.keeps_large_chunks_whole;
                 if !could_help || !need.may_wait || self.is_any_capturing()? {
                     return Ok(false);
                 }
@@ -248,7 +247,7 @@ impl HeapGuard<'_> {
                 }
             }
             Step::Overflow(_) => {
-                self.release_overflow(patience)?;
+                self.release_overflow(timeout)?;
                 self.budget.look_at_card()?;
             }
         }
@@ -258,7 +257,7 @@ impl HeapGuard<'_> {
     /// Says whether other threads have freed or moved memory that the last wait missed, and lets
     /// one of their jobs finish.
     fn wait_for_other_threads(&mut self) -> Result<bool> {
-        let is_new = !self.deferred.is_empty() || !self.givers(Owner::ANYONE).is_empty();
+        let is_new = !self.deferred.is_empty() || !self.donors(Owner::ANYONE).is_empty();
         let jobs = self.jobs;
         self.wait_for_jobs(|heap| heap.jobs >= jobs.max(1));
         self.check_awake().map(|()| is_new || jobs > 0)

@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use super::lock::HeapGuard;
 use super::state::{Contents, Heap, SavedChunk};
-use crate::backend::{Call, Purpose};
+use crate::driver::{Call, Chunk, Discards, Mapping, Purpose, Source};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{Chunk, Mapping, Source};
-use crate::placement::{Discards, Span};
-use crate::streams::{Patience, RawStream};
+use crate::span::Span;
+use crate::stream::{RawStream, Timeout};
 
 /// Copies what is mapped at `span` to the host.
 pub(super) fn download(span: Span, stream: &RawStream) -> Result<Contents> {
@@ -41,7 +40,7 @@ impl HeapGuard<'_> {
         };
         self.asleep = Some(self.places().into_values().map(save).collect::<Result<_>>()?);
         let unmap = self.on_card().map(|mapping| mapping.span).collect();
-        drop(self.pages.remove(Discards { unmap, ..Discards::default() }));
+        drop(self.pages.remove(Discards::unmap(unmap)));
         self.device.check_owed()
     }
 
@@ -59,7 +58,7 @@ impl HeapGuard<'_> {
         }
         let device = Arc::clone(&self.device);
         self.unlocked(|| device.synchronize())?;
-        self.release_all(Patience::Endless)?;
+        self.release_all(Timeout::Never)?;
         self.wait_for_jobs(|heap| heap.jobs > 0);
         self.check_no_exports()?;
         Ok(self.asleep.is_none())

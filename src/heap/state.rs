@@ -8,18 +8,17 @@ use super::import_list::Imports;
 use super::overflow_books::OverflowBooks;
 use super::settings::Settings;
 use super::vectors::{Part, VectorId, Vectors};
-use crate::backend::{Address, Code};
+use crate::driver::{Address, Chunk, Code, Device, PageTable};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{Chunk, Device, PageTable};
-use crate::placement::{Books, Owner, Policy};
-use crate::streams::{Patience, RawStream, Streams};
+use crate::placement::{AddressSpace, Owner, Policy};
+use crate::stream::{RawStream, Streams, Timeout};
 
 pub(crate) struct Heap {
-    pub books: Books,
+    pub space: AddressSpace,
     pub policy: Policy,
     pub streams: Streams,
     /// The streams that have a loan, the oldest first or nearly so.
-    pub(super) borrowers: Vec<Owner>,
+    pub(super) checked_out: Vec<Owner>,
     pub deferred: Deferred,
     /// How many blocks other processes have, or may ask for.
     pub(super) exports: usize,
@@ -65,10 +64,10 @@ impl Heap {
         // Compaction can cut a shared chunk later, and a pool that cannot remap has no use for that.
         let keeps_chunks_whole = settings.can_remap() && !settings.may_compact;
         Ok(Self {
-            books: Books::new(settings.granule, budget.capacity() / 4, keeps_chunks_whole),
+            space: AddressSpace::new(settings.granule, budget.capacity() / 4, keeps_chunks_whole),
             policy: Policy::new(settings.max_chunk, settings.can_remap()),
             streams: Streams::default(),
-            borrowers: Vec::new(),
+            checked_out: Vec::new(),
             deferred: Deferred::default(),
             exports: 0,
             imports: Imports::default(),
@@ -91,7 +90,7 @@ impl Heap {
 
     /// Bytes in blocks, slabs and vectors, less what vectors could give back.
     pub fn in_use(&self) -> usize {
-        self.books.ranges.taken().0 + self.overflow.taken() - self.vectors.spare()
+        self.space.ranges.taken().0 + self.overflow.taken() - self.vectors.spare()
     }
 
     /// Whether a block has host memory in it.
@@ -104,8 +103,8 @@ impl Heap {
 
     /// The vectors that may have given up overflow, and that no thread is busy with.
     pub(super) fn overflow_givers(&self) -> impl Iterator<Item = VectorId> {
-        let givers = self.vectors.dropped().chain(self.vectors.roomy());
-        givers.filter(|(_, vector)| vector.has_spare_overflow()).map(|(id, _)| id)
+        let donors = self.vectors.dropped().chain(self.vectors.with_spare());
+        donors.filter(|(_, vector)| vector.has_spare_overflow()).map(|(id, _)| id)
     }
 
     /// Whether some overflow has been given up, and waits to be released.
@@ -122,7 +121,7 @@ impl Heap {
     fn wait_for_all_work(&self) -> Result<bool> {
         let mut ends =
             self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
-        ends.try_fold(true, |all, mark| Ok(mark.wait_on_host(Patience::Endless)? && all))
+        ends.try_fold(true, |all, mark| Ok(mark.wait_on_host(Timeout::Never)? && all))
     }
 }
 

@@ -6,10 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::backend::{Call, Code};
 use crate::bytes::{GIB, MIB};
-use crate::memory::BEFORE_CALL;
-use crate::testing::HostCard;
+use crate::driver::host::HostCard;
+use crate::driver::{BEFORE_CALL, Call, Code};
 use crate::{DeviceVec, ErrorKind, MemoryKind, Pool, Sleep};
 
 /// Runs `step`, and `meanwhile` just before its `n`th `call`, counted from 0.
@@ -80,7 +79,7 @@ fn warm_large_blocks_do_without_the_heaps_lock() {
             drop([MIB / 2, 8 * MIB, MIB / 2, 3 * MIB].map(alloc));
         };
         round();
-        let _locked = pool.shared().heap.lock_for(pool.stream().lane().owner);
+        let _locked = pool.shared().heap.lock_for(pool.stream().state().owner);
         let (done, outcome) = mpsc::channel();
         thread::spawn(move || {
             (0..2000).for_each(|_| round());

@@ -4,11 +4,10 @@ use std::thread;
 use std::time::Duration;
 
 use super::lock::HeapGuard;
-use crate::backend::{Call, Purpose};
+use crate::driver::{Batch, Call, Discards, Purpose};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Batch;
-use crate::placement::{Discards, Tag};
-use crate::streams::{Mark, Patience};
+use crate::placement::Stamp;
+use crate::stream::{Mark, Timeout};
 
 /// How often a thread looks whether others have finished their driver calls.
 const POLL: Duration = Duration::from_micros(100);
@@ -48,21 +47,21 @@ impl HeapGuard<'_> {
         self.job(|| drop(garbage));
     }
 
-    /// Waits for the free that `tag` names, and says whether it has passed.
-    pub(super) fn wait_on_host(&mut self, tag: Tag, patience: Patience) -> Result<bool> {
-        self.streams.mark(tag).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(patience)))
+    /// Waits for the free that `stamp` names, and says whether it has passed.
+    pub(super) fn wait_on_host(&mut self, stamp: Stamp, timeout: Timeout) -> Result<bool> {
+        self.streams.mark(stamp).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(timeout)))
     }
 
     /// Waits for `marks`. Each is then known to have passed, if it has.
     pub(super) fn wait_on_host_for_all(
         &mut self,
         marks: Vec<Mark>,
-        patience: Patience,
+        timeout: Timeout,
     ) -> Result<()> {
         if marks.is_empty() {
             Ok(())
         } else {
-            self.job(|| Mark::wait_on_host_for_all(marks, patience))
+            self.job(|| Mark::wait_on_host_for_all(marks, timeout))
         }
     }
 

@@ -5,8 +5,9 @@ use super::state::Heap;
 use super::vectors::{Growth, Vector, VectorId};
 use crate::bytes::GIB;
 use crate::error::{ErrorKind, Result};
-use crate::placement::{Effort, Owner, Span, Tag, Use, round_down, round_up};
-use crate::streams::Patience;
+use crate::placement::{Effort, Owner, Stamp, Use};
+use crate::span::{Span, round_down, round_up};
+use crate::stream::Timeout;
 
 /// A vector with no maximum reserves this many times its size, and at least `MIN_ADDRESSES`.
 const ADDRESS_FACTOR: usize = 256;
@@ -23,14 +24,14 @@ impl HeapGuard<'_> {
             while let Some(id) = self.dropped_fork() {
                 self.while_busy(id, |heap| heap.take_back(id))?;
             }
-            self.evict_windows(0, Patience::None)?;
+            self.evict_windows(0, Timeout::Zero)?;
         } else if let Some(id) = self.adopt(owner, growth)? {
             return Ok(id);
         }
         let oldest = self.vectors.dropped().rev().map(|(id, _)| id).nth(MAX_DROPPED);
         if let Some(oldest) = oldest {
             self.while_busy(oldest, |heap| heap.take_back(oldest))?;
-            self.evict_windows(0, Patience::None)?;
+            self.evict_windows(0, Timeout::Zero)?;
         }
         self.bound_windows(growth.len)?;
         let addresses = self.reserve_for(growth)?;
@@ -45,20 +46,20 @@ impl HeapGuard<'_> {
         }
         let dropped = self.vectors.dropped().take(MAX_DROPPED);
         let marks = self.streams.marks(dropped.map(|(_, vector)| vector.given_up));
-        self.wait_on_host_for_all(marks, Patience::Brief)?;
+        self.wait_on_host_for_all(marks, Timeout::Brief)?;
         Ok(self.adopt_dropped(owner, growth).or_else(|| self.adopt_window(owner, growth)))
     }
 }
 
 impl Heap {
-    /// Whether a new vector could have these addresses, last used at `tag`.
-    fn suits(&self, addresses: Span, tag: Tag, owner: Owner, growth: Growth) -> bool {
+    /// Whether a new vector could have these addresses, last used at `stamp`.
+    fn suits(&self, addresses: Span, stamp: Stamp, owner: Owner, growth: Growth) -> bool {
         let first_chunk = self.pages.around(addresses.start).map_or(0, |it| it.span.len);
         // Until the fence passes, the first chunk could not make way for a smaller one.
-        let is_modest = first_chunk <= 2 * growth.len.max(self.settings.granule / 2);
+        let is_medium = first_chunk <= 2 * growth.len.max(self.settings.granule / 2);
         addresses.len >= growth.max_len.unwrap_or(growth.len)
             && addresses.start.is_multiple_of(growth.align)
-            && (self.streams.has_passed(tag) || tag.owner == owner && is_modest)
+            && (self.streams.has_passed(stamp) || stamp.owner == owner && is_medium)
     }
 
     fn dropped_fork(&self) -> Option<VectorId> {
@@ -100,21 +101,21 @@ impl Heap {
     /// Takes over the window of a vector whose memory went back to the heap and is free again.
     fn adopt_window(&mut self, owner: Owner, growth: Growth) -> Option<VectorId> {
         let now = self.streams.of(owner).now();
-        self.books.ranges.join_neighbours(owner, Effort::Normal.depth());
-        let suits = |addresses, frees: &[Tag]| {
-            frees.iter().chain([&now]).all(|&tag| self.suits(addresses, tag, owner, growth))
+        self.space.ranges.join_neighbours(owner, Effort::Normal.depth());
+        let suits = |addresses, frees: &[Stamp]| {
+            frees.iter().chain([&now]).all(|&stamp| self.suits(addresses, stamp, owner, growth))
         };
         let spot = self
-            .books
+            .space
             .windows
-            .find_for_vector(&self.books.free_by_address(owner, Effort::Normal.depth()), suits)?;
+            .find_for_vector(&self.space.free_by_address(owner, Effort::Normal.depth()), suits)?;
         // Each part is one range, so no chunk may lie in two.
-        if spot.pieces.iter().any(|it| self.books.chunks.cover(it.span) != it.span) {
+        if spot.pieces.iter().any(|it| self.space.chunks.cover(it.span) != it.span) {
             return None;
         }
-        let id = self.vectors.add(owner, self.books.windows.remove(spot.window), growth.rank);
+        let id = self.vectors.add(owner, self.space.windows.remove(spot.window), growth.rank);
         self.vectors.get_mut(id).given_up = now;
-        let ranges = self.books.ranges.take_all(&spot.pieces, Use::Pending);
+        let ranges = self.space.ranges.take_all(&spot.pieces, Use::Pending);
         self.attach(id, ranges);
         Some(id)
     }

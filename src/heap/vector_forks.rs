@@ -4,9 +4,9 @@ use super::deferred::Origin;
 use super::lock::HeapGuard;
 use super::state::{Contents, Heap, SavedChunk};
 use super::vectors::{Part, VectorId};
+use crate::driver::{Discards, Source};
 use crate::error::Result;
-use crate::memory::Source;
-use crate::placement::{Discards, Span};
+use crate::span::Span;
 
 impl HeapGuard<'_> {
     /// Maps the whole chunks at `place` in `from` at the end of `to`, which has nothing spare.
@@ -32,7 +32,7 @@ impl HeapGuard<'_> {
             let (vector, start) = (heap.vectors.get(id), heap.vector_span(new).start);
             let all = vector.former.iter().chain([&vector.addresses]);
             let places: Vec<_> = all.map(|it| old.moved(0, it.start)).collect();
-            heap.discard(Discards { unmap: places.clone(), ..Discards::default() });
+            heap.discard(Discards::unmap(places.clone()));
             if let Err(error) = heap.map_at(&places, Span { start, len }) {
                 heap.map_again(&places, Span { start: start + len, ..old });
                 return Err(error);

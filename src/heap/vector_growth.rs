@@ -7,13 +7,11 @@ use super::lock::HeapGuard;
 use super::state::Heap;
 use super::vector_spares::SLACK;
 use super::vectors::{Growth, Home, Part, VectorId};
-use crate::backend::Purpose;
+use crate::driver::{Discards, Purpose, Source};
 use crate::error::{Error, Result};
-use crate::memory::Source;
-use crate::placement::{
-    Decision, Discards, Effort, RangeId, Request, Span, Stitch, Tag, Use, round_up,
-};
-use crate::streams::Patience;
+use crate::placement::{Decision, Effort, RangeId, Request, Stamp, Stitch, Use};
+use crate::span::{Span, round_up};
+use crate::stream::Timeout;
 
 impl HeapGuard<'_> {
     /// Raises the capacity, and says whether `attempt` allowed that. If it takes new addresses, the
@@ -67,9 +65,9 @@ impl HeapGuard<'_> {
         }
         self.while_busy(id, |heap| {
             heap.vectors.filling = Some(id);
-            let patience = Patience::Passive;
-            let outcome = heap.take_back_spares(more, patience).and_then(|()| {
-                let attempt = Attempt { effort: heap.effort_ahead(), patience, overflow: None };
+            let timeout = Timeout::NoDriverCall;
+            let outcome = heap.take_back_spares(more, timeout).and_then(|()| {
+                let attempt = Attempt { effort: heap.effort_ahead(), timeout, overflow: None };
                 heap.append(id, has + more, attempt)
             });
             heap.vectors.filling = None;
@@ -81,7 +79,7 @@ impl HeapGuard<'_> {
     /// which the vector's own request will record.
     fn effort_ahead(&self) -> Effort {
         let held = self.budget.held();
-        let free = held.saturating_sub(self.books.ranges.taken().0);
+        let free = held.saturating_sub(self.space.ranges.taken().0);
         if free > (held / SLACK).max(4 * self.settings.granule) {
             Effort::Held
         } else {
@@ -95,8 +93,8 @@ impl HeapGuard<'_> {
         let (room, given_up) = (self.budget.room(), self.vectors.get(id).given_up);
         let excess = self.chunk_end(id, wanted).saturating_sub(wanted);
         if excess > if self.budget.held() > room { 0 } else { wanted } {
-            let patience = if excess > room { Patience::Endless } else { Patience::Brief };
-            if self.wait_on_host(given_up, patience)? {
+            let timeout = if excess > room { Timeout::Never } else { Timeout::Brief };
+            if self.wait_on_host(given_up, timeout)? {
                 self.take_back(id)?;
             }
         }
@@ -129,10 +127,11 @@ impl HeapGuard<'_> {
         };
         // Free pieces may be some that the stream has only just freed. Should they end up spare,
         // others must wait for that.
-        let frees = pieces.iter().map(|piece| self.books.ranges.tag(piece.range));
+        let frees = pieces.iter().map(|piece| self.space.ranges.stamp(piece.range));
         let frees = frees.chain([self.vectors.get(id).given_up]);
-        let last = frees.filter(|&tag| !self.streams.has_passed(tag)).max_by_key(|tag| tag.epoch);
-        debug_assert!(last.is_none_or(|tag| tag.owner == request.owner));
+        let last =
+            frees.filter(|&stamp| !self.streams.has_passed(stamp)).max_by_key(|stamp| stamp.epoch);
+        debug_assert!(last.is_none_or(|stamp| stamp.owner == request.owner));
         let homes: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
         let new = (missing > 0).then(|| self.vacant(request.owner, missing)).transpose()?;
         let chunks = new.map_or(Vec::new(), |new| self.cut(new.span, missing, request));
@@ -141,11 +140,11 @@ impl HeapGuard<'_> {
         let batch = self.pages.batch(self.pages.copies_in_row(&homes, start + has).chain(created));
 
         pieces.extend(new);
-        let ranges = self.books.ranges.take_all(&pieces, Use::Pending);
+        let ranges = self.space.ranges.take_all(&pieces, Use::Pending);
         let outcome = self.map(batch);
-        outcome.inspect_err(|_| ranges.iter().for_each(|&it| self.books.ranges.put_back(it)))?;
-        self.books.chunks_mut().add(&chunks);
-        self.vectors.get_mut(id).given_up = last.unwrap_or(Tag::ANYONE);
+        outcome.inspect_err(|_| ranges.iter().for_each(|&it| self.space.ranges.put_back(it)))?;
+        self.space.chunks_mut().add(&chunks);
+        self.vectors.get_mut(id).given_up = last.unwrap_or(Stamp::ANYONE);
         self.attach(id, ranges);
         Ok(())
     }
@@ -193,12 +192,12 @@ impl Heap {
         let vector = self.vectors.get_mut(id);
         let (capacity, mut mapped) = (vector.capacity(), vector.mapped());
         for range in ranges {
-            let range = self.books.ranges.give(range, vector.owner, Use::Vector);
+            let range = self.space.ranges.give(range, vector.owner, Use::Vector);
             let mut rest = Some(range);
             while let Some(home) = rest {
-                let span = self.books.ranges.span(home);
-                let chunk = self.books.chunks.around(span.start);
-                rest = (chunk.len < span.len).then(|| self.books.ranges.split(home, chunk.end()));
+                let span = self.space.ranges.span(home);
+                let chunk = self.space.chunks.around(span.start);
+                rest = (chunk.len < span.len).then(|| self.space.ranges.split(home, chunk.end()));
                 let place = Span { start: mapped, ..chunk };
                 vector.parts.push(Part { home: Home::Range(home), place, is_shared: false });
                 mapped = place.end();

@@ -3,9 +3,11 @@
 use super::lock::HeapGuard;
 use super::state::Heap;
 use super::vectors::{Home, Part, Vector, VectorId};
+use crate::driver::Discards;
 use crate::error::Result;
-use crate::placement::{Discards, Owner, Reuse, Span, Tag, Traffic};
-use crate::streams::{Patience, Role};
+use crate::placement::{Owner, Reuse, Stamp, Traffic};
+use crate::span::Span;
+use crate::stream::{Role, Timeout};
 
 /// How many vectors of each kind a miss looks at, unless memory is short.
 const FEW_VECTORS: usize = 32;
@@ -16,7 +18,7 @@ pub(super) const SLACK: usize = 16;
 
 impl HeapGuard<'_> {
     /// Takes back spare memory until there are `enough` bytes of it. `usize::MAX` takes it all.
-    pub(super) fn take_back_spares(&mut self, enough: usize, patience: Patience) -> Result<()> {
+    pub(super) fn take_back_spares(&mut self, enough: usize, timeout: Timeout) -> Result<()> {
         let (is_short, peak) = (enough == usize::MAX, self.vectors.peak_in_use);
         if is_short {
             self.vectors.peak_in_use = 0;
@@ -26,20 +28,21 @@ impl HeapGuard<'_> {
             return Ok(());
         }
         let most = if is_short { usize::MAX } else { FEW_VECTORS };
-        let roomy = self.vectors.roomy().take(most);
-        let marks = self.streams.marks(roomy.map(|(_, vector)| vector.given_up));
-        self.wait_on_host_for_all(marks, patience)?;
+        let with_spare = self.vectors.with_spare().take(most);
+        let marks = self.streams.marks(with_spare.map(|(_, vector)| vector.given_up));
+        self.wait_on_host_for_all(marks, timeout)?;
         if is_short {
             // Vectors may have asked again meanwhile.
             self.stop_mapping_ahead();
         }
-        let givers = self.vectors.dropped().rev().take(most).chain(self.vectors.roomy().take(most));
+        let donors =
+            self.vectors.dropped().rev().take(most).chain(self.vectors.with_spare().take(most));
         let mut taken = 0;
-        for id in givers.map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in donors.map(|(id, _)| id).collect::<Vec<_>>() {
             // A live vector may soon need other chunks at those addresses, and could not unmap
             // these without waiting. So it keeps them until their fence has passed.
             let is_ready = |it: &&Vector| it.is_dropped || self.streams.has_passed(it.given_up);
-            if let Some(vector) = self.vectors.giver(id).filter(is_ready).filter(|_| taken < enough)
+            if let Some(vector) = self.vectors.donor(id).filter(is_ready).filter(|_| taken < enough)
             {
                 taken += vector.mapped() - vector.capacity();
                 self.while_busy(id, |heap| heap.take_back(id))?;
@@ -89,15 +92,15 @@ impl HeapGuard<'_> {
             absent.flat_map(|(it, home)| self.pages.copies(it.at(addresses.start), home.start));
         self.map(self.pages.batch(at_home))?;
 
-        let Heap { books, vectors, streams, overflow, .. } = &mut **self;
+        let Heap { space, vectors, streams, overflow, .. } = &mut **self;
         let stays = is_reserved && streams.get(given_up.owner).is_some_and(|it| it.is_private);
-        let tag = if streams.has_passed(given_up) && !stays { Tag::ANYONE } else { given_up };
+        let stamp = if streams.has_passed(given_up) && !stays { Stamp::ANYONE } else { given_up };
         let vector = vectors.get_mut(id);
         // The vector may have been dropped meanwhile, and lost its shared parts.
         let mut reuse = Reuse::ByVector;
         for part in vector.parts.drain(vector.parts.len() - count..) {
             match part.home {
-                Home::Range(range) => _ = books.ranges.free(range, tag),
+                Home::Range(range) => _ = space.ranges.free(range, stamp),
                 Home::Host(home) => {
                     overflow.remove_part(home);
                     reuse = Reuse::Never;
@@ -107,8 +110,8 @@ impl HeapGuard<'_> {
         let mut discards = Discards::default();
         if is_dropped {
             match vector.window.take() {
-                Some(window) => _ = books.windows.leave(window, tag),
-                None => _ = books.windows.add(addresses, &homes, reuse, tag),
+                Some(window) => _ = space.windows.leave(window, stamp),
+                None => _ = space.windows.add(addresses, &homes, reuse, stamp),
             }
             vector.addresses.len = 0;
         } else if vector.window.is_none() {
@@ -127,7 +130,7 @@ impl Heap {
     pub fn leave_former(&mut self, id: VectorId) {
         let now = self.streams.of(self.vectors.get(id).owner).now();
         for addresses in std::mem::take(&mut self.vectors.get_mut(id).former) {
-            self.books.windows.add(addresses, &self.homes(id), Reuse::Never, now);
+            self.space.windows.add(addresses, &self.homes(id), Reuse::Never, now);
         }
     }
 
@@ -155,7 +158,7 @@ impl Heap {
         (vector.is_dropped, vector.given_up) = (true, now);
         if !shared.is_empty() {
             // As a window, it stops showing the others' chunks when those are released.
-            let windows = &mut self.books.windows;
+            let windows = &mut self.space.windows;
             let window = windows.add(vector.addresses, &homes, Reuse::Never, now);
             vector.window = Some(windows.enter(window, Vec::new()));
         }
@@ -187,7 +190,7 @@ impl Heap {
 
     pub(super) fn home_of(&self, part: Part) -> Span {
         match part.home {
-            Home::Range(range) => self.books.ranges.span(range),
+            Home::Range(range) => self.space.ranges.span(range),
             Home::Host(home) => home,
         }
     }

@@ -9,7 +9,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::placement::{Owner, RangeId, Span, StitchedId, Tag};
+use crate::placement::{Owner, RangeId, Stamp, StitchedId};
+use crate::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct VectorId(u32);
@@ -70,7 +71,7 @@ pub(crate) struct Vector {
     /// What it gives up goes back to its owner, a reservation.
     pub is_reserved: bool,
     /// When it last gave up memory.
-    pub given_up: Tag,
+    pub given_up: Stamp,
     /// Its addresses and memory wait for the next new vector.
     pub is_dropped: bool,
     /// A thread is changing its mappings, with the heap unlocked.
@@ -81,7 +82,7 @@ pub(crate) struct Vector {
     expected: usize,
     /// Its share of [`Vectors::ahead`].
     ahead: usize,
-    /// Whether it is in [`Vectors::dropped`], in `roomy` and in `expectant`.
+    /// Whether it is in [`Vectors::dropped`], in `with_spare` and in `expectant`.
     is_listed: [bool; 3],
     /// That of the first vector to have these addresses.
     rank: u64,
@@ -125,7 +126,7 @@ pub(crate) struct Vectors {
     all: Slab<Vector>,
     dropped: BTreeSet<(u64, VectorId)>,
     /// The live ones with spare bytes that they do not expect to need.
-    roomy: BTreeSet<(u64, VectorId)>,
+    with_spare: BTreeSet<(u64, VectorId)>,
     /// Those that expect to grow. Only a shortage takes their spare bytes.
     expectant: BTreeSet<(u64, VectorId)>,
     spare: usize,
@@ -153,7 +154,7 @@ impl Vectors {
             parts: Vec::new(),
             window: None,
             is_reserved: false,
-            given_up: Tag::ANYONE,
+            given_up: Stamp::ANYONE,
             is_dropped: false,
             is_busy: false,
             capacity: 0,
@@ -217,7 +218,7 @@ impl Vectors {
         self.ahead = self.ahead - std::mem::replace(&mut vector.ahead, ahead) + ahead;
         let lists = [
             (&mut self.dropped, vector.is_dropped),
-            (&mut self.roomy, after > 0 && !vector.is_dropped && !is_expectant),
+            (&mut self.with_spare, after > 0 && !vector.is_dropped && !is_expectant),
             (&mut self.expectant, is_expectant),
         ];
         for ((list, belongs), is_listed) in lists.into_iter().zip(&mut vector.is_listed) {
@@ -235,12 +236,12 @@ impl Vectors {
     }
 
     /// The same for live vectors with bytes to spare.
-    pub fn roomy(&self) -> impl DoubleEndedIterator<Item = (VectorId, &Vector)> {
-        self.idle(&self.roomy)
+    pub fn with_spare(&self) -> impl DoubleEndedIterator<Item = (VectorId, &Vector)> {
+        self.idle(&self.with_spare)
     }
 
     /// A vector that is still there, has something to give back, and that no thread is busy with.
-    pub fn giver(&self, id: VectorId) -> Option<&Vector> {
+    pub fn donor(&self, id: VectorId) -> Option<&Vector> {
         let vector = self.all.get(id.0 as usize);
         vector.filter(|it| !it.is_busy && (it.is_dropped || it.mapped > it.capacity))
     }

@@ -6,11 +6,12 @@
 use std::ffi::c_uint;
 use std::sync::Arc;
 
-use crate::backend::cuda::{Cuda, out};
-use crate::backend::{Backend, Call, ChunkHandle, Outcome, Purpose};
+use crate::driver::cuda::{Cuda, out};
+use crate::driver::{
+    AddressRange, Backend, Call, ChunkHandle, Device, Outcome, Purpose, Undo, buffer_ids,
+};
 use crate::error::Result;
-use crate::memory::{AddressRange, Device, Undo, buffer_ids};
-use crate::placement::Span;
+use crate::span::Span;
 
 const CU_POINTER_ATTRIBUTE_BUFFER_ID: c_uint = 7;
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use self::allocations::Allocations;
 use self::processes::Processes;
-use crate::backend::cuda::Cuda;
-use crate::memory::Device;
+use crate::driver::Device;
+use crate::driver::cuda::Cuda;
 use crate::pool::Pool;
 
 /// Who else was seen.

@@ -5,8 +5,8 @@ use std::ffi::c_uint;
 use std::time::{Duration, Instant};
 
 use super::nvml;
-use crate::backend::cuda::Context;
-use crate::memory::Device;
+use crate::driver::Device;
+use crate::driver::cuda::Context;
 
 const CU_DEVICE_ATTRIBUTE_MPS_ENABLED: c_uint = 133;
 /// The domain, the bus and the device.

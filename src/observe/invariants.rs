@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::layout::backed;
 use super::stats::Stats;
 use crate::heap::Heap;
-use crate::placement::{Span, Use};
+use crate::placement::Use;
+use crate::span::Span;
 
 /// Names the first rule that is broken, if any is.
 pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
-    let Heap { books, pages, device, settings, .. } = heap;
-    books.check()?;
+    let Heap { space, pages, device, settings, .. } = heap;
+    space.check()?;
     if heap.asleep.is_some() {
         return Ok(());
     }
@@ -18,9 +19,9 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let mut listed = 0;
     for range in backed(heap) {
         let (span, is_vector) =
-            (books.ranges.span(range), books.ranges.usage(range) == Some(Use::Vector));
-        let mapped = || pages.within(books.chunks.cover(span)).map(|mapping| mapping.span);
-        if mapped().any(|chunk| books.chunks.around(chunk.start) != chunk) {
+            (space.ranges.span(range), space.ranges.usage(range) == Some(Use::Vector));
+        let mapped = || pages.within(space.chunks.cover(span)).map(|mapping| mapping.span);
+        if mapped().any(|chunk| space.chunks.around(chunk.start) != chunk) {
             return Err("the books put a chunk in the wrong place");
         }
         if !is_vector && mapped().map(|it| it.intersect(span).len).sum::<usize>() != span.len {
@@ -35,7 +36,7 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let stats = Stats::of(heap);
     let is_at_rest = heap.jobs == 0 && device.check_owed().is_ok();
     let rules = [
-        (books.windows.runs().all(is_shown), "a window shows other chunks than its books say"),
+        (space.windows.runs().all(is_shown), "a window shows other chunks than its books say"),
         (listed == stats.held || !is_at_rest, "held bytes are miscounted"),
         (stats.held <= settings.limit, "the limit is passed"),
         (stats.overflow <= settings.overflow, "the bound on overflow is passed"),

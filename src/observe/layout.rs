@@ -1,7 +1,8 @@
 //! What lies at each of the heap's addresses.
 
 use crate::heap::Heap;
-use crate::placement::{Owner, RangeId, Span, Use};
+use crate::placement::{Owner, RangeId, Use};
+use crate::span::Span;
 
 /// A stretch of a pool's memory with one use. See [`Pool::layout`](crate::Pool::layout).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +33,8 @@ pub enum ExtentKind {
 
 pub(crate) fn layout(heap: &Heap) -> Vec<Extent> {
     let extent = |range| {
-        let Span { start, len } = heap.books.ranges.span(range);
-        let kind = match heap.books.ranges.usage(range) {
+        let Span { start, len } = heap.space.ranges.span(range);
+        let kind = match heap.space.ranges.usage(range) {
             Some(Use::Block) => ExtentKind::Block,
             Some(Use::Slab) => ExtentKind::Slab,
             Some(Use::Vector) => ExtentKind::Vector,
@@ -46,7 +47,7 @@ pub(crate) fn layout(heap: &Heap) -> Vec<Extent> {
 
 /// The ranges that surely have memory behind them, by address.
 pub(super) fn backed(heap: &Heap) -> Vec<RangeId> {
-    let ranges = &heap.books.ranges;
+    let ranges = &heap.space.ranges;
     let mut all = ranges.all();
     all.retain(|&it| {
         ranges.usage(it).map_or(it.owner != Owner::VACANT, |usage| usage != Use::Pending)

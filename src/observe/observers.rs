@@ -8,10 +8,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::recorder::{Recorder, StreamName};
-use crate::backend::Address;
 use crate::bytes::Bytes;
+use crate::driver::Address;
 use crate::error::Result;
-use crate::placement::{Owner, Span};
+use crate::placement::Owner;
+use crate::span::Span;
 use crate::sync::Unpoisoned;
 
 /// A block that has not been freed. See [`Pool::live_blocks`](crate::Pool::live_blocks).

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::backend::Address;
+use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::placement::{Owner, Span};
+use crate::placement::Owner;
+use crate::span::Span;
 
 const HEADER: &str = "# vmpool trace 3\n";
 
@@ -24,7 +25,7 @@ struct Recorded {
     end: Address,
     home: StreamName,
     /// One line for each is enough: a guest is waited for as of the free, not of the use.
-    guests: BTreeSet<StreamName>,
+    uses: BTreeSet<StreamName>,
 }
 
 /// It holds nothing back, so the trace is whole however the process ends.
@@ -50,7 +51,7 @@ impl Recorder {
     pub fn allocated(&mut self, block: Span, home: StreamName) {
         let id = self.next_id;
         self.next_id += 1;
-        let recorded = Recorded { id, end: block.end(), home, guests: BTreeSet::new() };
+        let recorded = Recorded { id, end: block.end(), home, uses: BTreeSet::new() };
         self.blocks.insert(block.start, recorded);
         self.write(&format!("a {id} {} {}\n", block.len, home.owner.index()));
     }
@@ -58,7 +59,7 @@ impl Recorder {
     /// `address` may be anywhere in the block.
     pub fn used(&mut self, address: Address, guest: StreamName) {
         let Some((_, block)) = self.blocks.range_mut(..=address).next_back() else { return };
-        if address >= block.end || guest == block.home || !block.guests.insert(guest) {
+        if address >= block.end || guest == block.home || !block.uses.insert(guest) {
             return;
         }
         let (id, next) = (block.id, self.other_pools.len() as u64 + 1);

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use crate::bytes::Bytes;
-use crate::classes::Tally;
 use crate::error::{Error, ErrorKind};
 use crate::heap::Heap;
-use crate::placement::{Owner, Tag, round_down};
+use crate::placement::{Owner, Stamp};
+use crate::small::Tally;
+use crate::span::round_down;
 
 /// Where a pool's memory is, in bytes.
 ///
@@ -46,7 +47,7 @@ pub struct Stats {
 
 impl Stats {
     pub(crate) fn of(heap: &Heap) -> Self {
-        let (ranges, device) = (&heap.books.ranges, &heap.device);
+        let (ranges, device) = (&heap.space.ranges, &heap.device);
         let mut small = Tally::default();
         heap.streams.iter().for_each(|record| record.cache().tally(&mut small));
         let (held, overflow, large) = (device.held(), device.overflow(), heap.streams.live());
@@ -77,23 +78,23 @@ impl Stats {
     }
 
     fn add_free(&mut self, heap: &Heap, owner: Owner) {
-        let (books, record) = (&heap.books, heap.streams.get(owner));
-        let totals = books.ranges.totals(owner);
+        let (space, record) = (&heap.space, heap.streams.get(owner));
+        let totals = space.ranges.totals(owner);
         if record.is_some_and(|record| record.is_private) {
             self.reserved += totals.free;
             return;
         }
-        let in_whole_chunks = if books.keeps_large_chunks_whole {
+        let in_whole_chunks = if space.keeps_large_chunks_whole {
             totals.free - totals.ends
         } else {
-            let long = books.ranges.at_least(owner, books.chunks.granule());
-            long.filter_map(|free| books.chunks.whole(free.span)).map(|whole| whole.len).sum()
+            let long = space.ranges.at_least(owner, space.chunks.granule());
+            long.filter_map(|free| space.chunks.whole(free.span)).map(|whole| whole.len).sum()
         };
         self.stranded += totals.free - in_whole_chunks;
         // No stream can use what a departed one freed until its last fence has passed.
-        let is_pending = |epoch| !heap.streams.has_passed(Tag { owner, epoch });
+        let is_pending = |epoch| !heap.streams.has_passed(Stamp { owner, epoch });
         let waits = record.is_some_and(|record| record.has_left())
-            && books.ranges.newest(owner).is_some_and(is_pending);
+            && space.ranges.newest(owner).is_some_and(is_pending);
         *(if waits { &mut self.waiting } else { &mut self.cached }) += in_whole_chunks;
     }
 
@@ -131,7 +132,7 @@ fn would_fit(heap: &Heap) -> usize {
         owners.chain([Owner::SLABS]).for_each(|it| free.add_free(heap, it));
         room.saturating_add(free.cached + free.waiting + heap.vectors.spare())
     } else {
-        let ranges = owners.flat_map(|it| heap.books.ranges.at_least(it, granule));
+        let ranges = owners.flat_map(|it| heap.space.ranges.at_least(it, granule));
         ranges.map(|free| free.span.len).fold(room, usize::max)
     };
     round_down(bytes, granule)
@@ -153,7 +154,7 @@ pub(crate) fn explain(heap: &Heap, mut error: Error, requested: usize) -> Error 
         let is_cause = is_memory && (1..=stats.stranded).contains(&requested.saturating_sub(free));
         shortage.hint = is_cause.then_some(if heap.settings.is_fixed {
             "the stranded bytes would do if the pool could remap: use `limit` in place of `fixed`"
-        } else if heap.settings.may_compact && !heap.books.keeps_large_chunks_whole {
+        } else if heap.settings.may_compact && !heap.space.keeps_large_chunks_whole {
             "compaction could not run here: without `compact` the pool strands no whole granule"
         } else {
             "the stranded bytes lie between live blocks: an arena keeps short-lived ones apart"

@@ -6,17 +6,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::handle::Pool;
-use crate::backend::cuda::{Context, Cuda, Keeper};
-use crate::backend::host::HostCard;
-use crate::backend::{Backend, Code, MemoryKind, Purpose};
+use crate::alloc::Shared;
 use crate::bytes::{Bytes, MIB};
+use crate::driver::cuda::{Context, Cuda, Keeper};
+use crate::driver::host::HostCard;
+use crate::driver::{Backend, Code, Device, MemoryKind, PageTable, Probe, Purpose, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Heap, HeapLock, Settings};
-use crate::lane::Shared;
-use crate::memory::{Device, PageTable, Probe, Source};
 use crate::observe::{Observers, explain};
-use crate::placement::{MAX_LEN, round_down, round_up};
-use crate::streams::RawStream;
+use crate::span::{MAX_LEN, round_down, round_up};
+use crate::stream::RawStream;
 use crate::sync::has_heavy_fence;
 
 const DEFAULT_MAX_CHUNK: usize = 128 * MIB;

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use super::handle::Pool;
-use crate::backend::cuda::Cuda;
-use crate::backend::{Address, StreamHandle};
+use crate::driver::cuda::Cuda;
+use crate::driver::{Address, StreamHandle};
 
 impl Pool {
     /// Queues a copy of `len` bytes on a `CUstream` or `cudaStream_t` with the pool's

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::classes::Drain;
+use crate::alloc::{Kept, Scope, Shared, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lane::{Kept, Scope, Shared, Stream};
-use crate::streams::Role;
+use crate::small::Drain;
+use crate::stream::Role;
 use crate::sync::{Mutex, Unpoisoned};
 
 /// Keeps the memory of captured graphs mapped, and away from everyone else.
@@ -36,7 +36,7 @@ pub struct GraphMemory(Arc<Graph>);
 struct Graph {
     shared: Arc<Shared>,
     /// A private lane for each stream that has had a scope.
-    lanes: Mutex<Vec<Stream>>,
+    streams: Mutex<Vec<Stream>>,
     kept: Kept,
 }
 
@@ -51,8 +51,8 @@ pub struct CaptureScope {
 
 impl GraphMemory {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        let (lanes, kept) = Default::default();
-        Self(Arc::new(Graph { shared: Arc::clone(shared), lanes, kept }))
+        let (streams, kept) = Default::default();
+        Self(Arc::new(Graph { shared: Arc::clone(shared), streams, kept }))
     }
 
     /// Serves `stream`'s allocations from this memory until the result is dropped.
@@ -66,8 +66,8 @@ impl GraphMemory {
     /// the moments when the capture begins and ends, and they wait for no kernel that is launched
     /// in the scope.
     pub fn scope(&self, stream: &Stream) -> Result<CaptureScope> {
-        let (stream, graph) = (stream.primary(), &self.0);
-        let parent = stream.lane();
+        let (stream, graph) = (stream.base(), &self.0);
+        let parent = stream.state();
         graph.admit(stream)?;
         // First, since this may wait for the GPU, and drops take the locks below.
         let _opening = parent.shared.device.opening_scope.write().unpoisoned();
@@ -75,7 +75,7 @@ impl GraphMemory {
         if scope.is_some() {
             return Err(Error::new(ErrorKind::Capturing, "the stream already has a capture scope"));
         }
-        let (own, kept) = (graph.lane_for(stream), Arc::clone(&graph.kept));
+        let (own, kept) = (graph.private_stream(stream), Arc::clone(&graph.kept));
         parent.set_scope(&mut scope, Some(Scope { stream: own, kept }));
         // Under the heap's lock, which is where other threads make this stream wait.
         let mut heap = parent.shared.heap.lock();
@@ -88,31 +88,31 @@ impl GraphMemory {
     }
 
     /// The private lane through which `stream` allocates here.
-    pub(crate) fn lane_for(&self, stream: &Stream) -> Result<Stream> {
-        self.0.admit(stream).map(|()| self.0.lane_for(stream.primary()))
+    pub(crate) fn private_stream(&self, stream: &Stream) -> Result<Stream> {
+        self.0.admit(stream).map(|()| self.0.private_stream(stream.base()))
     }
 }
 
 impl Graph {
     fn admit(&self, stream: &Stream) -> Result<()> {
-        let lane = stream.lane();
-        lane.born.check()?;
-        match Arc::ptr_eq(&lane.shared, &self.shared) {
+        let state = stream.state();
+        state.born.check()?;
+        match Arc::ptr_eq(&state.shared, &self.shared) {
             true => Ok(()),
             false => Err(Error::invalid("the stream belongs to another pool")),
         }
     }
 
-    fn lane_for(&self, stream: &Stream) -> Stream {
-        let mut lanes = self.lanes.lock().unpoisoned();
-        if let Some(lane) = lanes.iter().find(|&lane| lane == stream) {
-            return lane.clone();
+    fn private_stream(&self, stream: &Stream) -> Stream {
+        let mut streams = self.streams.lock().unpoisoned();
+        if let Some(state) = streams.iter().find(|&state| state == stream) {
+            return state.clone();
         }
-        let (raw, role) = (Arc::clone(&stream.lane().raw), (Role::Graph, Some(stream.clone())));
-        let lane = Stream::open(&self.shared, &mut self.shared.heap.lock(), raw, role);
-        lane.lane().timeline.set_frozen(true);
-        lanes.push(lane.clone());
-        lane
+        let (raw, role) = (Arc::clone(&stream.state().raw), (Role::Graph, Some(stream.clone())));
+        let state = Stream::open(&self.shared, &mut self.shared.heap.lock(), raw, role);
+        state.state().timeline.set_frozen(true);
+        streams.push(state.clone());
+        state
     }
 }
 
@@ -122,19 +122,19 @@ impl Drop for Graph {
             // A forked child must not be the one to drop the pool.
             return std::mem::forget(Arc::clone(&self.shared));
         }
-        for lane in self.lanes.get_mut().unpoisoned() {
-            lane.lane().timeline.set_frozen(false);
+        for state in self.streams.get_mut().unpoisoned() {
+            state.state().timeline.set_frozen(false);
         }
     }
 }
 
 impl Drop for CaptureScope {
     fn drop(&mut self) {
-        let lane = self.stream.lane();
-        if lane.born.is_current() {
-            let mut scope = lane.scope.lock().unpoisoned();
-            let _ended = lane.set_scope(&mut scope, None);
-            lane.raw.release();
+        let state = self.stream.state();
+        if state.born.is_current() {
+            let mut scope = state.scope.lock().unpoisoned();
+            let _ended = state.set_scope(&mut scope, None);
+            state.raw.release();
             drop(scope);
         }
     }

@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::graph::GraphMemory;
-use crate::backend::cuda::Keeper;
-use crate::backend::{MemoryKind, StreamHandle};
+use crate::alloc::{Shared, Stream};
+use crate::driver::cuda::Keeper;
+use crate::driver::{MemoryKind, StreamHandle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{HeapGuard, Settings};
-use crate::lane::{Shared, Stream};
 use crate::observe::{self, Extent, LiveBlock, Stats};
-use crate::streams::{Patience, RawStream, Role};
+use crate::stream::{RawStream, Role, Timeout};
 use crate::sync::Unpoisoned;
 
 /// A pool of GPU memory. Clones share it, across any number of threads.
@@ -42,7 +42,7 @@ impl Stream {
     /// The pool that this stream allocates from, even if every other handle to it has been dropped.
     /// It takes the pool's lock, and fails only in a forked child.
     pub fn pool(&self) -> Result<Pool> {
-        Pool::of(&self.lane().shared)
+        Pool::of(&self.state().shared)
     }
 }
 
@@ -111,7 +111,7 @@ impl Pool {
 
     /// As [`trim`](Self::trim), but it waits for no stream: what queued work may still use stays.
     pub fn try_trim(&self) -> Result<usize> {
-        self.trim_by(|heap| heap.release_all(Patience::Brief))
+        self.trim_by(|heap| heap.release_all(Timeout::Brief))
     }
 
     /// Changes the most that the pool may hold, up to the [limit](crate::PoolBuilder::limit) that
@@ -196,7 +196,7 @@ impl Pool {
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.stream.lane().shared
+        &self.stream.state().shared
     }
 
     /// Names the first of the pool's own rules that is broken, if any is.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::alloc::{Shape, Stream};
 use crate::error::{Result, Shortage};
-use crate::lane::{Shape, Stream};
-use crate::streams::Role;
+use crate::stream::Role;
 
 /// A warm free tells nobody, so a reservation that waits has to look. Each look takes the pool's
 /// lock and may drain its caches, so the pauses double from the first of these to the second.
@@ -38,9 +38,9 @@ pub struct Reservation {
 impl Stream {
     /// Sets `bytes` aside for work on this stream, or fails now if the pool cannot.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        let (shape, parent) = (Shape::of::<u8>(bytes, 1)?, self.primary());
-        let (shared, raw) = (&parent.lane().shared, Arc::clone(&parent.lane().raw));
-        let role = Role::Reservation { parent: parent.lane().owner };
+        let (shape, parent) = (Shape::of::<u8>(bytes, 1)?, self.base());
+        let (shared, raw) = (&parent.state().shared, Arc::clone(&parent.state().raw));
+        let role = Role::Reservation { parent: parent.state().owner };
         let stream = Self::open(shared, &mut shared.enter()?, raw, (role, Some(parent.clone())));
         Ok(Reservation { size: stream.stock(shape)?, stream })
     }
@@ -79,7 +79,7 @@ impl Reservation {
 
     /// The bytes not yet charged to a block.
     pub fn remaining(&self) -> usize {
-        let lane = self.stream.lane();
-        lane.shared.enter().map_or(0, |mut heap| heap.streams.of(lane.owner).allowance)
+        let state = self.stream.state();
+        state.shared.enter().map_or(0, |mut heap| heap.streams.of(state.owner).allowance)
     }
 }

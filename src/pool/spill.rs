@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::handle::Pool;
+use crate::alloc::Callback;
 use crate::error::Shortage;
-use crate::lane::Callback;
 
 /// Keeps a callback of [`Pool::on_out_of_memory`] in force, and owns it.
 ///

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use vmpool_sys as sys;
 
 use super::Report;
-use crate::backend::cuda::{Context, Cuda, out};
-use crate::backend::host::{Host, HostCard};
-use crate::backend::{Backend, Call, Code, MemoryInfo, MemoryKind, Outcome};
+use crate::driver::cuda::{Context, Cuda, out};
+use crate::driver::host::{Host, HostCard};
+use crate::driver::{Backend, Call, Code, Device, MemoryInfo, MemoryKind, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork::Process;
-use crate::memory::Device;
 use crate::observe::Stats;
 use crate::pool::Pool;
 

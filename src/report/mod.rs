@@ -6,8 +6,8 @@ use std::fmt;
 use std::ops::Sub;
 
 pub use self::card::Card;
-use crate::backend::MemoryInfo;
 use crate::bytes::Bytes;
+use crate::driver::MemoryInfo;
 use crate::observe::Stats;
 
 /// Where a card's memory is, in bytes. Made by [`Pool::report`](crate::Pool::report), or by

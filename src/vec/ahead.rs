@@ -4,8 +4,8 @@ use bytemuck::Pod;
 
 use super::DeviceVec;
 use super::lead::Lead;
-use crate::lane::Ahead;
-use crate::placement::{MAX_LEN, round_up};
+use crate::alloc::Ahead;
+use crate::span::{MAX_LEN, round_up};
 
 /// A vector grows steadily once this many appends have come before.
 const STEADY: u8 = 2;

@@ -3,10 +3,10 @@
 use bytemuck::Pod;
 
 use super::DeviceVec;
+use crate::alloc::{Fallbacks, Stream};
 use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, bytes_of};
 use crate::bytes::MIB;
 use crate::error::{Error, Result};
-use crate::lane::{Quiet, Stream};
 
 /// How much of an iterator is gathered for each upload.
 const BATCH: usize = MIB;
@@ -204,7 +204,7 @@ impl<T: Pod> DeviceVec<T> {
     /// Room for `len` elements on their way, or for as many as the pool has.
     fn scratch(&self, mut len: usize) -> Result<DeviceBuffer<T>> {
         loop {
-            let _quiet = (len > 1).then(Quiet::begin);
+            let _fallbacks = (len > 1).then(Fallbacks::none);
             match self.stream().alloc(len) {
                 Err(error) if error.is_out_of_memory() && len > 1 => len = len.div_ceil(8),
                 outcome => return outcome,

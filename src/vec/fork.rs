@@ -5,11 +5,11 @@ use std::ops::{Range, RangeBounds};
 use bytemuck::Pod;
 
 use super::DeviceVec;
+use crate::alloc::{Block, Fallbacks};
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Growth;
-use crate::lane::{Block, Quiet};
-use crate::placement::{Span, round_down};
+use crate::span::{Span, round_down};
 
 /// A fork copies whole granules of up to this fraction of the length, sooner than cut their chunk.
 const COPIED: usize = 128;
@@ -39,7 +39,7 @@ impl<T: Pod> DeviceVec<T> {
     #[track_caller]
     pub fn fork(&mut self) -> Result<Self> {
         let bytes = self.len * size_of::<T>();
-        let whole = round_down(bytes, self.stream().lane().shared.settings.granule);
+        let whole = round_down(bytes, self.stream().state().shared.settings.granule);
         if whole == 0 || !self.block.is_growable() {
             return self.try_clone();
         }
@@ -47,7 +47,7 @@ impl<T: Pod> DeviceVec<T> {
         let across = self.block.chunk_across(whole);
         let mut shared = across.start;
         if whole - shared > bytes / COPIED {
-            let _quiet = Quiet::begin();
+            let _fallbacks = Fallbacks::none();
             match self.replace(across, &[whole - shared, across.len]) {
                 Err(error) if error.is_out_of_memory() => {}
                 outcome => shared = outcome.map(|()| whole)?,
@@ -55,7 +55,7 @@ impl<T: Pod> DeviceVec<T> {
         }
         let max_len = self.max_capacity.map(|max| max * size_of::<T>());
         let mut block = self.bare_block(bytes, max_len)?;
-        self.block.guests.wait_on_gpu(self.stream())?;
+        self.block.uses.wait_on_gpu(self.stream())?;
         self.shared_end = self.shared_end.max(shared);
         block.share(&self.block, Span { start: 0, len: shared })?;
 
@@ -94,7 +94,7 @@ impl<T: Pod> DeviceVec<T> {
             let span = new.extend(Self::bare_growth(len, Some(2 * old.len)))?;
             new.settle(span);
         }
-        self.block.guests.wait_on_gpu(self.stream())?;
+        self.block.uses.wait_on_gpu(self.stream())?;
         View::of(&new).copy_from(self.view().offset(old.start), new.bytes)?;
         self.stream().synchronize()?;
         self.block.exchange(old, new)
@@ -124,7 +124,7 @@ impl<T: Pod> DeviceVec<T> {
     fn check_can_remap(&self) -> Result<()> {
         let stream = self.stream();
         stream.admit(stream)?;
-        if stream.lane().scope().is_some() || stream.lane().raw.is_capturing()? {
+        if stream.state().scope().is_some() || stream.state().raw.is_capturing()? {
             let message = "a capture cannot fork a vector, or write to what a fork shares";
             return Err(Error::new(ErrorKind::Capturing, message));
         }

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytemuck::Pod;
 
 use super::DeviceVec;
+use crate::alloc::{Ahead, Block, Fallbacks, Shape, Stream, moving_in_capture};
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::Growth;
-use crate::lane::{Ahead, Block, Quiet, Shape, Stream, moving_in_capture};
-use crate::placement::{MAX_LEN, Span, UNIT, round_down, round_up};
-use crate::streams::Patience;
+use crate::span::{MAX_LEN, Span, UNIT, round_down, round_up};
+use crate::stream::Timeout;
 
 /// A mapped vector grows by at least this fraction, so that small appends share driver calls.
 const LEAD: usize = 36;
@@ -37,8 +37,8 @@ pub(super) enum Prepared {
 /// Whether a vector on `stream` can start to grow by mapping. Not from a graph's memory, which
 /// keeps blocks only.
 fn can_map(stream: &Stream) -> bool {
-    let lane = stream.lane();
-    lane.shared.settings.can_remap() && lane.scope().is_none()
+    let state = stream.state();
+    state.shared.settings.can_remap() && state.scope().is_none()
 }
 
 impl<T: Pod> DeviceVec<T> {
@@ -88,7 +88,7 @@ impl<T: Pod> DeviceVec<T> {
     ) -> Result<()> {
         // Gathered first, so that a panic in the caller's iterator cannot leave a growth half done.
         let mut vecs: Vec<_> = vecs.into_iter().collect();
-        let _quiet = Self::is_hopeless(&vecs, additional).then(Quiet::begin);
+        let _fallbacks = Self::is_hopeless(&vecs, additional).then(Fallbacks::none);
         let outcome = match Self::grow_together(&mut vecs, additional) {
             // One may have taken more than it needs, since queued work kept it from giving any back.
             Err(error)
@@ -124,7 +124,7 @@ impl<T: Pod> DeviceVec<T> {
         if shape.bytes == 0 || !can_map(stream) {
             return Block::new(stream, shape);
         }
-        let adopts = !stream.lane().is_reservation();
+        let adopts = !stream.state().is_reservation();
         if !adopts {
             match Block::new(stream, shape) {
                 Err(error) if error.kind() == ErrorKind::ReservationSpent => {}
@@ -153,8 +153,11 @@ impl<T: Pod> DeviceVec<T> {
         let ample = self.ample(shape.bytes).min(most.saturating_mul(size_of::<T>()));
         if !exact && ample > shape.bytes {
             // With no lead, one that is in host memory already would be copied at every push.
-            let _quiet =
-                if self.block.is_overflowed() { Quiet::but_for_overflow() } else { Quiet::begin() };
+            let _fallbacks = if self.block.is_overflowed() {
+                Fallbacks::overflow_only()
+            } else {
+                Fallbacks::none()
+            };
             match self.prepare_bytes(Shape { bytes: ample, ..shape }, false) {
                 Err(error) if error.is_out_of_memory() => {}
                 outcome => return outcome,
@@ -204,9 +207,9 @@ impl<T: Pod> DeviceVec<T> {
 
     /// Whether they would take more than their pool could ever hold, so that no spill would help.
     fn is_hopeless(vecs: &[&mut Self], additional: usize) -> bool {
-        let pool = |vec: &Self| Arc::as_ptr(&vec.stream().lane().shared);
+        let pool = |vec: &Self| Arc::as_ptr(&vec.stream().state().shared);
         vecs.chunk_by(|a, b| pool(a) == pool(b)).any(|same| {
-            let (lack, shared) = (Self::lack(same, additional), &same[0].stream().lane().shared);
+            let (lack, shared) = (Self::lack(same, additional), &same[0].stream().state().shared);
             let own = same.iter().map(|vec| vec.block.bytes.saturating_sub(vec.shared_end));
             let total = own.fold(lack, usize::saturating_add);
             let on_card = total.saturating_sub(shared.settings.overflow);
@@ -216,8 +219,8 @@ impl<T: Pod> DeviceVec<T> {
 
     /// Blocks until what the vectors have given up is free for others. False in a capture.
     fn wait_on_host(vecs: &[&mut Self]) -> Result<bool> {
-        let marks: Vec<_> = vecs.iter().map(|vec| vec.stream().lane().timeline.mark()).collect();
-        marks.iter().try_fold(true, |all, mark| Ok(mark.wait_on_host(Patience::Endless)? && all))
+        let marks: Vec<_> = vecs.iter().map(|vec| vec.stream().state().timeline.mark()).collect();
+        marks.iter().try_fold(true, |all, mark| Ok(mark.wait_on_host(Timeout::Never)? && all))
     }
 
     pub(super) fn abandon(&mut self, prepared: Prepared) {
@@ -230,21 +233,21 @@ impl<T: Pod> DeviceVec<T> {
     fn shrink(&mut self, capacity: usize) -> Result<()> {
         let shape = Shape::of::<T>(capacity, 1)?;
         self.ahead = None;
-        let lane = self.stream().lane();
+        let state = self.stream().state();
         self.stream().admit(self.stream())?;
         // A graph may have captured work on the very memory that would go.
-        if lane.scope().is_some() || lane.raw.is_capturing()? {
+        if state.scope().is_some() || state.raw.is_capturing()? {
             return Ok(());
         }
         if self.block.is_growable() {
-            self.block.guests.wait_on_gpu(self.stream())?;
+            self.block.uses.wait_on_gpu(self.stream())?;
             match self.leave_large_chunk(shape) {
                 Err(error) if error.is_out_of_memory() || error.kind() == ErrorKind::Asleep => {}
                 outcome => outcome?,
             }
             self.block.shrink(shape.bytes);
         } else if self.max_capacity.is_none() && shape.bytes < self.block.bytes {
-            let _on_card = (!self.block.is_overflowed()).then(Quiet::but_for_callbacks);
+            let _on_card = (!self.block.is_overflowed()).then(Fallbacks::callbacks_only);
             self.move_to(self.copied_to(Block::new(self.stream(), shape)?)?);
         }
         Ok(())
@@ -253,14 +256,14 @@ impl<T: Pod> DeviceVec<T> {
     /// Copies the elements out of chunks that have more than twice the room of `shape`.
     #[track_caller]
     fn leave_large_chunk(&mut self, shape: Shape) -> Result<()> {
-        let lane = self.stream().lane();
-        let needed = round_up(shape.bytes, lane.shared.settings.granule);
+        let state = self.stream().state();
+        let needed = round_up(shape.bytes, state.shared.settings.granule);
         let least = self.block.least(shape.bytes);
         if least <= 2 * needed {
             return Ok(());
         }
-        let _quiet = Quiet::begin();
-        if lane.timeline.mark().wait_on_host(Patience::Brief)? {
+        let _fallbacks = Fallbacks::none();
+        if state.timeline.mark().wait_on_host(Timeout::Brief)? {
             // The address must stay, and nothing can be unmapped under queued work.
             self.block.shrink(least);
             let start = self.block.chunk_across(needed).start;
@@ -276,7 +279,7 @@ impl<T: Pod> DeviceVec<T> {
 
     /// A capacity of `bytes` or more that makes a run of small appends cheap.
     pub(super) fn ample(&self, bytes: usize) -> usize {
-        let (has, settings) = (self.block.bytes, &self.stream().lane().shared.settings);
+        let (has, settings) = (self.block.bytes, &self.stream().state().shared.settings);
         bytes.max(if self.is_led() {
             0
         } else if self.block.is_growable() {
@@ -294,12 +297,12 @@ impl<T: Pod> DeviceVec<T> {
             self.rank.get_or_insert_with(next_rank);
         }
         let growth = self.growth(shape);
-        self.stream().lane().born.check()?;
+        self.stream().state().born.check()?;
         if self.block.is_growable() {
             return self.block.extend(growth).map(Prepared::Extended);
         }
         // The copy would be captured, and each replay would bring back the elements as they are now.
-        if self.len > 0 && !self.block.is_in_graph() && self.stream().lane().raw.is_capturing()? {
+        if self.len > 0 && !self.block.is_in_graph() && self.stream().state().raw.is_capturing()? {
             return Err(moving_in_capture());
         }
         self.copied_to(self.next_block(shape, exact)?).map(Prepared::Moved)
@@ -307,7 +310,7 @@ impl<T: Pod> DeviceVec<T> {
 
     fn growth(&self, shape: Shape) -> Growth {
         let max_len = self.max_capacity.map(|max| max * size_of::<T>());
-        let (rank, adopts) = (self.rank.unwrap_or(0), !self.stream().lane().is_reservation());
+        let (rank, adopts) = (self.rank.unwrap_or(0), !self.stream().state().is_reservation());
         Growth { len: shape.bytes, align: shape.align, max_len, rank, adopts }
     }
 
@@ -315,12 +318,12 @@ impl<T: Pod> DeviceVec<T> {
     #[track_caller]
     fn next_block(&self, shape: Shape, exact: bool) -> Result<Block> {
         let (stream, growth) = (self.stream(), self.growth(shape));
-        let (lane, is_large) = (stream.lane(), shape.bytes > self.block_limit());
-        if lane.is_reservation() {
+        let (state, is_large) = (stream.state(), shape.bytes > self.block_limit());
+        if state.is_reservation() {
             // Whole granules may cost more than was reserved, so a first or exact size is charged as it is.
-            let is_whole = shape.bytes.is_multiple_of(lane.shared.settings.granule);
+            let is_whole = shape.bytes.is_multiple_of(state.shared.settings.granule);
             if is_large && (is_whole || !exact && self.block.bytes > 0) {
-                let _quiet = Quiet::begin();
+                let _fallbacks = Fallbacks::none();
                 match self.mapped_block(growth) {
                     Err(error) if error.is_out_of_memory() => {}
                     outcome => return outcome,

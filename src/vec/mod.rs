@@ -13,9 +13,9 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use self::lead::Lead;
+use crate::alloc::{Ahead, Block, Stream, StreamUses};
 use crate::buffer::{View, read_methods};
 use crate::error::{Error, Result};
-use crate::lane::{Ahead, Block, Guests, Stream};
 
 /// A `Vec<T>` in device memory. Methods have `Vec`'s names and meanings, and return an error where
 /// `Vec` would panic.
@@ -80,7 +80,7 @@ pub struct DeviceVec<T> {
     /// No fork has any of its bytes from this offset on.
     shared_end: usize,
     /// Stands in for the block's guests, in a writable view that could not be made.
-    refusal: Guests,
+    refusal: StreamUses,
     /// Keeps the stream's lists open. It is never a reservation's, which would keep all of that.
     _primary: Stream,
     element: PhantomData<T>,
@@ -127,13 +127,13 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     fn around(block: Block, max_capacity: Option<usize>) -> Self {
-        let (_primary, lead) = (block.stream().primary().clone(), Lead::Sized);
+        let (_primary, lead) = (block.stream().base().clone(), Lead::Sized);
         let (ahead, len, rank, shared_end, refusal, element) = Default::default();
         Self { ahead, block, len, max_capacity, rank, lead, shared_end, refusal, _primary, element }
     }
 
     fn granule(&self) -> usize {
-        self.stream().lane().shared.settings.granule
+        self.stream().state().shared.settings.granule
     }
 
     fn move_to(&mut self, block: Block) {

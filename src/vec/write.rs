@@ -6,9 +6,9 @@ use std::ops::{Range, RangeBounds};
 use bytemuck::Pod;
 
 use super::DeviceVec;
+use crate::alloc::{Stream, StreamUses};
 use crate::buffer::{DeviceSlice, DeviceSliceMut, View};
 use crate::error::Result;
-use crate::lane::{Guests, Stream};
 
 impl<T: Pod> DeviceVec<T> {
     /// A writable view of every element.
@@ -102,8 +102,8 @@ impl<T: Pod> DeviceVec<T> {
         let view = match self.own(range.clone()) {
             Ok(()) => self.at(range.start),
             Err(error) => {
-                self.refusal = Guests::refusing(error);
-                View { address: 0, guests: &self.refusal, ..self.view() }
+                self.refusal = StreamUses::refusing(error);
+                View { address: 0, uses: &self.refusal, ..self.view() }
             }
         };
         DeviceSliceMut::new(view, range.len())

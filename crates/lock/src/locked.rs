@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::panic::RefUnwindSafe;
 
-use crate::exclusion::{BiasedGuard, BiasedLock, Turnstile};
+use crate::exclusion::{BiasedGuard, BiasedLock, Bias};
 use crate::shard::{self, SHARDS};
 use crate::sync::{STREAK, UnsafeCell};
 
@@ -40,13 +40,13 @@ impl<T> Locked<T> {
     /// The way round the lock, which is open if this thread is the favourite.
     #[inline(always)]
     pub fn bypass(&self) -> Option<Bypass<'_, T>> {
-        Some(Bypass { turnstile: self.lock.turnstile(shard::own())?, value: &self.value })
+        Some(Bypass { bias: self.lock.bias(shard::own())?, value: &self.value })
     }
 }
 
 /// It borrows only cells, since another thread may destroy the pool as soon as a step is over.
 pub struct Bypass<'a, T> {
-    turnstile: &'a Turnstile,
+    bias: &'a Bias,
     value: &'a UnsafeCell<T>,
 }
 
@@ -57,7 +57,7 @@ impl<T> Bypass<'_, T> {
     /// This thread does not hold the lock, and `step` does not take it.
     #[inline(always)]
     pub unsafe fn run<R>(self, step: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        self.turnstile.pass(
+        self.bias.pass(
             #[inline(always)]
             // SAFETY: every other thread shuts the turnstile and waits before it takes the lock.
             move || step(unsafe { &mut *self.value.get() }),

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use crossbeam_utils::CachePadded;
 
-use crate::exclusion::Turnstile;
+use crate::exclusion::Bias;
 use crate::shard::{self, SHARDS};
 use crate::sync::{Mutex, STREAK, Unpoisoned, UnsafeCell, heavy_fence};
 
@@ -18,7 +18,7 @@ pub struct Sharded<T>([CachePadded<OnceLock<Shard<T>>>; SHARDS]);
 
 #[derive(Default)]
 struct Shard<T> {
-    turnstile: Turnstile,
+    bias: Bias,
     /// How often the owner must still take the lock, with nobody in between, before the turnstile
     /// opens again. It is open just when this is zero.
     turns_to_go: Mutex<usize>,
@@ -42,18 +42,18 @@ impl<T: Default> Sharded<T> {
 
     /// Waits for the lock of `shard`, which is below [`SHARDS`], and for its owner to leave.
     pub fn lock(&self, shard: usize) -> impl DerefMut<Target = T> {
-        let Shard { turnstile, turns_to_go, value } = self.0[shard].get_or_init(Shard::default);
+        let Shard { bias, turns_to_go, value } = self.0[shard].get_or_init(Shard::default);
         let mut turns = turns_to_go.lock().unpoisoned();
         if shard != shard::own() {
             if std::mem::replace(&mut *turns, STREAK) == 0 {
-                turnstile.shut();
+                bias.revoke();
                 heavy_fence();
-                turnstile.wait_until_empty();
+                bias.wait_until_empty();
             }
         } else if *turns > 0 {
             *turns -= 1;
             if *turns == 0 {
-                turnstile.reopen();
+                bias.grant();
             }
         }
         Inside { value, _way: turns }
@@ -76,7 +76,7 @@ impl<T> OwnShard<'_, T> {
     /// This thread still owns the shard, and reaches the value only through the result meanwhile.
     #[inline(always)]
     pub unsafe fn enter(&self) -> Option<impl DerefMut<Target = T>> {
-        Some(Inside { _way: self.0.turnstile.enter()?, value: &self.0.value })
+        Some(Inside { _way: self.0.bias.enter()?, value: &self.0.value })
     }
 }
 

@@ -3,10 +3,10 @@
 //!
 //! `weaken.sh` checks that these models fail when that source is made wrong.
 
-#[path = "../../../src/classes/mod.rs"]
+#[path = "../../../src/small/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the models of `lists` drive only what can race")]
-mod classes;
-mod lane;
+mod small;
+mod state;
 mod lists;
 mod locks;
 mod quarantine;

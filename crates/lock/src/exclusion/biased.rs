@@ -2,13 +2,13 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::Turnstile;
+use super::Bias;
 use crate::sync::{Mutex, MutexGuard, Unpoisoned, heavy_fence};
 
 /// Callers go by a number. One that has a turnstile is used by one thread at a time.
 pub struct BiasedLock {
     /// All are shut but the favourite's. Each has its own, as it may learn late of its fall.
-    turnstiles: Box<[CachePadded<Turnstile>]>,
+    biases: Box<[CachePadded<Bias>]>,
     streak: Mutex<Streak>,
     /// The streak that makes a favourite.
     threshold: usize,
@@ -26,10 +26,10 @@ pub type BiasedGuard<'a> = MutexGuard<'a, Streak>;
 impl BiasedLock {
     /// Callers numbered below `callers` can become the favourite.
     pub fn new(callers: usize, threshold: usize) -> Self {
-        let turnstiles: Box<[CachePadded<Turnstile>]> =
+        let biases: Box<[CachePadded<Bias>]> =
             (0..callers).map(|_| CachePadded::default()).collect();
-        turnstiles.iter().for_each(|turnstile| turnstile.shut());
-        Self { turnstiles, streak: Mutex::new(Streak { caller: callers, length: 0 }), threshold }
+        biases.iter().for_each(|bias| bias.revoke());
+        Self { biases, streak: Mutex::new(Streak { caller: callers, length: 0 }), threshold }
     }
 
     /// Waits until nobody else holds the lock or is passing.
@@ -38,26 +38,26 @@ impl BiasedLock {
         let mut streak = self.streak.lock().unpoisoned();
         if streak.caller != caller {
             if let Some(favourite) = self.favourite(&streak) {
-                favourite.shut();
+                favourite.revoke();
                 heavy_fence();
                 favourite.wait_until_empty();
             }
             *streak = Streak { caller, length: 0 };
         }
         streak.length = streak.length.saturating_add(1);
-        self.favourite(&streak).into_iter().for_each(Turnstile::reopen);
+        self.favourite(&streak).into_iter().for_each(Bias::grant);
         streak
     }
 
     /// The way for `caller` to exclude all others while it is the favourite. It must not pass
     /// while it holds the lock.
     #[inline]
-    pub fn turnstile(&self, caller: usize) -> Option<&Turnstile> {
-        self.turnstiles.get(caller).map(|padded| &**padded)
+    pub fn bias(&self, caller: usize) -> Option<&Bias> {
+        self.biases.get(caller).map(|padded| &**padded)
     }
 
     #[inline]
-    fn favourite(&self, streak: &Streak) -> Option<&Turnstile> {
-        self.turnstile(streak.caller).filter(|_| streak.length >= self.threshold)
+    fn favourite(&self, streak: &Streak) -> Option<&Bias> {
+        self.bias(streak.caller).filter(|_| streak.length >= self.threshold)
     }
 }

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod biased;
-mod turnstile;
+mod bias;
 
 pub use self::biased::{BiasedGuard, BiasedLock};
-pub use self::turnstile::Turnstile;
+pub use self::bias::Bias;

@@ -11,7 +11,7 @@ use loom::thread::JoinHandle;
 use self::memory::BLOCK;
 use self::slabs::Freed::{Kept, Pushed, Restocked};
 use self::slabs::{Block, Slabs};
-use crate::classes::Drain;
+use crate::small::Drain;
 
 /// Runs `model` on a new list in each execution. It must free every block that it takes.
 fn explore<T, const N: usize>(slab_blocks: usize, endings: [T; N], model: fn(&Rc<Slabs>) -> T)

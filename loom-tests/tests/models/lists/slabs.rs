@@ -6,7 +6,7 @@ use std::sync::Arc;
 use loom::sync::Mutex;
 
 use super::memory::{BLOCK, Memory, Status};
-use crate::classes::{Cache, Class, Drain, ListId, Lists, Slot};
+use crate::small::{Cache, Class, Drain, ListId, Lists, Slot};
 
 /// The addresses of a slab.
 type Slab = Range<usize>;

@@ -1,0 +1,82 @@
+//! The warm paths of large blocks, which work on the part of the books that their stream has borrowed.
+
+use vmpool_lock::shard;
+
+use super::handle::{StatePointer, StreamState};
+use crate::driver::Address;
+use crate::heap::Origin;
+use crate::placement::{LocalHeap, NodeId, Request, Traffic, Use};
+use crate::span::{WIDE_UNIT, round_up};
+
+impl StreamState {
+    /// A block from the loan, if this thread is its usual user.
+    #[inline(never)]
+    pub(super) fn take_range(&self, bytes: usize) -> Option<(Address, NodeId)> {
+        // SAFETY: no block is made under a loan's lock, and the step takes none.
+        unsafe { self.local.bypass()?.run(|local| local.as_mut()?.take(bytes)) }
+    }
+
+    /// A block in any memory that is mapped and ready for this stream, if there is some.
+    pub(super) fn take_large(&self, bytes: usize) -> Option<(Address, Origin)> {
+        shard::settle();
+        if let Some((address, range)) = self.local.lock().as_mut().and_then(|it| it.take(bytes)) {
+            return Some((address, Origin::Range(range)));
+        }
+        let (owner, len) = (self.owner, round_up(bytes, WIDE_UNIT));
+        let mut heap = self.shared.heap.lock_for(owner);
+        let request = Request { owner, len, align: WIDE_UNIT, usage: Use::Block };
+        let (address, ticket) = heap.allocate_mapped(request)?;
+        heap.streams.count(owner, Traffic::made(bytes));
+        if !self.is_closed() {
+            heap.lend(owner);
+        }
+        Some((address, ticket.into()))
+    }
+}
+
+/// Frees a block that is one range.
+///
+/// # Safety
+/// The lane has this block in use, and the caller gives it up.
+#[inline(never)]
+pub(super) unsafe fn free_range(home: StatePointer, range: NodeId, bytes: usize) {
+    // SAFETY: the block is in use until a loan or the heap has it.
+    let state = unsafe { home.get() };
+    let epoch = state.timeline.now();
+    let step = {
+        #[inline(always)]
+        move |local: &mut Option<LocalHeap>| {
+            local.as_mut().map(|local| local.free(range, bytes, epoch))
+        }
+    };
+    // SAFETY: no block is dropped under a loan's lock, and the step takes none. A lane with a loan
+    // is open, and whoever closes it first waits for the step.
+    if state.local.bypass().and_then(|bypass| unsafe { bypass.run(step) }).is_none() {
+        // SAFETY: the caller's promise.
+        unsafe { free_locked(home, Origin::Range(range), bytes) }
+    }
+}
+
+/// Frees a block that is one range, or is stitched.
+///
+/// # Safety
+/// As for [`free_range`].
+#[inline(never)]
+pub(super) unsafe fn free_locked(home: StatePointer, origin: Origin, bytes: usize) {
+    // SAFETY: the block is in use until a loan or the heap has it.
+    let state = unsafe { home.get() };
+    shard::settle();
+    if let Origin::Range(range) = origin
+        && let Some(local) = &mut *state.local.lock()
+    {
+        return local.free(range, bytes, state.timeline.now());
+    }
+    let mut heap = state.shared.heap.lock_for(state.owner);
+    heap.streams.count(state.owner, Traffic::freed(bytes));
+    heap.free(state.owner, origin);
+    match state.is_closed() {
+        // SAFETY: locked since before the block was given up.
+        true => unsafe { home.unlock(heap) },
+        false => heap.lend(state.owner),
+    }
+}

@@ -1,0 +1,115 @@
+//! What a caller can do with a [`Stream`].
+
+use std::ffi::c_void;
+use std::fmt;
+
+use super::handle::{SlowPaths, Stream};
+use crate::error::{Error, ErrorKind, Result};
+use crate::heap::asleep;
+
+impl Stream {
+    /// Blocks until all work queued here is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.state().born.check()?;
+        let state = self.base().state();
+        debug_assert!(!state.is_cpu(), "no caller gets the CPU's lane");
+        state.timeline.synchronize(&state.raw).inspect(|()| state.shared.release_overflow())
+    }
+
+    /// Makes later work here wait for what `other` has queued so far. The host does not wait.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        self.state().born.check()?;
+        other.state().born.check()?;
+        let (ours, theirs) = (&self.state().raw, &other.state().raw);
+        match (ours.capture()?, theirs.capture()?) {
+            (Some(capture), theirs) if theirs != Some(capture) => {
+                let message = "a capturing stream cannot wait for one outside its capture";
+                return Err(Error::new(ErrorKind::Capturing, message));
+            }
+            // The legacy stream is in no capture itself, but an event there would ruin one.
+            (_, Some(0)) => {
+                let message =
+                    "nothing can wait for the default stream while a blocking one captures";
+                return Err(Error::new(ErrorKind::Capturing, message));
+            }
+            // The wait draws this stream into the capture, so it must be watched from now on.
+            (None, Some(_)) => _ = self.as_raw(),
+            _ => {}
+        }
+        ours.wait_on_gpu(theirs)
+    }
+
+    /// The `CUstream`, for launching kernels. It is valid for as long as this stream or any of its
+    /// buffers lives, and must not be destroyed. For another thread's default stream it is the
+    /// legacy stream, which keeps that order.
+    ///
+    /// From now on a capture could begin here unannounced, so each allocation asks the driver
+    /// whether one has. See [`PoolBuilder::skip_capture_checks`](crate::PoolBuilder::skip_capture_checks).
+    pub fn as_raw(&self) -> *mut c_void {
+        let state = self.base().state();
+        state.raw.expose();
+        state.set_slow_path(SlowPaths::EXPOSED, state.shared.checks_captures);
+        state.raw.handle().as_raw()
+    }
+
+    /// Lets the caller destroy an [adopted](crate::Pool::adopt_stream) stream while this value, and
+    /// the stream's caches, live on. It records one event, behind which other streams can have that
+    /// memory. It is for the C interface, and is not part of the stable API.
+    ///
+    /// # Safety
+    /// No memory, reservation or graph memory of this stream is alive. Until
+    /// [`resume`](Self::resume) gives true, this value and its clones are only dropped or resumed.
+    #[doc(hidden)]
+    pub unsafe fn rest(&self) {
+        let state = self.state();
+        if state.born.is_current() && state.raw.is_borrowed() {
+            state.timeline.rest();
+        }
+    }
+
+    /// Ends a [`rest`](Self::rest). False if the handle has gone to another stream, or if a capture
+    /// makes it impossible to tell: adopt the handle afresh.
+    ///
+    /// # Safety
+    /// The handle names a live stream, on the terms of [`adopt_stream`](crate::Pool::adopt_stream).
+    #[doc(hidden)]
+    pub unsafe fn resume(&self) -> Result<bool> {
+        self.state().born.check()?;
+        self.state().timeline.resume()
+    }
+
+    /// Fails unless work on `user` may touch memory of this stream's pool now.
+    pub(crate) fn admit(&self, user: &Self) -> Result<()> {
+        let (shared, theirs) = (&self.state().shared, user.state().shared.device.backend());
+        self.state().born.check()?;
+        user.state().born.check()?;
+        if shared.is_asleep() {
+            return Err(asleep());
+        }
+        let (ours, device) = (shared.device.backend(), theirs.ordinal());
+        if ours.machine() != theirs.machine() {
+            return Err(Error::invalid("this memory and this stream belong to different backends"));
+        }
+        if device != ours.ordinal() && !shared.heap.lock().is_open_to(device) {
+            let message =
+                format!("device {device} cannot reach this memory: see `Pool::allow_peer`");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
+    }
+}
+
+/// Equal streams queue their work on one stream of one pool.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.base().pointer() == other.base().pointer()
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.state().raw.handle().as_raw()).finish()
+    }
+}

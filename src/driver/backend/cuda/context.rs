@@ -1,0 +1,170 @@
+//! A CUDA context, and how to make a call in it from any thread without leaving a mark.
+
+use std::any::Any;
+use std::ffi::{c_int, c_uint};
+use std::ptr;
+
+use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
+
+use super::super::{Code, MemoryInfo, Outcome};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Keeps another library's handle alive for as long as the pool uses it.
+pub(crate) type Keeper = Box<dyn Any + Send + Sync>;
+
+pub(crate) struct Context {
+    pub driver: &'static Driver,
+    pub device: CUdevice,
+    /// A `CUcontext`, kept as a number because any thread may use it.
+    handle: usize,
+    lifetime: Lifetime,
+}
+
+enum Lifetime {
+    /// We hold a count on the device's primary context.
+    Retained,
+    Borrowed {
+        _keeper: Option<Keeper>,
+    },
+}
+
+/// Calls a driver function whose result comes back through a pointer.
+pub(crate) fn out<T: Default>(call: impl FnOnce(*mut T) -> CUresult) -> Outcome<T> {
+    let mut value = T::default();
+    Code::check(call(&mut value)).map(|()| value)
+}
+
+fn start_driver() -> Result<&'static Driver> {
+    let driver = Driver::load().map_err(|why| Error::new(ErrorKind::NoDriver, why))?;
+    // SAFETY: `cuInit` takes no pointer.
+    Code::check(unsafe { driver.cuInit(0) }).map_err(|code| unusable("cuInit", code))?;
+    Ok(driver)
+}
+
+/// The bytes that the text of `/proc/meminfo` gives as available.
+fn available_in(meminfo: &str) -> Option<usize> {
+    let figure = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    figure.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
+}
+
+fn unusable(call: &str, code: Code) -> Error {
+    let hint = code.start_up_hint().map(|hint| format!("; {hint}")).unwrap_or_default();
+    Error::new(
+        ErrorKind::NoDriver,
+        format_args!("there is no usable GPU: {call} gave {code}{hint}"),
+    )
+}
+
+impl Context {
+    /// The context that the CUDA runtime, and so nearly every library, uses on a device.
+    pub fn primary(ordinal: u32) -> Result<Self> {
+        let driver = start_driver()?;
+        // SAFETY: `out` passes a pointer to a value of the type that the call writes.
+        let count = out(|count| unsafe { driver.cuDeviceGetCount(count) })
+            .map_err(|code| unusable("cuDeviceGetCount", code))?;
+        let ordinal = c_int::try_from(ordinal).ok().filter(|&n| n < count).ok_or_else(|| {
+            Error::invalid(format_args!("there is no device {ordinal}: the driver sees {count}"))
+        })?;
+        // SAFETY: as above.
+        let device = out(|device| unsafe { driver.cuDeviceGet(device, ordinal) })
+            .map_err(|code| unusable("cuDeviceGet", code))?;
+        // SAFETY: as above.
+        let handle = out(|handle| unsafe { driver.cuDevicePrimaryCtxRetain(handle, device) })
+            .map_err(|code| unusable("cuDevicePrimaryCtxRetain", code))?;
+        Ok(Self { driver, device, handle: handle as usize, lifetime: Lifetime::Retained })
+    }
+
+    /// # Safety
+    /// `handle` is null, which is refused, or a context that outlives the result.
+    pub unsafe fn borrow(handle: CUcontext, keeper: Option<Keeper>) -> Result<Self> {
+        if handle.is_null() {
+            return Err(Error::invalid("the context handle is null"));
+        }
+        let driver = start_driver()?;
+        let lifetime = Lifetime::Borrowed { _keeper: keeper };
+        let mut context = Self { driver, device: 0, handle: handle as usize, lifetime };
+        context.device = context
+            // SAFETY: `out` passes a pointer to a `CUdevice`.
+            .enter(|driver| out(|device| unsafe { driver.cuCtxGetDevice(device) }))
+            .map_err(|code| Error::invalid(format_args!("the context is not usable: {code}")))?;
+        Ok(context)
+    }
+
+    pub fn handle(&self) -> CUcontext {
+        self.handle as CUcontext
+    }
+
+    #[cfg(feature = "cudarc")]
+    pub fn keeper(&self) -> Option<&Keeper> {
+        match &self.lifetime {
+            Lifetime::Borrowed { _keeper: keeper } => keeper.as_ref(),
+            Lifetime::Retained => None,
+        }
+    }
+
+    pub fn attribute(&self, attribute: c_uint) -> Outcome<c_int> {
+        // SAFETY: `out` passes a pointer to an `int`.
+        out(|value| unsafe { self.driver.cuDeviceGetAttribute(value, attribute, self.device) })
+    }
+
+    pub fn memory_info(&self) -> Outcome<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are to locals of the type that the call writes.
+        self.enter(|driver| Code::check(unsafe { driver.cuMemGetInfo(&mut free, &mut total) }))?;
+        // An integrated GPU shares the host's memory, and the driver counts the page cache as used.
+        if self.attribute(sys::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1) {
+            let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+            free = available_in(&text).map_or(free, |available| available.min(total));
+        }
+        Ok(MemoryInfo { free, total })
+    }
+
+    /// Runs `call` with this context current, then puts back the thread's own.
+    ///
+    /// The thread is in relaxed capture mode meanwhile. In the default mode, an event query here
+    /// would ruin a capture that any other thread has under way.
+    pub fn enter<T>(&self, call: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
+        let driver = self.driver;
+        // SAFETY: `out` passes a pointer to a `CUcontext`.
+        let is_current =
+            out(|current| unsafe { driver.cuCtxGetCurrent(current) })? == self.handle();
+        if !is_current {
+            // SAFETY: the context lives as long as `self`.
+            Code::check(unsafe { driver.cuCtxPushCurrent(self.handle()) })?;
+        }
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is a valid mode, and is overwritten with another.
+        let mut exchange =
+            || Code::check(unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut mode) });
+        let outcome = exchange().and_then(|()| {
+            let outcome = call(driver);
+            // Neither this nor the pop may hide what `call` did, and both fail only at exit.
+            let _ = exchange();
+            outcome
+        });
+        if !is_current {
+            // SAFETY: pops what was pushed above. The driver accepts a null result pointer.
+            let _ = unsafe { driver.cuCtxPopCurrent(ptr::null_mut()) };
+        }
+        outcome
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if matches!(self.lifetime, Lifetime::Retained) {
+            // SAFETY: gives back the count taken in `primary`. It fails only at exit.
+            let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease(self.device) };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn available_memory_includes_the_page_cache() {
+        let text = "MemFree:  3040 kB\nMemAvailable:   121634816 kB\nCached: 5 kB\n";
+        assert_eq!(super::available_in(text), Some(116 << 30));
+        assert_eq!(super::available_in("MemFree: 1 kB"), None);
+    }
+}

@@ -1,0 +1,267 @@
+//! A backend with its books: calls made, bytes held, and clean-ups still owed.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, RwLock};
+
+use super::backend::{
+    Address, Backend, Call, ChunkHandle, EventHandle, MemoryInfo, Outcome, StreamHandle,
+};
+use super::probe::Probe;
+use crate::driver::backend::cuda::{CaptureCheck, Cuda};
+use crate::error::{Error, Result};
+use crate::sync::Unpoisoned;
+
+/// A call that gives something back to the driver.
+#[derive(Clone, Copy)]
+pub(crate) enum Undo {
+    Unreserve(Address, usize),
+    /// With the bytes that it counts as held.
+    Release(ChunkHandle, usize),
+    /// With the bytes that it counts as overflow.
+    ReleaseOverflow(ChunkHandle, usize),
+    Unmap(Address, usize),
+    FreeManaged(Address, usize),
+    DestroyStream(StreamHandle),
+    DestroyEvent(EventHandle),
+    /// Gives nothing back, but keeps what follows mapped until the stream's work is done.
+    Outwait(StreamHandle),
+}
+
+/// Clean-ups that wait because the first of them failed. They keep their order, so that no chunk
+/// is released, and no range freed, while it is still mapped.
+#[derive(Default)]
+struct Owed {
+    queue: VecDeque<Undo>,
+    failure: Option<Error>,
+}
+
+#[cfg(test)]
+thread_local! {
+    #[allow(clippy::type_complexity, reason = "it is named once")]
+    pub(crate) static BEFORE_CALL: std::cell::RefCell<Option<Box<dyn Fn(Call)>>> = None.into();
+}
+
+thread_local! {
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a pool has called the driver on this thread, and that call has yet to return.
+pub fn is_in_driver_call() -> bool {
+    IS_IN_CALL.get()
+}
+
+pub(crate) struct Device {
+    backend: Box<dyn Backend>,
+    probe: Option<Probe>,
+    calls: AtomicU64,
+    held: AtomicUsize,
+    peak_held: AtomicUsize,
+    created: AtomicU64,
+    overflow: AtomicUsize,
+    peak_overflow: AtomicUsize,
+    spare_events: Mutex<Vec<EventHandle>>,
+    owed: Mutex<Owed>,
+    /// The first failure that had no caller to tell.
+    unreported: Mutex<Option<Error>>,
+    /// Written to open a capture scope, and read through a wait that would ruin its capture.
+    pub opening_scope: RwLock<()>,
+}
+
+impl Device {
+    pub fn new(backend: Box<dyn Backend>, probe: Option<Probe>) -> Self {
+        let (calls, held, peak_held, created, spare_events, owed, unreported) = Default::default();
+        let (overflow, peak_overflow, opening_scope) = Default::default();
+        Self {
+            backend,
+            probe,
+            calls,
+            held,
+            peak_held,
+            created,
+            overflow,
+            peak_overflow,
+            spare_events,
+            owed,
+            unreported,
+            opening_scope,
+        }
+    }
+
+    /// For what takes no driver call. Everything else goes through [`call`](Self::call).
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub fn call<T>(&self, call: Call, make: impl FnOnce(&dyn Backend) -> Outcome<T>) -> Result<T> {
+        #[cfg(test)]
+        BEFORE_CALL.with_borrow(|hook| hook.iter().for_each(|hook| hook(call)));
+        if !call.is_transfer() && call != Call::IsCapturing {
+            self.calls.fetch_add(1, Relaxed);
+        }
+        let was_in_call = IS_IN_CALL.replace(true);
+        let outcome = match &self.probe {
+            Some(probe) => probe.watch(call, || make(&*self.backend)),
+            None => make(&*self.backend),
+        };
+        IS_IN_CALL.set(was_in_call);
+        outcome.map_err(|code| Error::driver(call, code))
+    }
+
+    /// The way round [`call`](Self::call), on a real driver that no probe watches.
+    pub fn capture_check(&self) -> Option<CaptureCheck> {
+        let cuda = self.backend.downcast::<Cuda>().filter(|_| self.probe.is_none())?;
+        Some(CaptureCheck(cuda.context.driver))
+    }
+
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        self.call(Call::MemoryInfo, |backend| backend.memory_info())
+    }
+
+    /// Waits for all work in the context.
+    pub fn synchronize(&self) -> Result<()> {
+        self.call(Call::Synchronize, |backend| backend.synchronize())
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.calls.load(Relaxed)
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.load(Relaxed)
+    }
+
+    pub fn peak_held(&self) -> usize {
+        self.peak_held.load(Relaxed)
+    }
+
+    pub fn created(&self) -> u64 {
+        self.created.load(Relaxed)
+    }
+
+    /// The bytes in chunks of host memory that stand in for the card's. They are not held.
+    pub fn overflow(&self) -> usize {
+        self.overflow.load(Relaxed)
+    }
+
+    pub fn peak_overflow(&self) -> usize {
+        self.peak_overflow.load(Relaxed)
+    }
+
+    pub fn reset_peak(&self) {
+        self.peak_overflow.store(self.overflow(), Relaxed);
+        self.peak_held.store(self.held(), Relaxed);
+    }
+
+    pub(super) fn hold(&self, len: usize) {
+        self.created.fetch_add(len as u64, Relaxed);
+        self.peak_held.fetch_max(self.held.fetch_add(len, Relaxed) + len, Relaxed);
+    }
+
+    pub(super) fn add_overflow(&self, len: usize) {
+        self.peak_overflow.fetch_max(self.overflow.fetch_add(len, Relaxed) + len, Relaxed);
+    }
+
+    pub fn take_event(&self) -> Result<EventHandle> {
+        let spare = self.spare_events.lock().unpoisoned().pop();
+        spare.map_or_else(|| self.call(Call::CreateEvent, |backend| backend.create_event()), Ok)
+    }
+
+    pub fn return_event(&self, event: EventHandle) {
+        self.spare_events.lock().unpoisoned().push(event);
+    }
+
+    /// Keeps a failure for [`take_unreported`](Self::take_unreported).
+    pub fn report(&self, error: Error) {
+        self.unreported.lock().unpoisoned().get_or_insert(error);
+    }
+
+    pub fn take_unreported(&self) -> Option<Error> {
+        self.unreported.lock().unpoisoned().take()
+    }
+
+    /// Gives something back now, or at the next [`retry_owed`](Self::retry_owed) if that fails.
+    ///
+    /// # Safety
+    /// The caller owns what `undo` names, and nothing uses it again.
+    pub unsafe fn undo(&self, undo: Undo) {
+        // The call is made with no lock held, since it may be one of thousands.
+        let outcome = self.check_owed().and_then(|()| self.perform(undo));
+        if let Err(error) = outcome {
+            let mut owed = self.owed.lock().unpoisoned();
+            owed.queue.push_back(undo);
+            if owed.failure.is_none() {
+                self.report(owed.failure.insert(error).clone());
+            }
+        }
+    }
+
+    /// Fails if a clean-up has failed and is still owed.
+    pub fn check_owed(&self) -> Result<()> {
+        self.owed.lock().unpoisoned().failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn retry_owed(&self) -> Result<()> {
+        self.pay(&mut self.owed.lock().unpoisoned());
+        self.check_owed()
+    }
+
+    fn pay(&self, owed: &mut Owed) {
+        owed.failure = None;
+        while let Some(&undo) = owed.queue.front() {
+            if let Err(error) = self.perform(undo) {
+                owed.failure = Some(error);
+                return;
+            }
+            owed.queue.pop_front();
+        }
+    }
+
+    fn perform(&self, undo: Undo) -> Result<()> {
+        let call = match undo {
+            Undo::Unreserve(..) => Call::Unreserve,
+            Undo::Release(..) | Undo::ReleaseOverflow(..) => Call::Release,
+            Undo::Unmap(..) => Call::Unmap,
+            Undo::FreeManaged(..) => Call::FreeManaged,
+            Undo::DestroyStream(_) => Call::DestroyStream,
+            Undo::DestroyEvent(_) => Call::DestroyEvent,
+            Undo::Outwait(_) => Call::SynchronizeStream,
+        };
+        // SAFETY: only `undo` fills the queue, and its caller gave up what each entry names.
+        self.call(call, |backend| unsafe {
+            match undo {
+                Undo::Unreserve(start, len) => backend.unreserve(start, len),
+                Undo::Release(chunk, _) | Undo::ReleaseOverflow(chunk, _) => backend.release(chunk),
+                Undo::Unmap(start, len) => backend.unmap(start, len),
+                Undo::FreeManaged(start, _) => backend.free_managed(start),
+                Undo::DestroyStream(stream) => backend.destroy_stream(stream),
+                Undo::DestroyEvent(event) => backend.destroy_event(event),
+                Undo::Outwait(stream) => backend.synchronize_stream(stream),
+            }
+        })?;
+        match undo {
+            Undo::Release(_, len) | Undo::FreeManaged(_, len) => {
+                _ = self.held.fetch_sub(len, Relaxed)
+            }
+            Undo::ReleaseOverflow(_, len) => _ = self.overflow.fetch_sub(len, Relaxed),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let mut owed = std::mem::take(self.owed.get_mut().unpoisoned());
+        let events = self.spare_events.get_mut().unpoisoned();
+        owed.queue.extend(events.drain(..).map(Undo::DestroyEvent));
+        // The last chance: each gets two tries, and only a wait that fails both stops the rest.
+        for undo in owed.queue {
+            let outcome = self.perform(undo).or_else(|_| self.perform(undo));
+            if outcome.is_err() && matches!(undo, Undo::Outwait(_)) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A block as its importers get it, and the table of those that can be asked for.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::descriptor::{Descriptor, NoFork};
+use super::message::{Answer, Layout, MAX_FILES};
+use super::ticket::Name;
+use crate::driver::host::Host;
+use crate::driver::{Chunk, Device};
+use crate::error::{Error, ErrorKind, Result};
+use crate::span::Span;
+
+/// By token. Dropping an offer may lock a heap, so none is dropped under this lock.
+pub(super) static OFFERS: Mutex<BTreeMap<Name, Arc<Offer>>> = Mutex::new(BTreeMap::new());
+
+pub(crate) struct Offer {
+    layout: Layout,
+    chunks: Vec<Arc<Chunk>>,
+    /// Dropped after the chunks.
+    _claim: Arc<dyn Send + Sync>,
+}
+
+/// Fails unless a pool on `device` can export and import.
+pub(crate) fn check_support(device: &Device) -> Result<()> {
+    let message = "only a pool of device memory can export or import, and only where the driver \
+                   shares memory as file descriptors";
+    let refusal = || Error::new(ErrorKind::Unsupported, message);
+    device.backend().can_export().then_some(()).ok_or_else(refusal)
+}
+
+pub(super) fn is_host(device: &Device) -> bool {
+    device.backend().downcast::<Host>().is_some()
+}
+
+impl Offer {
+    /// `block` counts from the first chunk's start. `claim` is kept while anyone has the block.
+    pub fn new(
+        device: &Device,
+        chunks: Vec<Arc<Chunk>>,
+        block: Span,
+        claim: Arc<dyn Send + Sync>,
+    ) -> Self {
+        let total = chunks.iter().map(|chunk| chunk.len).sum();
+        Self { layout: Layout { block, total, is_host: is_host(device) }, chunks, _claim: claim }
+    }
+
+    /// Exports one answer's worth of chunks, from the `first` on.
+    pub(super) fn export(&self, first: usize) -> (Answer, Vec<Descriptor>) {
+        let export = |chunk: &Arc<Chunk>| {
+            let (fd, stretch) = chunk.export()?;
+            // The driver does not promise this, and it fails only for a closed descriptor.
+            _ = fcntl_setfd(&fd, FdFlags::CLOEXEC);
+            Ok((stretch, NoFork::begin().adopt(fd)))
+        };
+        match self.chunks.iter().skip(first).take(MAX_FILES).map(export).collect::<Result<_>>() {
+            Ok((stretches, files)) => (Answer::Chunks(self.layout, stretches), files),
+            Err(error) => {
+                (Answer::DriverFailed(error.driver_call().map_or(0, |(_, code)| code)), Vec::new())
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Gathers modest blocks, so that they pin few granules when they outlive their large neighbours.
+//!
+//! A modest block that would follow a large one leaves a hole before it, for more of its size. Large
+//! blocks do not fit there, and best fit sends the next modest ones to it.
+
+use crate::span::{Span, round_up};
+
+/// The longest block that counts as modest.
+#[inline]
+pub fn most(granule: usize) -> usize {
+    granule / 2
+}
+
+/// Whether a modest block leaves a hole in a free range. `before` is the length of what its stream
+/// has just before that range.
+#[inline]
+pub fn leaves_hole(before: usize, range: Span, is_top: bool, granule: usize) -> bool {
+    before >= granule && (is_top || range.len >= 2 * granule)
+}
+
+/// `block`, moved along to leave a hole. Blocks of its size fill that exactly, and together they
+/// end just before a granule does.
+pub fn after_hole(block: Span, granule: usize) -> Span {
+    let room = round_up(block.start + granule, granule) - block.start;
+    Span { start: block.start + (room / block.len - 1) * block.len, ..block }
+}
