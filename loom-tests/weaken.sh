@@ -6,9 +6,9 @@ set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 pattern=${1:-}
-handle=src/lane/handle.rs
-lists=src/classes/lists.rs
-turnstile=crates/lock/src/exclusion/turnstile.rs
+handle=src/alloc/state.rs
+lists=src/small/lists.rs
+bias=crates/lock/src/exclusion/bias.rs
 biased=crates/lock/src/exclusion/biased.rs
 sharded=crates/lock/src/sharded.rs
 # A folder of its own, so that cargo never takes a faulty build for the real one.
@@ -19,7 +19,7 @@ ulimit -c 0
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cd "$copy"
-cp -R "$root"/{Cargo.lock,Cargo.toml,lock,loom-tests,src} .
+cp -R "$root"/{Cargo.lock,Cargo.toml,crates,loom-tests,src} .
 for entry in "$root"/*; do
     [[ -e ${entry##*/} ]] || ln -s "$entry" .
 done
@@ -74,7 +74,7 @@ failures=$(failing_models)
 
 # Each ordering outside comments and imports, as LINE:NAME.
 strong='\b(Acquire|Release|AcqRel|SeqCst)\b'
-for file in "$handle" "$lists" "$turnstile"; do
+for file in "$handle" "$lists" "$bias"; do
     sites=$(sed -E 's|//.*||; /^use /s/.*//' "$file" | grep -noE "$strong") ||
         die "found no ordering in $file"
     previous=
@@ -90,7 +90,7 @@ for file in "$lists" "$biased" "$sharded"; do
     try_fault "$file" "no heavy fence in $file" '/ heavy_fence[(][)];/d'
     try_fault "$file" "no wait for the owner in $file" '/wait_until_empty/d'
 done
-try_fault "$turnstile" "no light fence" '/ light_fence[(][)];/d'
+try_fault "$bias" "no light fence" '/ light_fence[(][)];/d'
 
 ((tried > 0)) || die "no fault matches $pattern"
 ((missed == 0)) || die "faults that no model caught: $missed"

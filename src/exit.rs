@@ -6,9 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::fork::Process;
-
-/// How long an exit waits for those threads to finish a step.
-const TIMEOUT: Duration = Duration::from_secs(1);
+use crate::tuning::EXIT_TIMEOUT;
 
 static WATCHED: OnceLock<Process> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
@@ -20,7 +18,7 @@ pub fn watch() {
         IS_EXITING.store(true, SeqCst);
         let (start, has_threads) =
             (Instant::now(), WATCHED.get().is_some_and(|it| it.is_current()));
-        while has_threads && STEPS.load(SeqCst) > 0 && start.elapsed() < TIMEOUT {
+        while has_threads && STEPS.load(SeqCst) > 0 && start.elapsed() < EXIT_TIMEOUT {
             thread::sleep(Duration::from_millis(1));
         }
     }

@@ -45,14 +45,17 @@ mod heap;
 mod ipc;
 mod neighbours;
 mod observe;
+mod overflow;
 mod placement;
 pub mod plan;
 mod pool;
+mod relocate;
 mod report;
 mod small;
 mod span;
 mod stream;
 pub mod testing;
+mod tuning;
 mod vec;
 
 pub use bytemuck::Pod;

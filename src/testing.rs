@@ -98,7 +98,7 @@ impl HostGraph {
     }
 }
 
-/// Checks the pool's books against each other, and names the first rule that is broken.
+/// Checks the pool's records against each other, and names the first rule that is broken.
 pub fn check_invariants(pool: &Pool) -> Result<(), &'static str> {
     pool.check()
 }

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 
-const LAYERS: &str = "vmpool_lock bytes error fork exit backend placement memory sharing classes \
-                      streams heap observe lane pool buffer vec arena plan report neighbours \
+const LAYERS: &str = "vmpool_lock bytes tuning span error fork exit driver placement small stream \
+                      heap observe ipc overflow relocate alloc pool buffer vec arena plan report neighbours \
                       cudarc testing internal";
 
 /// The names from the crate's root down to a module or an item.

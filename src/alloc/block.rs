@@ -1,4 +1,4 @@
-//! An untyped allocation: the warm paths to make and free one, and the detours from them.
+//! An untyped allocation: the warm paths to make and free one, and the slow paths beside them.
 
 use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use vmpool_lock::shard;
 
-use super::export::Export;
-use super::handle::{SlowPaths, StatePointer, Stream, StreamState};
 use super::poison::poison;
 use super::shape::Shape;
+use super::state::{SlowPaths, StatePointer, Stream, StreamState};
 use super::uses::StreamUses;
 use super::{cold, large};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{DeferredFree, Origin};
-use crate::ipc::Ticket;
+use crate::heap::{DeferredFree, Kind, Origin};
+use crate::ipc::{Export, Ticket};
 use crate::placement::Traffic;
 use crate::small::{Class, ListId};
 use crate::span::{Span, UNIT, round_up};
@@ -25,12 +24,12 @@ use crate::sync::Unpoisoned;
 pub(crate) struct Block {
     pub address: Address,
     pub bytes: usize,
-    pub(super) origin: Origin,
+    pub origin: Origin,
     /// The shard that a small block goes back to.
     shard: usize,
     /// Counted as a handle only if the block is empty. Any other is counted in its stream's record.
-    pub(super) home: ManuallyDrop<Stream>,
-    /// Dropped on the detour, which every block that has had a guest takes.
+    pub source: ManuallyDrop<Stream>,
+    /// Dropped on the slow path, which a block takes if another stream or process has used it.
     pub uses: ManuallyDrop<StreamUses>,
 }
 
@@ -38,14 +37,14 @@ pub(crate) struct Block {
 /// registers. A whole block would go through memory, which makes the warm path half as slow again.
 #[derive(Clone, Copy)]
 struct Grant {
-    home: StatePointer,
+    source: StatePointer,
     address: Address,
     origin: Origin,
     shard: usize,
 }
 
 impl StreamState {
-    /// Whether an allocation needs no detour.
+    /// Whether an allocation can take the warm path.
     #[inline]
     fn is_direct(&self) -> bool {
         let slow_paths = self.slow_paths();
@@ -66,7 +65,7 @@ impl StreamState {
         Some((address, Origin::Range(range)))
     }
 
-    /// Other memory that is ready for this lane, if there is some.
+    /// Other memory that is ready for this stream, if there is some.
     #[inline(always)]
     fn take_warm(&self, shape: Shape) -> Option<(Address, Origin)> {
         if shape.is_small() {
@@ -77,7 +76,7 @@ impl StreamState {
     }
 
     /// Fails if an allocation now would end up in a graph that nobody keeps memory for.
-    pub(super) fn check_capture(&self) -> Result<()> {
+    pub fn check_capture(&self) -> Result<()> {
         if self.is_cpu() || !self.shared.checks_captures || !self.raw.is_capturing()? {
             return Ok(());
         }
@@ -88,7 +87,7 @@ impl StreamState {
 
 impl Grant {
     fn new(stream: &Stream, (address, origin): (Address, Origin)) -> Self {
-        Self { home: stream.pointer(), address, origin, shard: shard::usual() }
+        Self { source: stream.pointer(), address, origin, shard: shard::usual() }
     }
 
     #[inline(never)]
@@ -128,11 +127,11 @@ impl Grant {
     /// Call once for each grant.
     #[inline]
     fn into_block(self, bytes: usize) -> Block {
-        let Self { home, address, origin, shard } = self;
-        // SAFETY: the block is in use in the lane's record, or is empty and has a counted handle,
+        let Self { source, address, origin, shard } = self;
+        // SAFETY: the block is in use in the stream's record, or is empty and has a counted handle,
         // until `drop` gives it back.
-        let home = unsafe { home.uncounted() };
-        Block { address, bytes, origin, shard, home, uses: ManuallyDrop::default() }
+        let source = unsafe { source.uncounted() };
+        Block { address, bytes, origin, shard, source, uses: ManuallyDrop::default() }
     }
 }
 
@@ -144,7 +143,7 @@ impl Block {
         let grant = if !state.is_direct() {
             Grant::by_slow_path(stream, shape, Location::caller())?
         } else if let Some((address, origin)) = state.take_own(shard, shape) {
-            Grant { home: stream.pointer(), address, origin, shard }
+            Grant { source: stream.pointer(), address, origin, shard }
         } else {
             Grant::direct(stream, shape)?
         };
@@ -159,37 +158,43 @@ impl Block {
     /// The stream in whose order the block was made and will be freed.
     #[inline]
     pub fn stream(&self) -> &Stream {
-        if self.is_in_graph() { self.home.base() } else { &self.home }
+        if self.is_in_graph() { self.source.base() } else { &self.source }
+    }
+
+    /// The state of the stream that its memory came from, which may be a graph's or a reservation's.
+    #[inline]
+    pub fn state(&self) -> &StreamState {
+        self.source.state()
     }
 
     /// Whether it was made in a capture scope.
     #[inline]
     pub fn is_in_graph(&self) -> bool {
-        self.home.state().role == Role::Graph
+        self.state().role == Role::Graph
     }
 
     /// Whether it is an ordinary block with host memory in it.
     pub fn is_overflowed(&self) -> bool {
-        matches!(self.origin, Origin::Overflowed(_))
+        self.origin.key_in(Kind::Overflow).is_some()
     }
 
     #[inline]
-    pub(super) fn show_observers(&self, caller: &'static Location) {
-        let observers = &self.home.state().shared.observers;
+    pub fn show_observers(&self, caller: &'static Location) {
+        let observers = &self.state().shared.observers;
         if observers.any() && self.bytes > 0 {
-            observers.allocated(self.span(), self.home.base().state().owner, caller);
+            observers.allocated(self.span(), self.source.base().state().owner, caller);
         }
     }
 
     /// Offers the first `len` bytes to other processes, if the block is not on offer yet.
     pub fn export(&self, len: usize) -> Result<Ticket> {
-        let shared = &self.home.state().shared;
+        let shared = &self.state().shared;
         shared.born.check()?;
         let mut export = self.uses.export();
         if let Some(ticket) = export.as_ref().and_then(Export::ticket) {
             return Ok(ticket);
         }
-        let (new, ticket) = Export::new(shared, Span { len, ..self.span() })?;
+        let (new, ticket) = Export::new(&shared.heap, Span { len, ..self.span() })?;
         *export = Some(new);
         Ok(ticket)
     }
@@ -200,20 +205,24 @@ impl Block {
 
     /// What follows the last chunk that another block has too.
     fn unshared(&self) -> Span {
-        Span::between(self.address + self.shared_end(), self.span().end())
+        let shared_end = match self.origin {
+            Origin::Feature(..) => self.state().shared.heap.lock().shared_part(self.origin).end,
+            _ => 0,
+        };
+        Span::between(self.address + shared_end, self.span().end())
     }
 
-    /// Wraps memory that this thread has just taken, and that the lane's record has as in use.
-    pub(super) fn with(stream: &Stream, bytes: usize, found: (Address, Origin)) -> Self {
+    /// Wraps memory that this thread has just taken, and that the stream's record has as in use.
+    pub fn with(stream: &Stream, bytes: usize, found: (Address, Origin)) -> Self {
         Grant::new(stream, found).into_block(bytes)
     }
 
     fn grant(&self) -> Grant {
         let Self { address, origin, shard, .. } = *self;
-        Grant { home: self.home.pointer(), address, origin, shard }
+        Grant { source: self.source.pointer(), address, origin, shard }
     }
 
-    /// It has had no guest.
+    /// No other stream has used it.
     fn into_grant(self) -> Grant {
         ManuallyDrop::new(self).grant()
     }
@@ -226,15 +235,15 @@ impl Block {
     /// Frees the block by any way but this thread's own stack.
     #[inline(never)]
     fn free(&mut self, is_direct: bool) {
-        let home = self.home.pointer();
+        let source = self.source.pointer();
         // SAFETY: the block is in use until a push succeeds or the lock takes over.
-        let state = unsafe { home.get() };
+        let state = unsafe { source.get() };
         match self.origin {
             Origin::Small(slot, class)
                 if is_direct && state.lists.target(self.list(class), slot, self.bytes).push() => {}
             // SAFETY: this is the block's one drop.
             Origin::Stitched(_) if is_direct => unsafe {
-                large::free_locked(home, self.origin, self.bytes)
+                large::free_locked(source, self.origin, self.bytes)
             },
             _ => {
                 self.free_by_slow_path();
@@ -246,13 +255,13 @@ impl Block {
     #[inline(never)]
     fn free_by_slow_path(&mut self) {
         // SAFETY: the block is in use until the end, where the lock takes over.
-        let state = unsafe { self.home.pointer().get() };
+        let state = unsafe { self.source.pointer().get() };
         if !state.born.is_current() {
             return;
         }
         if matches!(self.origin, Origin::Empty) {
             // SAFETY: an empty block's handle is counted, and this is its last use.
-            return unsafe { ManuallyDrop::drop(&mut self.home) };
+            return unsafe { ManuallyDrop::drop(&mut self.source) };
         }
         self.uses.void_ticket();
         if let Some(scope) = state.scope().filter(|it| it.stream.state().owner != state.owner) {
@@ -267,7 +276,7 @@ impl Block {
             state.shared.observers.is_debugging() && self.bytes > 0 && claim.is_none();
         let fill =
             is_poisoned.then(|| poison(self.unshared(), self.stream(), &self.uses)).flatten();
-        // An arena's segments get guests that no view of them has shown.
+        // An arena's segments get recorded streams that no view of them has shown.
         self.uses.show(&state.shared.observers, self.address);
         state.shared.observers.freed(self.address);
         let mut marks = self.uses.leave();
@@ -284,29 +293,29 @@ impl Block {
         }
         let mut heap = state.shared.heap.lock();
         let (owner, origin) = (state.owner, self.origin);
-        let bytes = heap.own_bytes(origin, self.bytes);
+        let bytes = self.bytes - heap.shared_part(origin).bytes;
         if !origin.is_small() {
             heap.streams.count(owner, Traffic::freed(bytes));
-            heap.credit(owner, round_up(bytes, UNIT));
+            heap.streams.of(owner).credit(round_up(bytes, UNIT));
         }
         match &claim {
             Some(claim) => claim.keep(heap.park(DeferredFree { owner, origin, bytes, marks })),
             None if marks.is_empty() => heap.free(owner, origin),
             None => heap.free_later(owner, origin, bytes, marks),
         }
-        // The lane may go at the unlock, and the pool with it.
-        let releasing = heap.has_freed_overflow().then(|| Arc::clone(&state.shared));
+        // The state may go at the unlock, and the pool with it.
+        let releasing = heap.has_garbage().then(|| Arc::clone(&state.shared));
         // SAFETY: locked since before the block was given up.
-        unsafe { self.home.pointer().unlock(heap) };
-        releasing.inspect(|shared| shared.release_overflow());
+        unsafe { self.source.pointer().unlock(heap) };
+        releasing.inspect(|shared| shared.release_garbage());
     }
 }
 
 impl Drop for Block {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: the block is in use until a push succeeds, after which the lane is not touched.
-        let state = unsafe { self.home.pointer().get() };
+        // SAFETY: the block is in use until a push succeeds, after which the state is not touched.
+        let state = unsafe { self.source.pointer().get() };
         let slow_paths = state.slow_paths().difference(SlowPaths::EXPOSED);
         let is_direct = slow_paths.is_empty() && state.born.is_current() && self.uses.is_unused();
         match self.origin {
@@ -316,7 +325,7 @@ impl Drop for Block {
                     && state.lists.target(self.list(class), slot, self.bytes).push_own() => {}
             // SAFETY: this is the block's one drop.
             Origin::Range(range) if is_direct => unsafe {
-                large::free_range(self.home.pointer(), range, self.bytes)
+                large::free_range(self.source.pointer(), range, self.bytes)
             },
             _ => self.free(is_direct),
         }

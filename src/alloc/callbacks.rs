@@ -6,9 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, Shortage};
 use crate::sync::Unpoisoned;
-
-/// A request fails after this many calls in a row that claim to have helped, and have not.
-const FRUITLESS_CALLS: usize = 32;
+use crate::tuning::FRUITLESS_CALLBACKS;
 
 pub(crate) type Callback = dyn Fn(&Shortage) -> bool + Send + Sync;
 
@@ -24,14 +22,13 @@ impl Callbacks {
     }
 
     /// The shortage behind `error`, if this thread should tell the callbacks of it.
-    pub(super) fn concern<'e>(&self, error: &'e Error) -> Option<&'e Shortage> {
-        let shortage =
-            error.shortage().filter(|it| it.can_pass() && LAST_RESORTS.get().calls_back)?;
+    pub fn concern<'e>(&self, error: &'e Error) -> Option<&'e Shortage> {
+        let shortage = error.shortage().filter(|it| it.can_pass() && ALLOWED.get().callbacks)?;
         self.0.lock().unpoisoned().iter().any(|it| it.strong_count() > 0).then_some(shortage)
     }
 
     /// Calls each in turn, until one says that it has freed memory. The caller holds no lock.
-    pub(super) fn call(&self, shortage: &Shortage) -> bool {
+    pub fn call(&self, shortage: &Shortage) -> bool {
         let (all, _fallbacks) = (self.0.lock().unpoisoned().clone(), Fallbacks::none());
         all.iter().filter_map(Weak::upgrade).any(|callback| {
             // Unwinding from here could leave several vectors half grown.
@@ -40,51 +37,50 @@ impl Callbacks {
     }
 }
 
-/// What this thread's requests may do before they fail.
+/// What this thread's requests may fall back on before they fail.
 #[derive(Clone, Copy)]
-struct LastResorts {
-    calls_back: bool,
-    overflows: bool,
+struct Allowed {
+    callbacks: bool,
+    overflow: bool,
 }
 
 thread_local! {
-    static LAST_RESORTS: Cell<LastResorts> =
-        const { Cell::new(LastResorts { calls_back: true, overflows: true }) };
+    static ALLOWED: Cell<Allowed> = const { Cell::new(Allowed { callbacks: true, overflow: true }) };
 }
 
-/// While it lives, this thread's requests fail with no callback and no overflow. It is for a request
-/// that has a smaller one to fall back on, or is made under a lock.
+/// While it lives, this thread's requests have fewer things to fall back on.
 pub(crate) struct Fallbacks {
-    before: LastResorts,
+    before: Allowed,
 }
 
 impl Fallbacks {
+    /// For a request that can be tried again with a smaller size, or is made under a lock.
     pub fn none() -> Self {
-        Self { before: LAST_RESORTS.replace(LastResorts { calls_back: false, overflows: false }) }
+        Self::restrict(Allowed { callbacks: false, overflow: false })
     }
 
     /// For a request whose callbacks have had their turn.
     pub fn overflow_only() -> Self {
-        Self {
-            before: LAST_RESORTS.replace(LastResorts { calls_back: false, ..LAST_RESORTS.get() }),
-        }
+        Self::restrict(Allowed { callbacks: false, ..ALLOWED.get() })
     }
 
     /// For a request that would move memory off the card.
     pub fn callbacks_only() -> Self {
-        Self {
-            before: LAST_RESORTS.replace(LastResorts { overflows: false, ..LAST_RESORTS.get() }),
-        }
+        Self::restrict(Allowed { overflow: false, ..ALLOWED.get() })
     }
 
-    pub(super) fn allows_overflow() -> bool {
-        LAST_RESORTS.get().overflows
+    pub fn allow_overflow() -> bool {
+        ALLOWED.get().overflow
+    }
+
+    fn restrict(allowed: Allowed) -> Self {
+        Self { before: ALLOWED.replace(allowed) }
     }
 }
 
 impl Drop for Fallbacks {
     fn drop(&mut self) {
-        LAST_RESORTS.set(self.before);
+        ALLOWED.set(self.before);
     }
 }
 
@@ -101,11 +97,11 @@ impl Progress {
     }
 
     /// Notes another failure, and says whether the callbacks are still getting somewhere.
-    pub(super) fn goes_on(&mut self, shortage: &Shortage) -> bool {
+    pub fn goes_on(&mut self, shortage: &Shortage) -> bool {
         let is_better = shortage.live < self.least_live || shortage.would_fit > self.most_fit;
         self.least_live = self.least_live.min(shortage.live);
         self.most_fit = self.most_fit.max(shortage.would_fit);
         self.fruitless = if is_better { 0 } else { self.fruitless + 1 };
-        self.fruitless < FRUITLESS_CALLS
+        self.fruitless < FRUITLESS_CALLBACKS
     }
 }

@@ -1,14 +1,14 @@
 //! Allocation when nothing warm fits: a new slab, or a large block by way of the heap's policy.
 
-use super::callbacks::Progress;
-use super::handle::{Stream, StreamState};
-use super::overflow;
 use super::shape::Shape;
+use super::shortage::{Need, obtain};
+use super::state::{Stream, StreamState};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Attempt, HeapGuard, Need, Origin};
+use crate::heap::{Heap, HeapGuard, Origin};
 use crate::observe::explain;
-use crate::placement::{Effort, Request, Ticket, Traffic, Use};
+use crate::overflow;
+use crate::placement::{Effort, RangeId, Request, Traffic, Use};
 use crate::small::Drain;
 use crate::span::{UNIT, WIDE_UNIT, round_up};
 
@@ -21,19 +21,12 @@ pub(super) fn take(state: &StreamState, shape: Shape) -> Result<(Address, Origin
         return refill(state, heap, shape);
     }
     let charge = if state.is_reservation() { round_up(shape.bytes, UNIT) } else { 0 };
-    let check_allowance = |heap: &mut HeapGuard<'_>| match heap.streams.of(state.owner).allowance {
-        left if left >= charge => Ok(()),
-        left => {
-            Err(explain(heap, Error::out_of_memory(ErrorKind::ReservationSpent, left), shape.bytes))
-        }
-    };
-    check_allowance(heap)?;
+    state.check_allowance(heap, charge, shape.bytes)?;
     let (address, origin) = take_large(state, heap, shape)?;
     // Another thread may have spent it while the heap was unlocked.
-    let is_spent = heap.streams.of(state.owner).allowance < charge;
-    if is_spent {
+    if heap.streams.of(state.owner).allowance < charge {
         heap.free(state.owner, origin);
-        check_allowance(heap)?;
+        state.check_allowance(heap, charge, shape.bytes)?;
     }
     heap.streams.count(state.owner, Traffic::made(shape.bytes));
     heap.streams.of(state.owner).allowance -= charge;
@@ -46,7 +39,7 @@ impl Stream {
         let (state, size) = (self.state(), round_up(shape.bytes, UNIT));
         if size > 0 {
             let heap = &mut state.shared.heap.lock();
-            // A private lane keeps what it frees.
+            // A reservation keeps what it frees.
             let (_, origin) = take_large(state, heap, shape)?;
             heap.free(state.owner, origin);
             heap.streams.of(state.owner).allowance = size;
@@ -56,45 +49,19 @@ impl Stream {
 }
 
 impl StreamState {
-    /// Lets the pool's callbacks free memory after `error`, and gives it back unless the request is
-    /// worth another try. The caller holds no lock.
-    pub(crate) fn make_room(&self, error: Error, progress: &mut Progress) -> Result<()> {
-        let callbacks = &self.shared.callbacks;
-        let Some(shortage) = callbacks.concern(&error) else { return Err(error) };
-        // A spill waits for the GPU, which ruins a capture, and a graph keeps what is dropped.
-        let is_captured = self.scope().is_some() || self.raw.is_capturing()?;
-        let has_freed = !is_captured && progress.goes_on(shortage) && callbacks.call(shortage);
-        if has_freed { Ok(()) } else { Err(error) }
+    /// Fails unless a reservation has `charge` bytes left, for a request of `requested`.
+    pub(crate) fn check_allowance(
+        &self,
+        heap: &mut Heap,
+        charge: usize,
+        requested: usize,
+    ) -> Result<()> {
+        let left = heap.streams.of(self.owner).allowance;
+        if left >= charge {
+            return Ok(());
+        }
+        Err(explain(heap, Error::out_of_memory(ErrorKind::ReservationSpent, left), requested))
     }
-}
-
-/// [`HeapGuard::obtain`], with the callbacks and then overflow as the last steps, and the pool's
-/// figures in any error.
-pub(super) fn obtain<'a, T>(
-    state: &StreamState,
-    heap: &mut HeapGuard<'a>,
-    need: Need,
-    mut try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
-) -> Result<T> {
-    heap.streams.of(state.owner).contention.note_thread();
-    let mut progress = Progress::new();
-    let error = loop {
-        let error = match heap.obtain(need, &mut try_with) {
-            Ok(found) => return Ok(found),
-            Err(error) => overflow::assess(state, heap, error, need),
-        };
-        // A compaction that fails leaves the heap asleep.
-        state.shared.note_sleep(heap);
-        if !need.may_wait || state.shared.callbacks.concern(&error).is_none() {
-            break error;
-        }
-        let error = explain(heap, error, need.len);
-        if let Err(error) = heap.unlocked(|| state.make_room(error, &mut progress)) {
-            break error;
-        }
-    };
-    // The figures take a look at every stream, so they wait until someone will read them.
-    overflow::obtain(state, heap, need, error, try_with).map_err(|it| explain(heap, it, need.len))
 }
 
 fn take_large(
@@ -115,13 +82,12 @@ fn take_large(
     let unit = if state.is_reservation() { UNIT } else { WIDE_UNIT };
     let request =
         Request { owner, len: round_up(bytes, unit), align: align.max(unit), usage: Use::Block };
-    let need =
-        Need { owner, len: bytes, drain: Drain::Idle, is_dedicated, may_wait, overflows: false };
+    let need = Need { len: bytes, drain: Drain::Idle, is_dedicated, may_wait };
     obtain(state, heap, need, |heap, attempt| match is_dedicated {
         true if attempt.effort <= Effort::Held => Ok(None),
         true => heap.dedicate(owner, bytes).map(|(at, it)| Some((at, Origin::Dedicated(it.node)))),
-        false if attempt.overflow.is_some() => heap.overflow_block(request, attempt).map(Some),
-        false => Ok(heap.allocate(request, attempt)?.map(|(at, ticket)| (at, ticket.into()))),
+        false if attempt.overflow.is_some() => overflow::allocate(heap, request, attempt).map(Some),
+        false => heap.allocate(request, attempt),
     })
 }
 
@@ -142,26 +108,29 @@ fn refill(
         let len = blocks * list.class.size();
         let found =
             heap.allocate(Request { owner, len, align: WIDE_UNIT, usage: Use::Slab }, attempt)?;
-        let Some((base, Ticket::Range(range))) = found else { return Ok(()) };
+        let Some((base, Origin::Range(node))) = found else { return Ok(()) };
         if !heap.streams.of(owner).cache().can_add_slab() {
-            heap.free(owner, Origin::Range(range.node));
+            heap.free(owner, Origin::Range(node));
             return Err(Error::invalid("one stream cannot have more than a billion small blocks"));
         }
-        heap.streams.edit_cache(owner, |it| it.add_slab(list.class, base, blocks, range));
+        heap.streams
+            .edit_cache(owner, |it| it.add_slab(list.class, base, blocks, RangeId { owner, node }));
         Ok(())
     };
     // Lists in use are left alone, or threads would keep draining each other and never warm up.
-    let (len, drain, may_wait) = (shape.bytes, Drain::Bloated, shape.may_wait);
-    let need = Need { owner, len, drain, is_dedicated: false, may_wait, overflows: false };
+    let need = Need { may_wait: shape.may_wait, ..Need::new(shape.bytes, Drain::Bloated) };
     obtain(state, heap, need, |heap, attempt| {
         if let Some(found) = take(heap) {
             return Ok(Some(found));
         }
         // Not as a slab, whose blocks the lists would hand out again when the card has room.
         if attempt.overflow.is_some() {
-            let (len, align) = (round_up(len, UNIT), shape.align);
-            let found =
-                heap.overflow_block(Request { owner, len, align, usage: Use::Block }, attempt)?;
+            let (len, align) = (round_up(shape.bytes, UNIT), shape.align);
+            let found = overflow::allocate(
+                heap,
+                Request { owner, len, align, usage: Use::Block },
+                attempt,
+            )?;
             heap.streams.count(owner, Traffic::made(shape.bytes));
             return Ok(Some(found));
         }

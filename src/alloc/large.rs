@@ -1,18 +1,18 @@
-//! The warm paths of large blocks, which work on the part of the books that their stream has borrowed.
+//! The warm paths of large blocks, which work on their stream's local heap.
 
 use vmpool_lock::shard;
 
-use super::handle::{StatePointer, StreamState};
+use super::state::{StatePointer, StreamState};
 use crate::driver::Address;
 use crate::heap::Origin;
 use crate::placement::{LocalHeap, NodeId, Request, Traffic, Use};
 use crate::span::{WIDE_UNIT, round_up};
 
 impl StreamState {
-    /// A block from the loan, if this thread is its usual user.
+    /// A block from the local heap, if this thread is its usual user.
     #[inline(never)]
     pub(super) fn take_range(&self, bytes: usize) -> Option<(Address, NodeId)> {
-        // SAFETY: no block is made under a loan's lock, and the step takes none.
+        // SAFETY: no block is made under a local heap's lock, and the step takes none.
         unsafe { self.local.bypass()?.run(|local| local.as_mut()?.take(bytes)) }
     }
 
@@ -25,23 +25,23 @@ impl StreamState {
         let (owner, len) = (self.owner, round_up(bytes, WIDE_UNIT));
         let mut heap = self.shared.heap.lock_for(owner);
         let request = Request { owner, len, align: WIDE_UNIT, usage: Use::Block };
-        let (address, ticket) = heap.allocate_mapped(request)?;
+        let (address, origin) = heap.allocate_mapped(request)?;
         heap.streams.count(owner, Traffic::made(bytes));
         if !self.is_closed() {
-            heap.lend(owner);
+            heap.check_out(owner);
         }
-        Some((address, ticket.into()))
+        Some((address, origin))
     }
 }
 
 /// Frees a block that is one range.
 ///
 /// # Safety
-/// The lane has this block in use, and the caller gives it up.
+/// The stream has this block in use, and the caller gives it up.
 #[inline(never)]
-pub(super) unsafe fn free_range(home: StatePointer, range: NodeId, bytes: usize) {
-    // SAFETY: the block is in use until a loan or the heap has it.
-    let state = unsafe { home.get() };
+pub(super) unsafe fn free_range(source: StatePointer, range: NodeId, bytes: usize) {
+    // SAFETY: the block is in use until the local heap or the heap has it.
+    let state = unsafe { source.get() };
     let epoch = state.timeline.now();
     let step = {
         #[inline(always)]
@@ -49,11 +49,11 @@ pub(super) unsafe fn free_range(home: StatePointer, range: NodeId, bytes: usize)
             local.as_mut().map(|local| local.free(range, bytes, epoch))
         }
     };
-    // SAFETY: no block is dropped under a loan's lock, and the step takes none. A lane with a loan
+    // SAFETY: no block is dropped under a local heap's lock, and the step takes none. A state with a local heap
     // is open, and whoever closes it first waits for the step.
     if state.local.bypass().and_then(|bypass| unsafe { bypass.run(step) }).is_none() {
         // SAFETY: the caller's promise.
-        unsafe { free_locked(home, Origin::Range(range), bytes) }
+        unsafe { free_locked(source, Origin::Range(range), bytes) }
     }
 }
 
@@ -62,9 +62,9 @@ pub(super) unsafe fn free_range(home: StatePointer, range: NodeId, bytes: usize)
 /// # Safety
 /// As for [`free_range`].
 #[inline(never)]
-pub(super) unsafe fn free_locked(home: StatePointer, origin: Origin, bytes: usize) {
-    // SAFETY: the block is in use until a loan or the heap has it.
-    let state = unsafe { home.get() };
+pub(super) unsafe fn free_locked(source: StatePointer, origin: Origin, bytes: usize) {
+    // SAFETY: the block is in use until the local heap or the heap has it.
+    let state = unsafe { source.get() };
     shard::settle();
     if let Origin::Range(range) = origin
         && let Some(local) = &mut *state.local.lock()
@@ -76,7 +76,7 @@ pub(super) unsafe fn free_locked(home: StatePointer, origin: Origin, bytes: usiz
     heap.free(state.owner, origin);
     match state.is_closed() {
         // SAFETY: locked since before the block was given up.
-        true => unsafe { home.unlock(heap) },
-        false => heap.lend(state.owner),
+        true => unsafe { source.unlock(heap) },
+        false => heap.check_out(state.owner),
     }
 }

@@ -1,29 +1,27 @@
-//! The front end: a stream's handle, and the warm paths that make and free a block on it.
+//! Makes and frees blocks on a stream.
 //!
-//! A *lane* is the part of a stream's state that needs no lock. The rest is its record in the heap.
+//! `block` has the warm paths, which take a small block from a lock-free list, or through `large` a
+//! large one from the stream's local heap. `cold` goes to the heap when those have nothing, and
+//! `shortage` says what to try when the heap has nothing either.
 
-mod ahead;
 mod block;
 mod callbacks;
 mod cold;
-mod export;
-mod forks;
-mod handle;
 mod large;
-mod overflow;
 mod poison;
-mod resize;
 mod shape;
+mod shortage;
 #[cfg(feature = "cudarc")]
 mod siblings;
+mod state;
 mod stream;
 mod uses;
 
-pub(crate) use self::ahead::Ahead;
 pub(crate) use self::block::Block;
 pub(crate) use self::callbacks::{Callback, Fallbacks, Progress};
-pub use self::handle::Stream;
-pub(crate) use self::handle::{Kept, Scope, Shared};
-pub(crate) use self::resize::moving_in_capture;
 pub(crate) use self::shape::Shape;
+pub(crate) use self::shortage::{Need, obtain};
+pub(crate) use self::state::{Kept, Scope, Shared};
 pub(crate) use self::uses::StreamUses;
+
+pub use self::state::Stream;

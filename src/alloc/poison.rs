@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::handle::Stream;
+use super::state::Stream;
 use super::uses::StreamUses;
 use crate::driver::Pattern;
 use crate::error::{ErrorKind, Result};
@@ -33,7 +33,11 @@ pub(super) fn poison(block: Span, stream: &Stream, uses: &StreamUses) -> Option<
 fn fill(block: Span, stream: &Stream, uses: &StreamUses) -> Result<()> {
     let state = stream.state();
     let may_queue = state.raw.unless_claimed(true, || Ok(!state.raw.is_capturing()?))?;
-    if block.len == 0 || state.shared.is_asleep() || !may_queue || !uses.try_wait_on_gpu(stream)? {
+    if block.len == 0
+        || state.shared.device.is_asleep()
+        || !may_queue
+        || !uses.try_wait_on_gpu(stream)?
+    {
         return Ok(());
     }
     state.raw.unless_claimed(true, || {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::handle::Stream;
+use super::state::Stream;
 use crate::driver::StreamHandle;
 use crate::error::Result;
 use crate::stream::{RawStream, StreamKey};
@@ -14,7 +14,7 @@ impl Stream {
         let shared = &self.state().shared;
         if !handle.is_default() {
             let is_kept = |raw: &RawStream| raw.keeper().is_some();
-            return Ok(Self::find(shared, &shared.enter()?, StreamKey::of(handle), is_kept));
+            return Ok(Self::find(shared, &shared.heap.enter()?, StreamKey::of(handle), is_kept));
         }
         let handle = if handle == StreamHandle::LEGACY { StreamHandle(0) } else { handle };
         // SAFETY: a default stream lives as long as the context.
@@ -24,7 +24,7 @@ impl Stream {
         Ok(Some(stream))
     }
 
-    /// A guest to record in place of a stream that may be gone before its work is done.
+    /// A stream to record in place of a stream that may be gone before its work is done.
     pub(crate) fn stand_in(&self) -> Result<Self> {
         let create = || {
             let mut raw = RawStream::create(&self.state().shared.device)?;

@@ -3,17 +3,16 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use super::handle::{SlowPaths, Stream};
+use super::state::{SlowPaths, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::asleep;
 
 impl Stream {
     /// Blocks until all work queued here is done.
     pub fn synchronize(&self) -> Result<()> {
         self.state().born.check()?;
         let state = self.base().state();
-        debug_assert!(!state.is_cpu(), "no caller gets the CPU's lane");
-        state.timeline.synchronize(&state.raw).inspect(|()| state.shared.release_overflow())
+        debug_assert!(!state.is_cpu(), "no caller gets the CPU's stream");
+        state.timeline.synchronize(&state.raw).inspect(|()| state.shared.release_garbage())
     }
 
     /// Makes later work here wait for what `other` has queued so far. The host does not wait.
@@ -83,14 +82,12 @@ impl Stream {
         let (shared, theirs) = (&self.state().shared, user.state().shared.device.backend());
         self.state().born.check()?;
         user.state().born.check()?;
-        if shared.is_asleep() {
-            return Err(asleep());
-        }
+        shared.device.check_awake()?;
         let (ours, device) = (shared.device.backend(), theirs.ordinal());
         if ours.machine() != theirs.machine() {
             return Err(Error::invalid("this memory and this stream belong to different backends"));
         }
-        if device != ours.ordinal() && !shared.heap.lock().is_open_to(device) {
+        if !shared.peers.can_reach(&shared.device, device) {
             let message =
                 format!("device {device} cannot reach this memory: see `Pool::allow_peer`");
             return Err(Error::invalid(message));

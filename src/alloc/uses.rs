@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use once_cell::race::OnceBox;
 
-use super::export::Export;
-use super::handle::Stream;
+use super::state::Stream;
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
+use crate::ipc::Export;
 use crate::observe::{Observers, StreamName};
 use crate::placement::{Epoch, Owner};
 use crate::stream::{Mark, Timeline};
@@ -30,12 +30,12 @@ impl RecordedStream {
     }
 }
 
-/// One word, and no allocation, for a block that never has a guest.
+/// One word, and no allocation, for a block that only its own stream uses.
 #[derive(Default)]
-pub(crate) struct StreamUses(OnceBox<Visitors>);
+pub(crate) struct StreamUses(OnceBox<Recorded>);
 
 #[derive(Default)]
-struct Visitors {
+struct Recorded {
     /// By the stream's number in its pool, which gives a steady order, and its timeline's address.
     streams: Mutex<BTreeMap<(Owner, usize), RecordedStream>>,
     export: Mutex<Option<Export>>,
@@ -47,7 +47,7 @@ impl StreamUses {
     /// For a view that could not be made: all work on it fails with `error`.
     pub fn refusing(error: Error) -> Self {
         let uses = Self::default();
-        uses.0.get_or_init(|| Box::new(Visitors { refusal: Some(error), ..Visitors::default() }));
+        uses.0.get_or_init(|| Box::new(Recorded { refusal: Some(error), ..Recorded::default() }));
         uses
     }
 
@@ -56,19 +56,19 @@ impl StreamUses {
         self.0.get().is_none()
     }
 
-    /// The place for the block's export. From now on its free takes the detour.
+    /// The place for the block's export. From now on its free takes the slow path.
     pub(super) fn export(&self) -> MutexGuard<'_, Option<Export>> {
         self.0.get_or_init(Box::default).export.lock().unpoisoned()
     }
 
-    pub(super) fn is_exported(&self) -> bool {
+    pub fn is_exported(&self) -> bool {
         !self.is_unused() && self.export().is_some()
     }
 
     /// Makes the block's ticket void, if it has one.
     pub(super) fn void_ticket(&self) {
-        if let Some(visitors) = self.0.get() {
-            visitors.export.lock().unpoisoned().iter_mut().for_each(Export::void_ticket);
+        if let Some(recorded) = self.0.get() {
+            recorded.export.lock().unpoisoned().iter_mut().for_each(Export::void_ticket);
         }
     }
 
@@ -89,10 +89,10 @@ impl StreamUses {
     }
 
     pub fn add_all(&self, others: &Self) {
-        others.list().into_iter().for_each(|guest| self.admit(guest));
+        others.list().into_iter().for_each(|user| self.admit(user));
     }
 
-    /// Tells `observers` that these are guests of the block that holds `address`.
+    /// Tells `observers` that these streams have used the block that holds `address`.
     pub fn show(&self, observers: &Observers, address: Address) {
         if let Some(uses) = self.0.get().filter(|_| observers.any()) {
             uses.streams
@@ -103,29 +103,29 @@ impl StreamUses {
         }
     }
 
-    /// Makes `stream` wait for what every guest has queued so far. Says whether that could be
+    /// Makes `stream` wait for what every recorded stream has queued so far. Says whether that could be
     /// done for captured work too. Any other that it would miss is an error.
     pub fn try_wait_on_gpu(&self, stream: &Stream) -> Result<bool> {
         self.check_refusal()?;
         let raw = &stream.state().raw;
-        self.list().iter().try_fold(true, |all, guest| {
-            Ok(guest.timeline.wait_on_gpu_for_all(raw, guest.epoch)? && all)
+        self.list().iter().try_fold(true, |all, user| {
+            Ok(user.timeline.wait_on_gpu_for_all(raw, user.epoch)? && all)
         })
     }
 
-    /// As [`try_wait_on_gpu`](Self::try_wait_on_gpu), for when memory is about to go and no guest may be missed.
+    /// As [`try_wait_on_gpu`](Self::try_wait_on_gpu), for when memory is about to go and no stream may be missed.
     pub fn wait_on_gpu(&self, stream: &Stream) -> Result<()> {
         if self.try_wait_on_gpu(stream)? { Ok(()) } else { Err(in_capture()) }
     }
 
-    /// Blocks until every guest's work is done.
+    /// Blocks until every recorded stream's work is done.
     #[cfg(feature = "cudarc")]
     pub fn wait_on_host(&self) -> Result<()> {
         self.check_refusal()?;
         self.list().iter().try_for_each(RecordedStream::wait_on_host)
     }
 
-    /// Blocks until every guest's work is done, and then forgets them.
+    /// Blocks until every recorded stream's work is done, and then forgets them.
     pub fn wait_on_host_and_forget(&self) -> Result<()> {
         let Some(uses) = self.0.get() else { return Ok(()) };
         // Held throughout, so that a second thread cannot find the list empty too early.
@@ -135,21 +135,21 @@ impl StreamUses {
         Ok(())
     }
 
-    /// Forgets the guests, and gives the point that each has reached. Their fences are recorded
+    /// Forgets the streams, and gives the point that each has reached. Their fences are recorded
     /// at once, since a later one would wait for later work too.
     pub fn leave(&mut self) -> Vec<Mark> {
-        std::mem::take(self).list().iter().map(|guest| guest.timeline.fenced_mark()).collect()
+        std::mem::take(self).list().iter().map(|user| user.timeline.fenced_mark()).collect()
     }
 
     fn check_refusal(&self) -> Result<()> {
         self.0.get().and_then(|it| it.refusal.clone()).map_or(Ok(()), Err)
     }
 
-    fn admit(&self, guest: RecordedStream) {
+    fn admit(&self, user: RecordedStream) {
         let mut uses = self.0.get_or_init(Box::default).streams.lock().unpoisoned();
-        let key = (guest.name.owner, Arc::as_ptr(&guest.timeline).addr());
-        let epoch = guest.epoch;
-        let known = uses.entry(key).or_insert(guest);
+        let key = (user.name.owner, Arc::as_ptr(&user.timeline).addr());
+        let epoch = user.epoch;
+        let known = uses.entry(key).or_insert(user);
         known.epoch = known.epoch.max(epoch);
     }
 

@@ -8,17 +8,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::bytes::KIB;
 use crate::driver::Address;
 use crate::span::Span;
+use crate::tuning::{ARENA_LEASE, ARENA_SCRAP};
 
 /// Stands for `next` when there is no room. Nothing fits after it.
 const CLOSED: Address = Address::MAX;
-
-const LEASE: usize = 128 * KIB;
-
-/// The most that is thrown away of one lease to start another.
-const SCRAP: usize = LEASE / 8;
 
 const NOBODY: usize = 0;
 
@@ -92,10 +87,10 @@ impl Cursor {
             let end = shared.end.load(Acquire);
             // If no other thread has come between, the lease is extended and nothing is lost.
             let extends = is_holder && lease.end.load(Relaxed) == next;
-            let renews = extends || is_holder && bytes + align <= SCRAP;
+            let renews = extends || is_holder && bytes + align <= ARENA_SCRAP;
             let from = if extends { lease.next.load(Relaxed) } else { next };
             let start = fit(from, end, bytes, align)?;
-            let after = end.min(start + bytes + if renews { LEASE } else { 0 });
+            let after = end.min(start + bytes + if renews { ARENA_LEASE } else { 0 });
             let rest = if after == end { CLOSED } else { after };
             if let Err(moved) = shared.next.compare_exchange_weak(next, rest, AcqRel, Acquire) {
                 next = moved;

@@ -58,20 +58,20 @@ use crate::span::UNIT;
 /// ```
 pub struct Arena {
     /// The region of the arena's own stream, and through it a list of the others.
-    home: Region,
+    first: Region,
 }
 
 impl Arena {
     /// An arena whose slices are for work on `stream`. It holds no memory yet.
     pub fn new(stream: &Stream) -> Self {
-        Self { home: Region::new(stream, stream) }
+        Self { first: Region::new(stream, stream) }
     }
 
     /// As [`new`](Self::new), with a first segment of `bytes`.
     #[track_caller]
     pub fn with_capacity(stream: &Stream, bytes: usize) -> Result<Self> {
         let mut arena = Self::new(stream);
-        arena.home.stock(bytes)?;
+        arena.first.stock(bytes)?;
         Ok(arena)
     }
 
@@ -87,7 +87,7 @@ impl Arena {
     #[inline]
     #[track_caller]
     pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<DeviceSliceMut<'_, T>> {
-        slice_from(&self.home, len, align)
+        slice_from(&self.first, len, align)
     }
 
     /// Allocates `len` elements and queues a fill with zeros.
@@ -140,16 +140,16 @@ impl Arena {
     ///
     /// If it fails, nothing is taken back.
     pub fn reset(&mut self) -> Result<()> {
-        self.home.stream.state().shared.born.check()?;
+        self.first.stream.state().shared.born.check()?;
         self.regions().try_for_each(Region::wait_for_recorded_streams)?;
-        self.home.rewind();
-        let mut others = self.home.next.take();
+        self.first.rewind();
+        let mut others = self.first.next.take();
         while let Some(mut region) = others {
             others = region.next.take();
             if !region.is_unused() {
                 region.rewind();
-                region.next = std::mem::take(&mut self.home.next);
-                self.home.next = region.into();
+                region.next = std::mem::take(&mut self.first.next);
+                self.first.next = region.into();
             }
         }
         Ok(())
@@ -157,28 +157,28 @@ impl Arena {
 
     /// The bytes in its segments, all of which the pool counts as live. In a forked child it is 0.
     pub fn capacity(&self) -> usize {
-        let is_ours = self.home.stream.state().shared.born.is_current();
+        let is_ours = self.first.stream.state().shared.born.is_current();
         if is_ours { self.regions().map(Region::capacity).sum() } else { 0 }
     }
 
     /// The stream that the arena was made on.
     pub fn stream(&self) -> &Stream {
-        &self.home.stream
+        &self.first.stream
     }
 
     #[inline]
     fn regions(&self) -> impl Iterator<Item = &Region> {
-        successors(Some(&self.home), |region| region.next.get().map(Box::as_ref))
+        successors(Some(&self.first), |region| region.next.get().map(Box::as_ref))
     }
 
     #[cold]
     fn add_region(&self, stream: &Stream, source: &Stream) -> Result<&Region> {
-        let (home, stream) = (&self.home.stream, stream.base());
-        home.state().shared.born.check()?;
-        if !Arc::ptr_eq(&home.state().shared, &stream.state().shared) {
+        let (own, stream) = (&self.first.stream, stream.base());
+        own.state().shared.born.check()?;
+        if !Arc::ptr_eq(&own.state().shared, &stream.state().shared) {
             return Err(Error::invalid("this stream and this arena belong to different pools"));
         }
-        let mut region = &self.home;
+        let mut region = &self.first;
         while !region.serves(stream, source) {
             region = region.next.get_or_init(|| Box::new(Region::new(stream, source)));
         }

@@ -5,19 +5,11 @@ use std::sync::{Mutex, OnceLock};
 use super::cursor::Cursor;
 use crate::alloc::{Block, Fallbacks, Progress, Shape, Stream, StreamUses};
 use crate::buffer::View;
-use crate::bytes::MIB;
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::{Span, UNIT, round_up};
 use crate::sync::Unpoisoned;
-
-/// A new segment is as large as all before it together, within these bounds.
-const MIN_SEGMENT: usize = MIB;
-const MAX_SEGMENT: usize = 32 * MIB;
-
-/// A request of more than this fraction of a new segment gets one of just its size, so that the
-/// ends which segments leave unused stay small.
-const LARGE: usize = 8;
+use crate::tuning::{MAX_SEGMENT, MIN_SEGMENT, OWN_SEGMENT_SHARE};
 
 pub(super) struct Region {
     cursor: Cursor,
@@ -64,7 +56,7 @@ impl Region {
         } else {
             self.take_or_make_room(bytes, align)?
         };
-        Ok(View { address, stream: &self.stream, home: &self.stream, uses: &self.uses })
+        Ok(View { address, stream: &self.stream, owner: &self.stream, uses: &self.uses })
     }
 
     /// Adds a segment of `bytes` for later.
@@ -94,7 +86,7 @@ impl Region {
         self.uses.wait_on_gpu(&self.stream)
     }
 
-    /// Starts again at the first segment. The guests must have been joined.
+    /// Starts again at the first segment. Its stream must have waited for the others that used it.
     pub fn rewind(&mut self) {
         (self.cursor, self.uses) = Default::default();
         let segments = self.segments.get_mut().unpoisoned();
@@ -159,7 +151,8 @@ impl Region {
     fn grow(&self, capacity: usize, request: Shape) -> Result<Block> {
         let least = round_up(request.bytes, UNIT);
         let ample = capacity.clamp(MIN_SEGMENT, MAX_SEGMENT);
-        let mut bytes = if least > ample / LARGE { least } else { round_up(ample, UNIT) };
+        let mut bytes =
+            if least > ample / OWN_SEGMENT_SHARE { least } else { round_up(ample, UNIT) };
         loop {
             match self.new_segment(Shape { bytes, ..request }) {
                 Err(error) if error.is_out_of_memory() && bytes > least => {

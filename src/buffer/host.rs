@@ -123,11 +123,11 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// The elements: mapped for the CPU, aligned, valid as any bytes are for a `Pod`, and with no
-    /// work queued on them. The CPU's lane gets memory only after its fences have passed, and
-    /// every stream that has had it since is a guest.
+    /// work queued on them. The CPU's stream gets memory only after its fences have passed, and
+    /// every stream that has had it since is recorded.
     fn ready(&self) -> Result<NonNull<[T]>> {
-        let home = self.block.stream();
-        home.admit(home)?;
+        let owner = self.block.stream();
+        owner.admit(owner)?;
         self.block.uses.wait_on_host_and_forget()?;
         let start = NonNull::new(self.block.address as *mut T).unwrap_or(NonNull::dangling());
         Ok(NonNull::slice_from_raw_parts(start, self.len))

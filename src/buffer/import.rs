@@ -10,7 +10,7 @@ use super::{read_methods, write_methods};
 use crate::alloc::{Stream, StreamUses};
 use crate::driver::Address;
 use crate::error::Result;
-use crate::ipc::{Imported, Ticket};
+use crate::ipc::{Imported, Imports, Ticket};
 use crate::sync::Unpoisoned;
 
 /// The memory of an [exported](crate::DeviceBuffer::export) buffer, made by [`Stream::import`].
@@ -46,16 +46,16 @@ impl Stream {
         shared.born.check()?;
         let memory = Imported::new(&shared.device, ticket)?;
         let (block, uses) = (memory.block(), StreamUses::default());
-        let view = View { address: block.start, stream: &stream, home: &stream, uses: &uses };
+        let view = View { address: block.start, stream: &stream, owner: &stream, uses: &uses };
         let len = DeviceSlice::<u8>::new(view, block.len).cast::<T>()?.len();
 
         // No peer is added until the import is in the list.
-        let _turn = shared.peering.lock().unpoisoned();
-        let peers = shared.heap.lock().peers.clone();
+        let _turn = shared.peers.adding.lock().unpoisoned();
+        let peers = shared.peers.list();
         if !peers.is_empty() {
             memory.open_to(&peers)?;
         }
-        let key = shared.heap.lock().imports.add(memory);
+        let key = shared.heap.lock().features.get_mut::<Imports>().add(memory);
         Ok(Import { address: block.start, len, key, stream, uses, element: PhantomData })
     }
 }
@@ -63,7 +63,7 @@ impl Stream {
 impl<T> Import<T> {
     fn view(&self) -> View<'_> {
         let Self { address, stream, uses, .. } = self;
-        View { address: *address, stream, home: stream, uses }
+        View { address: *address, stream, owner: stream, uses }
     }
 }
 
@@ -72,9 +72,9 @@ impl<T> Drop for Import<T> {
         let shared = &self.stream.state().shared;
         if shared.born.is_current() {
             let marks = self.uses.leave();
-            let mut heap = shared.heap.lock();
-            heap.imports.end(self.key, marks);
-            heap.unmap_ended_imports().unwrap_or_else(|error| shared.device.report(error));
+            let heap = &mut shared.heap.lock();
+            heap.features.get_mut::<Imports>().end(self.key, marks);
+            Imports::unmap_ended(heap).unwrap_or_else(|error| shared.device.report(error));
         }
     }
 }

@@ -7,11 +7,8 @@ use bytemuck::Pod;
 use super::slice::{DeviceSlice, DeviceSliceMut};
 use super::view::View;
 use crate::alloc::{Block, Shape};
-use crate::bytes::MIB;
 use crate::error::{Error, Result};
-
-/// The most scratch memory that an overlapping copy takes.
-const SCRATCH: usize = 4 * MIB;
+use crate::tuning::COPY_SCRATCH;
 
 impl<'a, T: Pod> DeviceSlice<'a, T> {
     pub(crate) fn into_chunks(
@@ -44,7 +41,7 @@ fn copy_overlapping(to: View<'_>, from: View<'_>, len: usize) -> Result<()> {
     if distance == 0 || len == 0 {
         return Ok(());
     }
-    let step = len.min(distance.max(SCRATCH));
+    let step = len.min(distance.max(COPY_SCRATCH));
     let scratch = match distance < step {
         true => Some(Block::new(to.stream, Shape::of::<u8>(step, 1)?)?),
         false => None,

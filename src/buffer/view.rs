@@ -6,13 +6,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::alloc::{Block, Stream, StreamUses};
-use crate::bytes::KIB;
 use crate::driver::{Address, Call, Pattern};
 use crate::error::{Error, Result};
 use crate::span::Span;
-
-/// A fill with a value that the driver cannot repeat starts by uploading about this much.
-const SEED: usize = 32 * KIB;
+use crate::tuning::FILL_SEED;
 
 /// Part of a block. Whoever makes one vouches that the bytes which it is used for are in that
 /// block, and that no safe code on the CPU can see them meanwhile.
@@ -21,16 +18,16 @@ pub(crate) struct View<'a> {
     pub address: Address,
     /// Where its work is queued.
     pub stream: &'a Stream,
-    /// The stream in whose order the memory will be freed. Any other is one of `uses`.
-    pub home: &'a Stream,
+    /// The stream in whose order the memory will be freed. Any other is recorded in `uses`.
+    pub owner: &'a Stream,
     pub uses: &'a StreamUses,
 }
 
 impl<'a> View<'a> {
     #[inline]
     pub fn of(block: &'a Block) -> Self {
-        let home = block.stream();
-        Self { address: block.address, stream: home, home, uses: &block.uses }
+        let owner = block.stream();
+        Self { address: block.address, stream: owner, owner, uses: &block.uses }
     }
 
     pub fn offset(self, bytes: usize) -> Self {
@@ -39,13 +36,13 @@ impl<'a> View<'a> {
 
     /// Keeps the memory from reuse until `stream`'s work on it is done.
     pub fn record_use(self, stream: &Stream) -> Result<()> {
-        self.home.admit(stream)?;
-        let home = self.home.state();
-        let is_home = |stream: &Stream| Arc::ptr_eq(&home.raw, &stream.state().raw);
-        // A view that is away from home waits only for guests, so to it the home stream is one too.
-        if home.is_cpu() || !is_home(stream) || !is_home(self.stream) {
+        self.owner.admit(stream)?;
+        let owner = self.owner.state();
+        let is_owner = |stream: &Stream| Arc::ptr_eq(&owner.raw, &stream.state().raw);
+        // A view on another stream waits only for recorded streams, so the owner must be recorded too.
+        if owner.is_cpu() || !is_owner(stream) || !is_owner(self.stream) {
             self.uses.add(stream);
-            self.uses.show(&home.shared.observers, self.address);
+            self.uses.show(&owner.shared.observers, self.address);
         }
         Ok(())
     }
@@ -62,7 +59,7 @@ impl<'a> View<'a> {
     #[inline]
     fn is_private_to(self, stream: &Stream) -> bool {
         let state = stream.state();
-        ptr::eq(state, self.home.state())
+        ptr::eq(state, self.owner.state())
             && ptr::eq(state, self.stream.state())
             && !state.is_cpu()
             && self.uses.is_unused()
@@ -136,7 +133,7 @@ impl<'a> View<'a> {
         if let Some(pattern) = pattern_of(value, self.address) {
             self.lend(self.stream)?;
             let span = Span { start: self.address, len };
-            let step = self.home.state().shared.fill_step();
+            let step = self.owner.state().shared.fill_step();
             // SAFETY: as in `upload`.
             return unsafe { self.stream.state().raw.fill(span, pattern, step) };
         }
@@ -148,7 +145,7 @@ impl<'a> View<'a> {
             }
             value.len()
         } else {
-            let seed = value.repeat(SEED.min(len).div_ceil(value.len()));
+            let seed = value.repeat(FILL_SEED.min(len).div_ceil(value.len()));
             self.upload(&seed)?;
             seed.len()
         };

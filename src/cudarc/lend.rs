@@ -1,6 +1,6 @@
 //! Orders a cudarc call after the earlier work on the memory, and later work after the call.
 //!
-//! cudarc only lends its stream, so the pool can keep as a guest only one that it has adopted. Any
+//! cudarc only lends its stream, so the pool can record the use only of one that it has adopted. Any
 //! other is a *stranger*, for which the host waits.
 
 use cudarc::driver::sys::{CUdeviceptr, CUresult};
@@ -63,8 +63,8 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
             return view.lend(&sibling).map(|()| Borrower::Known);
         }
     }
-    view.home.admit(view.stream)?;
-    if view.home.state().raw.device.backend().context().is_none() {
+    view.owner.admit(view.stream)?;
+    if view.owner.state().raw.device.backend().context().is_none() {
         return Err(Error::invalid("cudarc cannot reach the memory of a host card"));
     }
     view.stream.synchronize()?;
@@ -78,7 +78,7 @@ fn report(view: View<'_>, stream: Option<&CudaStream>, error: Error) {
     stream.into_iter().for_each(fail_next_call);
     // In a forked child the lock on the pool's error may never come free.
     if error.kind() != ErrorKind::Forked {
-        view.home.state().shared.device.report(error);
+        view.owner.state().shared.device.report(error);
     }
 }
 

@@ -1,8 +1,8 @@
-//! A backend with its books: calls made, bytes held, and clean-ups still owed.
+//! A backend with its state: calls made, bytes held, and clean-ups still owed.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 
 use super::backend::{
@@ -10,7 +10,7 @@ use super::backend::{
 };
 use super::probe::Probe;
 use crate::driver::backend::cuda::{CaptureCheck, Cuda};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sync::Unpoisoned;
 
 /// A call that gives something back to the driver.
@@ -56,11 +56,12 @@ pub(crate) struct Device {
     backend: Box<dyn Backend>,
     probe: Option<Probe>,
     calls: AtomicU64,
-    held: AtomicUsize,
-    peak_held: AtomicUsize,
+    held: Gauge,
+    /// Chunks of host memory that stand in for the card's. They do not count as held.
+    overflow: Gauge,
     created: AtomicU64,
-    overflow: AtomicUsize,
-    peak_overflow: AtomicUsize,
+    /// Live addresses have no memory behind them, so nothing may use those.
+    is_asleep: AtomicBool,
     spare_events: Mutex<Vec<EventHandle>>,
     owed: Mutex<Owed>,
     /// The first failure that had no caller to tell.
@@ -69,23 +70,33 @@ pub(crate) struct Device {
     pub opening_scope: RwLock<()>,
 }
 
+/// A count of bytes, and the most that it has been.
+#[derive(Default)]
+struct Gauge {
+    now: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+impl Gauge {
+    fn add(&self, len: usize) {
+        self.peak.fetch_max(self.now.fetch_add(len, Relaxed) + len, Relaxed);
+    }
+}
+
 impl Device {
     pub fn new(backend: Box<dyn Backend>, probe: Option<Probe>) -> Self {
-        let (calls, held, peak_held, created, spare_events, owed, unreported) = Default::default();
-        let (overflow, peak_overflow, opening_scope) = Default::default();
         Self {
             backend,
             probe,
-            calls,
-            held,
-            peak_held,
-            created,
-            overflow,
-            peak_overflow,
-            spare_events,
-            owed,
-            unreported,
-            opening_scope,
+            calls: AtomicU64::default(),
+            held: Gauge::default(),
+            overflow: Gauge::default(),
+            created: AtomicU64::default(),
+            is_asleep: AtomicBool::default(),
+            spare_events: Mutex::default(),
+            owed: Mutex::default(),
+            unreported: Mutex::default(),
+            opening_scope: RwLock::default(),
         }
     }
 
@@ -129,38 +140,51 @@ impl Device {
     }
 
     pub fn held(&self) -> usize {
-        self.held.load(Relaxed)
+        self.held.now.load(Relaxed)
     }
 
     pub fn peak_held(&self) -> usize {
-        self.peak_held.load(Relaxed)
+        self.held.peak.load(Relaxed)
     }
 
     pub fn created(&self) -> u64 {
         self.created.load(Relaxed)
     }
 
-    /// The bytes in chunks of host memory that stand in for the card's. They are not held.
     pub fn overflow(&self) -> usize {
-        self.overflow.load(Relaxed)
+        self.overflow.now.load(Relaxed)
     }
 
     pub fn peak_overflow(&self) -> usize {
-        self.peak_overflow.load(Relaxed)
+        self.overflow.peak.load(Relaxed)
     }
 
     pub fn reset_peak(&self) {
-        self.peak_overflow.store(self.overflow(), Relaxed);
-        self.peak_held.store(self.held(), Relaxed);
+        self.overflow.peak.store(self.overflow(), Relaxed);
+        self.held.peak.store(self.held(), Relaxed);
     }
 
     pub(super) fn hold(&self, len: usize) {
         self.created.fetch_add(len as u64, Relaxed);
-        self.peak_held.fetch_max(self.held.fetch_add(len, Relaxed) + len, Relaxed);
+        self.held.add(len);
     }
 
     pub(super) fn add_overflow(&self, len: usize) {
-        self.peak_overflow.fetch_max(self.overflow.fetch_add(len, Relaxed) + len, Relaxed);
+        self.overflow.add(len);
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.is_asleep.load(Relaxed)
+    }
+
+    /// Call under the heap's lock.
+    pub fn set_asleep(&self, is_asleep: bool) {
+        self.is_asleep.store(is_asleep, Relaxed);
+    }
+
+    pub fn check_awake(&self) -> Result<()> {
+        let asleep = || Error::new(ErrorKind::Asleep, "the pool is asleep: wake it first");
+        if self.is_asleep() { Err(asleep()) } else { Ok(()) }
     }
 
     pub fn take_event(&self) -> Result<EventHandle> {
@@ -242,9 +266,9 @@ impl Device {
         })?;
         match undo {
             Undo::Release(_, len) | Undo::FreeManaged(_, len) => {
-                _ = self.held.fetch_sub(len, Relaxed)
+                _ = self.held.now.fetch_sub(len, Relaxed)
             }
-            Undo::ReleaseOverflow(_, len) => _ = self.overflow.fetch_sub(len, Relaxed),
+            Undo::ReleaseOverflow(_, len) => _ = self.overflow.now.fetch_sub(len, Relaxed),
             _ => {}
         }
         Ok(())

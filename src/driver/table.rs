@@ -34,13 +34,9 @@ pub(crate) struct Batch {
 impl Batch {
     /// The bytes that it will take from the card.
     pub fn new_bytes(&self) -> usize {
-        self.bytes_for(Purpose::General) + self.bytes_for(Purpose::Dedicated)
-    }
-
-    /// The bytes of the chunks that it will create for `purpose`.
-    pub fn bytes_for(&self, purpose: Purpose) -> usize {
-        let is_counted = |source: &Source| matches!(source, Source::New(it) if *it == purpose);
-        self.items.iter().filter(|item| is_counted(&item.1)).map(|(span, ..)| span.len).sum()
+        let is_new =
+            |source: &Source| matches!(source, Source::New(it) if *it != Purpose::Overflow);
+        self.items.iter().filter(|item| is_new(&item.1)).map(|(span, ..)| span.len).sum()
     }
 
     /// Makes every mapping, or else none.
@@ -138,13 +134,13 @@ impl PageTable {
         })
     }
 
-    /// As [`copies`](Self::copies), for several homes side by side.
+    /// As [`copies`](Self::copies), for several primary ranges side by side.
     pub fn copies_in_row(
         &self,
-        homes: &[Span],
+        primaries: &[Span],
         to: Address,
     ) -> impl Iterator<Item = (Span, Source)> {
-        Span::row(homes, to).flat_map(|(home, at)| self.copies(home, at.start))
+        Span::row(primaries, to).flat_map(|(primary, at)| self.copies(primary, at.start))
     }
 
     /// Each item's addresses are reserved here, and have nothing mapped.

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::BEFORE_CALL;
-use super::backend::{Call, Purpose, backend};
+use super::backend::conformance::backend;
+use super::backend::{Call, Purpose};
 use super::device::Device;
 use super::owned::{Chunk, Mapping};
 use super::probe::Probe;

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use super::settings::Settings;
-use crate::bytes::{GIB, MIB};
 use crate::driver::{Device, MemoryKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::MAX_LEN;
-
-/// Unmapping windows could give the card back this much in page tables.
-pub(super) const PAGE_TABLES: usize = 64 * MIB;
+use crate::tuning::{MAX_UNCHECKED_GROWTH, PAGE_TABLES};
 
 pub(crate) struct Budget {
     device: Arc<Device>,
@@ -17,8 +14,6 @@ pub(crate) struct Budget {
     /// Set aside for chunks that threads are creating with the heap unlocked. What they have created
     /// so far counts twice, which errs on the safe side.
     pub(super) promised: usize,
-    /// The same for chunks of overflow.
-    pub(super) promised_overflow: usize,
     card_size: usize,
     /// The most that the pool could hold, when the card was last asked.
     ceiling: usize,
@@ -28,17 +23,9 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
-        let (promised, promised_overflow, card_size, ceiling, trusted_up_to) = Default::default();
+        let (promised, card_size, ceiling, trusted_up_to) = Default::default();
         let device = Arc::clone(device);
-        let mut budget = Self {
-            device,
-            settings,
-            promised,
-            promised_overflow,
-            card_size,
-            ceiling,
-            trusted_up_to,
-        };
+        let mut budget = Self { device, settings, promised, card_size, ceiling, trusted_up_to };
         budget.look_at_card().map(|()| budget)
     }
 
@@ -60,11 +47,16 @@ impl Budget {
         self.settings.limit.min(self.ceiling).saturating_sub(self.held())
     }
 
+    /// Whether the pool could hold as much again.
+    pub fn has_plenty(&self) -> bool {
+        self.held() <= self.room()
+    }
+
     pub fn look_at_card(&mut self) -> Result<()> {
         let (info, held) = (self.device.memory_info()?, self.device.held());
         let room = info.free.saturating_sub(self.settings.headroom);
         let is_shared = self.settings.headroom > 0 || self.settings.kind == MemoryKind::Managed;
-        let trust = if is_shared { 0 } else { (room / 4).min(GIB) };
+        let trust = if is_shared { 0 } else { (room / 4).min(MAX_UNCHECKED_GROWTH) };
         (self.card_size, self.ceiling, self.trusted_up_to) =
             (info.total, held + room, held + trust);
         Ok(())
@@ -84,12 +76,6 @@ impl Budget {
             self.look_at_card()?;
         }
         if len <= self.room() { Ok(()) } else { Err(self.shortage(false)) }
-    }
-
-    /// Fails unless the bound on overflow allows `len` more bytes of it.
-    pub fn check_overflow(&self, len: usize) -> Result<()> {
-        let needed = self.device.overflow() + self.promised_overflow + len;
-        if len == 0 || needed <= self.settings.overflow { Ok(()) } else { Err(self.no_room()) }
     }
 
     /// Fails if `len` more bytes could not fit even with everything but `live` given back.

@@ -1,18 +1,11 @@
-//! New memory, and the addresses that it is at home in.
+//! Creates new memory, and reserves the primary addresses for it.
 
-use super::lock::HeapGuard;
-use super::state::Heap;
+use super::state::{Heap, HeapGuard};
 use crate::driver::{Address, AddressRange, Mapping, MemoryKind, Purpose, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::{Owner, Piece, RangeId, Request, Site, Stamp, Use};
 use crate::span::{MAX_LEN, Span, UNIT, WIDE_UNIT, round_down, round_up};
-
-/// A region takes at most this fraction of the addresses that the driver would grant, so that
-/// other pools find some too.
-const REGION_SHARE: usize = 8;
-
-/// Managed memory doubles, in steps of up to this many granules.
-const MANAGED_STEP: usize = 16;
+use crate::tuning::{MANAGED_STEP, REGION_SHARE};
 
 impl HeapGuard<'_> {
     /// Creates what `site` lacks, and returns the block there as a pending range.
@@ -84,7 +77,7 @@ impl HeapGuard<'_> {
         purpose: Purpose,
     ) -> Result<RangeId> {
         let range = self.space.ranges.take(vacant, Use::Pending);
-        let batch = self.pages.batch(chunks.iter().map(|&home| (home, Source::New(purpose))));
+        let batch = self.pages.batch(chunks.iter().map(|&primary| (primary, Source::New(purpose))));
         self.map(batch).inspect_err(|_| _ = self.space.ranges.free(range, Stamp::VACANT))?;
         self.space.chunks_mut().add(chunks);
         Ok(range)
@@ -99,20 +92,20 @@ impl HeapGuard<'_> {
         let doubling = self.budget.held().min(MANAGED_STEP * granule).min(self.budget.room());
         let len = needed.max(round_down(doubling.min(self.settings.max_chunk), granule));
         let mapping = self.job_with_room(len, || Mapping::managed(&device, len))?;
-        let home = mapping.span;
+        let primary = mapping.span;
         self.pages.insert([mapping]);
-        let range = self.space.add_region(home, Stamp { owner: request.owner, epoch: 0 });
-        self.space.chunks_mut().add(&[home]);
+        let range = self.space.add_region(primary, Stamp { owner: request.owner, epoch: 0 });
+        self.space.chunks_mut().add(&[primary]);
         let misaligned =
             || Error::new(ErrorKind::Unsupported, "the driver misaligns managed memory");
-        let span = home.fit(request.len, request.align).ok_or_else(misaligned)?;
+        let span = primary.fit(request.len, request.align).ok_or_else(misaligned)?;
         Ok(self.space.ranges.take(Piece { range, span }, Use::Pending))
     }
 }
 
 impl Heap {
     /// The chunks for new memory at `span`, of which the first `used` bytes go to `request`.
-    pub(super) fn cut(&self, span: Span, used: usize, request: Request) -> Vec<Span> {
+    pub fn cut(&self, span: Span, used: usize, request: Request) -> Vec<Span> {
         if self.streams.get(request.owner).is_some_and(|record| record.is_private) {
             // `Situation::is_private` says why.
             return span.tiles(self.settings.granule).collect();
@@ -121,7 +114,7 @@ impl Heap {
     }
 
     /// Vacant addresses for `len` new bytes, if there is room for those.
-    pub(super) fn vacant(&mut self, owner: Owner, len: usize) -> Result<Piece> {
+    pub fn vacant(&mut self, owner: Owner, len: usize) -> Result<Piece> {
         self.budget.check_room(len)?;
         let (range, start) =
             match self.space.gap(owner).filter(|&it| self.space.ranges.span(it).len >= len) {
@@ -139,7 +132,7 @@ impl Heap {
         Ok(())
     }
 
-    /// Reserves addresses for homes, with at least `len` bytes at `align`.
+    /// Reserves a region of primary addresses, with at least `len` bytes at `align`.
     fn add_region(&mut self, len: usize, align: usize) -> Result<(RangeId, Address)> {
         let granule = self.settings.granule;
         // Twice the capacity, since vacant addresses fragment too.

@@ -1,109 +1,79 @@
-//! The heap's lock, and the loans that let a stream's warm large blocks do without it.
+//! The heap's lock, and the local heaps that let a stream's warm large blocks do without it.
 //!
-//! A stream borrows its part of the books, and keeps it behind a lock of its own. Whoever locks the
-//! whole heap first calls every loan in, so the rest of the heap never meets one.
+//! A stream *checks out* its own free list, and keeps it behind a lock of its own as its local heap.
+//! Whoever locks the whole heap first checks every local heap in, so no other code meets one.
 
-use std::ops::{Deref, DerefMut};
-
-use super::state::Heap;
+use super::guard::Guard;
+use super::state::{Heap, HeapGuard};
+use crate::error::Result;
+use crate::fork::Process;
 use crate::placement::Owner;
-use crate::sync::{Mutex, MutexGuard, Unpoisoned};
+use crate::sync::Mutex;
+use crate::tuning::MAX_LOCAL_HEAPS;
 
-/// With more, one miss would take long to call them all in.
-const MAX_LOCAL_HEAPS: usize = 256;
-
-pub(crate) struct HeapLock(Mutex<Heap>);
-
-pub(crate) struct HeapGuard<'a> {
-    lock: &'a HeapLock,
-    /// `None` only inside [`unlocked`](Self::unlocked).
-    held: Option<MutexGuard<'a, Heap>>,
+pub(crate) struct HeapLock {
+    heap: Mutex<Heap>,
+    pub born: Process,
 }
 
 impl HeapLock {
     pub fn new(heap: Heap) -> Self {
-        Self(Mutex::new(heap))
+        Self { heap: Mutex::new(heap), born: Process::current() }
     }
 
+    /// Locks the whole heap, unless this is a forked child, where the lock may never come free.
+    pub fn enter(&self) -> Result<HeapGuard<'_>> {
+        self.born.check().map(|()| self.lock())
+    }
+
+    /// Locks the whole heap, for a caller who knows that this is no forked child.
     pub fn lock(&self) -> HeapGuard<'_> {
-        HeapGuard { lock: self, held: Some(self.whole()) }
+        let mut heap = Guard::lock(&self.heap, check_in_all);
+        check_in_all(&mut heap);
+        heap
     }
 
-    /// Leaves other streams their loans. It is only for taking and freeing `owner`'s blocks in
+    /// Leaves other streams their local heaps. It is only for taking and freeing `owner`'s blocks in
     /// memory that is mapped, which looks at no other stream's ranges.
     pub fn lock_for(&self, owner: Owner) -> HeapGuard<'_> {
-        let mut heap = self.0.lock().unpoisoned();
-        if let Some(place) = heap.checked_out.iter().position(|&it| it == owner) {
-            heap.checked_out.swap_remove(place);
-            heap.check_in(owner);
-        }
-        HeapGuard { lock: self, held: Some(heap) }
-    }
-
-    fn whole(&self) -> MutexGuard<'_, Heap> {
-        let mut heap = self.0.lock().unpoisoned();
-        while let Some(owner) = heap.checked_out.pop() {
-            heap.check_in(owner);
+        let mut heap = Guard::lock(&self.heap, check_in_all);
+        if let Some(place) = heap.streams.checked_out.iter().position(|&it| it == owner) {
+            heap.streams.checked_out.swap_remove(place);
+            check_in(&mut heap, owner);
         }
         heap
     }
 }
 
 impl HeapGuard<'_> {
-    /// Lends `owner`, which has a handle, its part of the books, and unlocks the heap.
-    pub fn lend(mut self, owner: Owner) {
-        // With no loan, the next large block comes by the heap, which can release it then.
-        if self.has_freed_overflow() {
+    /// Gives `owner`, which has a handle, its local heap, and unlocks.
+    pub fn check_out(mut self, owner: Owner) {
+        // With no local heap, the stream's next large block comes by the heap and releases garbage.
+        if self.device.is_asleep() || self.has_garbage() {
             return;
         }
-        let Heap { space, streams, checked_out, asleep: None, .. } = &mut *self else { return };
+        let Heap { space, streams, .. } = &mut *self;
         let record = streams.of(owner);
         record.contention.note_thread();
-        *record.local.lock() = Some(space.lend(owner));
-        checked_out.push(owner);
-        if checked_out.len() > MAX_LOCAL_HEAPS {
-            let oldest = checked_out.remove(0);
-            self.check_in(oldest);
-        }
-    }
-
-    /// Runs `step` with the lock let go. Anything behind it may have changed afterwards.
-    pub fn unlocked<R>(&mut self, step: impl FnOnce() -> R) -> R {
-        /// Takes the lock again, even in a panic.
-        struct Relock<'g, 'a>(&'g mut HeapGuard<'a>);
-        impl Drop for Relock<'_, '_> {
-            fn drop(&mut self) {
-                self.0.held = Some(self.0.lock.whole());
-            }
-        }
-        self.held = None;
-        let _relock = Relock(self);
-        step()
-    }
-}
-
-impl Heap {
-    fn check_in(&mut self, owner: Owner) {
-        let local = self.streams.of(owner).local.lock().take();
-        if let Some(local) = local {
-            let traffic = self.space.check_in(owner, local);
-            self.streams.count(owner, traffic);
+        *record.local.lock() = Some(space.check_out(owner));
+        streams.checked_out.push(owner);
+        if streams.checked_out.len() > MAX_LOCAL_HEAPS {
+            let oldest = streams.checked_out.remove(0);
+            check_in(&mut self, oldest);
         }
     }
 }
 
-const HELD: &str = "`unlocked` has the guard to itself";
-
-impl Deref for HeapGuard<'_> {
-    type Target = Heap;
-
-    fn deref(&self) -> &Heap {
-        self.held.as_ref().expect(HELD)
+fn check_in_all(heap: &mut Heap) {
+    while let Some(owner) = heap.streams.checked_out.pop() {
+        check_in(heap, owner);
     }
 }
 
-impl DerefMut for HeapGuard<'_> {
-    fn deref_mut(&mut self) -> &mut Heap {
-        self.held.as_mut().expect(HELD)
+fn check_in(heap: &mut Heap, owner: Owner) {
+    let local = heap.streams.of(owner).local.lock().take();
+    if let Some(local) = local {
+        let traffic = heap.space.check_in(owner, local);
+        heap.streams.count(owner, traffic);
     }
 }

@@ -1,41 +1,28 @@
 //! Carries out what placement decides, behind the pool's one lock.
 //!
-//! A method of [`Heap`] runs wholly under the lock. A method of [`HeapGuard`] may let the lock go,
-//! to wait for the GPU or to make a run of driver calls. It first takes the ranges that it works on
-//! out of the free lists, and whatever else it has read is stale afterwards.
+//! A function that takes a [`Heap`] runs wholly under the lock. One that takes a [`HeapGuard`] may
+//! let the lock go, to wait for the GPU or to make a run of driver calls. It first takes the ranges
+//! that it works on off the free lists, and whatever else it has read is stale afterwards.
+//!
+//! Overflow, vectors, sharing between processes and sleep are built on top, each as a [`Feature`].
 
-mod blocks;
 mod budget;
-mod compact;
 mod deferred;
-mod exports;
-mod frees;
+mod feature;
 mod grow;
-mod import_list;
-mod imports;
+mod guard;
+mod jobs;
 mod lock;
-mod overflow;
-mod overflow_books;
-mod overflow_release;
+mod origin;
+mod place;
+mod reclaim;
 mod settings;
-mod share;
-mod shortage;
-mod sleep;
 mod state;
-#[cfg(test)]
-mod tests;
-mod trim;
-mod unlocked;
-mod vector_addresses;
-mod vector_forks;
-mod vector_growth;
-mod vector_spares;
-mod vectors;
 
-pub(crate) use self::blocks::Attempt;
-pub(crate) use self::deferred::{DeferredFree, Origin};
-pub(crate) use self::lock::{HeapGuard, HeapLock};
+pub(crate) use self::deferred::DeferredFree;
+pub(crate) use self::feature::{Feature, Key, Kind, Reclaim, SharedPart, Usage};
+pub(crate) use self::lock::HeapLock;
+pub(crate) use self::origin::Origin;
+pub(crate) use self::place::Attempt;
 pub(crate) use self::settings::Settings;
-pub(crate) use self::shortage::Need;
-pub(crate) use self::state::{Heap, asleep};
-pub(crate) use self::vectors::{Growth, VectorId};
+pub(crate) use self::state::{Heap, HeapGuard};

@@ -3,63 +3,36 @@
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::deferred::{Deferred, Origin};
-use super::import_list::Imports;
-use super::overflow_books::OverflowBooks;
+use super::deferred::Deferred;
+use super::feature::{Features, SharedPart, Usage};
+use super::guard::Guard;
+use super::origin::Origin;
 use super::settings::Settings;
-use super::vectors::{Part, VectorId, Vectors};
-use crate::driver::{Address, Chunk, Code, Device, PageTable};
-use crate::error::{Error, ErrorKind, Result};
-use crate::placement::{AddressSpace, Owner, Policy};
-use crate::stream::{RawStream, Streams, Timeout};
+use crate::driver::{Code, Device, PageTable};
+use crate::error::{Error, Result};
+use crate::placement::{AddressSpace, Policy};
+use crate::stream::{Streams, Timeout};
+
+pub(crate) type HeapGuard<'a> = Guard<'a, Heap>;
 
 pub(crate) struct Heap {
     pub space: AddressSpace,
     pub policy: Policy,
     pub streams: Streams,
-    /// The streams that have a loan, the oldest first or nearly so.
-    pub(super) checked_out: Vec<Owner>,
     pub deferred: Deferred,
-    /// How many blocks other processes have, or may ask for.
-    pub(super) exports: usize,
-    pub imports: Imports,
-    pub vectors: Vectors,
-    pub overflow: OverflowBooks,
     pub budget: Budget,
     pub pages: PageTable,
-    /// The chunks that are to come back, while the heap is asleep.
-    pub asleep: Option<Vec<SavedChunk>>,
+    pub features: Features<Self>,
     /// How many threads have let the lock go in the middle of a change.
     pub jobs: usize,
-    /// The other devices that all memory is open to.
-    pub peers: Vec<u32>,
-    /// The pool's first stream, for the copies of compaction. A full card may refuse a new one.
-    pub own_stream: Arc<RawStream>,
+    /// How many requests are looking for memory.
+    pub requests: usize,
     pub settings: Settings,
     pub device: Arc<Device>,
 }
 
-pub(crate) struct SavedChunk {
-    pub len: usize,
-    /// Everywhere that it was mapped.
-    pub places: Vec<Address>,
-    pub contents: Contents,
-}
-
-pub(crate) enum Contents {
-    Discarded,
-    OnHost(Vec<u8>),
-    /// Already in the new chunk, which is not mapped anywhere.
-    OnCard(Arc<Chunk>),
-}
-
-pub(crate) fn asleep() -> Error {
-    Error::new(ErrorKind::Asleep, "the pool is asleep: wake it first")
-}
-
 impl Heap {
-    pub fn new(own_stream: &Arc<RawStream>, settings: Settings) -> Result<Self> {
-        let device = &own_stream.device;
+    pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
         let budget = Budget::new(device, settings)?;
         // Compaction can cut a shared chunk later, and a pool that cannot remap has no use for that.
         let keeps_chunks_whole = settings.can_remap() && !settings.may_compact;
@@ -67,57 +40,46 @@ impl Heap {
             space: AddressSpace::new(settings.granule, budget.capacity() / 4, keeps_chunks_whole),
             policy: Policy::new(settings.max_chunk, settings.can_remap()),
             streams: Streams::default(),
-            checked_out: Vec::new(),
             deferred: Deferred::default(),
-            exports: 0,
-            imports: Imports::default(),
-            vectors: Vectors::default(),
-            overflow: OverflowBooks::default(),
             budget,
             pages: PageTable::new(device),
-            asleep: None,
+            features: Features::new(),
             jobs: 0,
-            peers: Vec::new(),
-            own_stream: Arc::clone(own_stream),
+            requests: 0,
             settings,
             device: Arc::clone(device),
         })
     }
 
-    pub fn check_awake(&self) -> Result<()> {
-        if self.asleep.is_some() { Err(asleep()) } else { Ok(()) }
-    }
-
-    /// Bytes in blocks, slabs and vectors, less what vectors could give back.
+    /// Bytes in blocks, slabs and vectors, less what features could give back.
     pub fn in_use(&self) -> usize {
-        self.space.ranges.taken().0 + self.overflow.taken() - self.vectors.spare()
+        let Usage { spare, on_host } = self.usage();
+        self.space.ranges.taken().0 + on_host - spare
     }
 
-    /// Whether a block has host memory in it.
-    fn is_overflowed(&self, origin: Origin) -> bool {
-        match origin {
-            Origin::Vector(id) => self.vectors.get(id).parts.iter().any(Part::is_overflow),
-            origin => matches!(origin, Origin::Overflowed(_)),
+    /// The sum for all features.
+    pub fn usage(&self) -> Usage {
+        let each = self.features.all_hooks().map(|hooks| (hooks.usage)(self));
+        each.fold(Usage::default(), |sum, it| Usage {
+            spare: sum.spare + it.spare,
+            on_host: sum.on_host + it.on_host,
+        })
+    }
+
+    /// Whether a feature has freed memory that only waits to be released.
+    pub fn has_garbage(&self) -> bool {
+        self.features.all_hooks().any(|hooks| (hooks.has_garbage)(self))
+    }
+
+    pub fn shared_part(&mut self, block: Origin) -> SharedPart {
+        match block {
+            Origin::Feature(kind, key) => (self.features.hooks(kind).shared_part)(self, key),
+            _ => SharedPart::default(),
         }
     }
 
-    /// The vectors that may have given up overflow, and that no thread is busy with.
-    pub(super) fn overflow_givers(&self) -> impl Iterator<Item = VectorId> {
-        let donors = self.vectors.dropped().chain(self.vectors.with_spare());
-        donors.filter(|(_, vector)| vector.has_spare_overflow()).map(|(id, _)| id)
-    }
-
-    /// Whether some overflow has been given up, and waits to be released.
-    pub fn has_freed_overflow(&self) -> bool {
-        let overflow = self.device.overflow();
-        overflow > 0
-            && (overflow > self.overflow.taken()
-                || self.overflow_givers().next().is_some()
-                || self.deferred.origins().any(|it| self.is_overflowed(it)))
-    }
-
     /// Blocks until all work that could touch the heap has passed. False if some cannot be waited
-    /// for. The guests of deferred frees count, as they may be streams of other pools.
+    /// for. The streams that deferred frees wait for count too, as they may belong to other pools.
     fn wait_for_all_work(&self) -> Result<bool> {
         let mut ends =
             self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
@@ -127,7 +89,6 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        self.imports.finish(&self.device);
         let is_dead = |error: Error| error.code().is_some_and(Code::is_fatal);
         let outcome = self.wait_for_all_work().or_else(|_| self.wait_for_all_work());
         if !outcome.unwrap_or_else(is_dead) {

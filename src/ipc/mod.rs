@@ -1,19 +1,16 @@
-//! Carries chunks between processes, over Unix sockets. It knows nothing of the heap.
+//! Blocks that are shared with other processes, and memory that is open to other devices.
 //!
-//! The exporter makes a [`Listing`] of an [`Offer`], and its one listener thread serves that to whoever
-//! shows the [`Ticket`]. The importer asks through its connection, and maps what comes as an [`Imported`].
+//! `export` keeps a block's memory for as long as other processes have it, and `imports` unmaps
+//! theirs once no work can reach it. `transport` carries the chunks from one process to the other.
 
-mod connection;
-mod descriptor;
-mod imported;
-mod listener;
-mod listing;
-mod message;
-mod offer;
-mod socket;
-mod ticket;
+mod export;
+mod imports;
+mod peers;
+mod transport;
 
-pub(crate) use self::imported::Imported;
-pub(crate) use self::listing::Listing;
-pub(crate) use self::offer::{Offer, check_support};
-pub use self::ticket::Ticket;
+pub(crate) use self::export::{Export, check_no_exports};
+pub(crate) use self::imports::Imports;
+pub(crate) use self::peers::Peers;
+pub(crate) use self::transport::Imported;
+
+pub use self::transport::Ticket;

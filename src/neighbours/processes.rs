@@ -2,18 +2,16 @@
 //! half a millisecond.
 
 use std::ffi::c_uint;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::nvml;
 use crate::driver::Device;
 use crate::driver::cuda::Context;
+use crate::tuning::SHARED_CARD_RECHECK;
 
 const CU_DEVICE_ATTRIBUTE_MPS_ENABLED: c_uint = 133;
 /// The domain, the bus and the device.
 const PCI_ATTRIBUTES: [c_uint; 3] = [50, 33, 34];
-
-/// A card that was shared is taken to be so for this long.
-const SHARED_FOR: Duration = Duration::from_millis(100);
 
 /// The last answer.
 #[derive(Default)]
@@ -29,7 +27,7 @@ pub(super) enum Processes {
 impl Processes {
     /// False also if that cannot be known.
     pub fn is_alone(&mut self, device: &Device, context: &Context) -> bool {
-        if matches!(self, Self::Shared(since) if since.elapsed() < SHARED_FOR) {
+        if matches!(self, Self::Shared(since) if since.elapsed() < SHARED_CARD_RECHECK) {
             return false;
         }
         let Ok(card) = device.memory_info() else { return false };

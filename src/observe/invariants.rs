@@ -1,4 +1,4 @@
-//! Checks the heap's books against each other, and against what is mapped.
+//! Checks the heap's records against each other, and against what is mapped.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::span::Span;
 pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let Heap { space, pages, device, settings, .. } = heap;
     space.check()?;
-    if heap.asleep.is_some() {
+    if device.is_asleep() {
         return Ok(());
     }
     let chunk_at = |address| pages.around(address).and_then(|it| it.chunk()).map(Arc::as_ptr);
@@ -22,25 +22,25 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
             (space.ranges.span(range), space.ranges.usage(range) == Some(Use::Vector));
         let mapped = || pages.within(space.chunks.cover(span)).map(|mapping| mapping.span);
         if mapped().any(|chunk| space.chunks.around(chunk.start) != chunk) {
-            return Err("the books put a chunk in the wrong place");
+            return Err("a chunk is recorded in the wrong place");
         }
         if !is_vector && mapped().map(|it| it.intersect(span).len).sum::<usize>() != span.len {
             return Err("a range is not backed by mapped chunks");
         }
         listed += span.len;
     }
-    let is_shown = |(home, at): (Span, usize)| {
-        let mut granules = (0..home.len).step_by(settings.granule);
-        granules.all(|offset| chunk_at(home.start + offset) == chunk_at(at + offset))
+    let is_shown = |(primary, at): (Span, usize)| {
+        let mut granules = (0..primary.len).step_by(settings.granule);
+        granules.all(|offset| chunk_at(primary.start + offset) == chunk_at(at + offset))
     };
     let stats = Stats::of(heap);
     let is_at_rest = heap.jobs == 0 && device.check_owed().is_ok();
     let rules = [
-        (space.windows.runs().all(is_shown), "a window shows other chunks than its books say"),
+        (space.windows.runs().all(is_shown), "a window maps other chunks than recorded"),
         (listed == stats.held || !is_at_rest, "held bytes are miscounted"),
         (stats.held <= settings.limit, "the limit is passed"),
         (stats.overflow <= settings.overflow, "the bound on overflow is passed"),
-        (heap.overflow.taken() <= stats.overflow, "overflow is miscounted"),
+        (heap.usage().on_host <= stats.overflow, "overflow is miscounted"),
         (
             stats.parts().iter().map(|it| it.1).sum::<usize>() == stats.held + stats.overflow,
             "statistics do not add up",

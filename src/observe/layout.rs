@@ -8,7 +8,7 @@ use crate::span::Span;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Extent {
-    /// Where the pool keeps its books for this memory. A stitched block or a vector is handed out
+    /// The primary address of this memory. A stitched block or a vector is handed out
     /// at another address, and shows here as its pieces.
     pub address: u64,
     /// Its length in bytes.

@@ -69,10 +69,10 @@ impl Observers {
         }
     }
 
-    /// The block that holds `address` has a guest, which may be known already.
-    pub fn used(&self, address: Address, guest: StreamName) {
+    /// Another stream has used the block that holds `address`. That may be known already.
+    pub fn used(&self, address: Address, user: StreamName) {
         if let Some(recorder) = &self.recorder {
-            recorder.lock().unpoisoned().used(address, guest);
+            recorder.lock().unpoisoned().used(address, user);
         }
     }
 

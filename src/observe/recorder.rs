@@ -23,8 +23,8 @@ pub(crate) struct StreamName {
 struct Recorded {
     id: u64,
     end: Address,
-    home: StreamName,
-    /// One line for each is enough: a guest is waited for as of the free, not of the use.
+    owner: StreamName,
+    /// One line for each is enough: a recorded stream is waited for as of the free, not of the use.
     uses: BTreeSet<StreamName>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Recorder {
     file: io::Result<File>,
     blocks: BTreeMap<Address, Recorded>,
     next_id: u64,
-    /// Numbers, from 1, the other pools whose streams have been guests.
+    /// Numbers, from 1, the other pools whose streams have used our blocks.
     other_pools: HashMap<usize, u64>,
 }
 
@@ -48,24 +48,24 @@ impl Recorder {
         recorder.check().map(|()| recorder)
     }
 
-    pub fn allocated(&mut self, block: Span, home: StreamName) {
+    pub fn allocated(&mut self, block: Span, owner: StreamName) {
         let id = self.next_id;
         self.next_id += 1;
-        let recorded = Recorded { id, end: block.end(), home, uses: BTreeSet::new() };
+        let recorded = Recorded { id, end: block.end(), owner, uses: BTreeSet::new() };
         self.blocks.insert(block.start, recorded);
-        self.write(&format!("a {id} {} {}\n", block.len, home.owner.index()));
+        self.write(&format!("a {id} {} {}\n", block.len, owner.owner.index()));
     }
 
     /// `address` may be anywhere in the block.
-    pub fn used(&mut self, address: Address, guest: StreamName) {
+    pub fn used(&mut self, address: Address, user: StreamName) {
         let Some((_, block)) = self.blocks.range_mut(..=address).next_back() else { return };
-        if address >= block.end || guest == block.home || !block.uses.insert(guest) {
+        if address >= block.end || user == block.owner || !block.uses.insert(user) {
             return;
         }
         let (id, next) = (block.id, self.other_pools.len() as u64 + 1);
-        let is_own = guest.pool == block.home.pool;
-        let pool = if is_own { 0 } else { *self.other_pools.entry(guest.pool).or_insert(next) };
-        self.write(&format!("u {id} {}\n", (pool << 32) + guest.owner.index() as u64));
+        let is_own = user.pool == block.owner.pool;
+        let pool = if is_own { 0 } else { *self.other_pools.entry(user.pool).or_insert(next) };
+        self.write(&format!("u {id} {}\n", (pool << 32) + user.owner.index() as u64));
     }
 
     pub fn freed(&mut self, address: Address) {

@@ -56,7 +56,7 @@ impl Stats {
         let mut stats = Self {
             live: large + small.live,
             rounding: heap.in_use() - ranges.in_slabs() - large - deferred + small.rounding,
-            cached: heap.vectors.spare() + small.free - deferred_small,
+            cached: heap.usage().spare + small.free - deferred_small,
             reserved: 0,
             waiting: deferred + deferred_small,
             stranded: small.stranded,
@@ -130,7 +130,7 @@ fn would_fit(heap: &Heap) -> usize {
     let bytes = if heap.settings.can_remap() {
         let mut free = Stats::default();
         owners.chain([Owner::SLABS]).for_each(|it| free.add_free(heap, it));
-        room.saturating_add(free.cached + free.waiting + heap.vectors.spare())
+        room.saturating_add(free.cached + free.waiting + heap.usage().spare)
     } else {
         let ranges = owners.flat_map(|it| heap.space.ranges.at_least(it, granule));
         ranges.map(|free| free.span.len).fold(room, usize::max)

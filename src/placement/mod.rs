@@ -19,6 +19,6 @@ pub(crate) use self::policy::{
 };
 pub(crate) use self::ranges::{NodeId, Piece, RangeId, Totals, Use};
 pub(crate) use self::space::{
-    AddressSpace, HintKey, LocalHeap, Place, Reuse, StitchedId, Ticket, Traffic, WindowId,
+    AddressSpace, HintKey, LocalHeap, Place, Reuse, StitchedId, Traffic, WindowId,
 };
 pub(crate) use self::stamp::{Epoch, Owner, Stamp};

@@ -25,7 +25,8 @@ impl Owner {
     }
 }
 
-/// Whose a free range is, and the epoch of that owner which must pass before it is anyone's.
+/// What a range gets when it is freed: its owner, and the epoch of that owner which must pass before
+/// anyone else may use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub owner: Owner,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::handle::Pool;
 use crate::alloc::Shared;
-use crate::bytes::{Bytes, MIB};
+use crate::bytes::Bytes;
 use crate::driver::cuda::{Context, Cuda, Keeper};
 use crate::driver::host::HostCard;
 use crate::driver::{Backend, Code, Device, MemoryKind, PageTable, Probe, Purpose, Source};
@@ -17,8 +17,7 @@ use crate::observe::{Observers, explain};
 use crate::span::{MAX_LEN, round_down, round_up};
 use crate::stream::RawStream;
 use crate::sync::has_heavy_fence;
-
-const DEFAULT_MAX_CHUNK: usize = 128 * MIB;
+use crate::tuning::DEFAULT_MAX_CHUNK;
 
 enum Target {
     Device(u32),
@@ -159,7 +158,7 @@ impl PoolBuilder {
     /// The largest chunk, rounded down to whole granules. The default is 128 MiB, which only
     /// vectors and blocks of 4 GiB reach: most new chunks have 32 MiB.
     ///
-    /// Smaller chunks take more driver calls to create. With one granule, no chunk is ever broken,
+    /// Smaller chunks take more driver calls to create. With one granule, no chunk is ever split,
     /// so a stream never waits for its own work.
     pub fn max_chunk(self, bytes: usize) -> Self {
         Self { max_chunk: Some(bytes), ..self }
@@ -238,7 +237,7 @@ impl PoolBuilder {
         let device = Arc::new(Device::new(backend, self.probe.take()));
         let settings = self.settings(device.backend().granule())?;
         let raw = Arc::new(RawStream::create(&device)?);
-        let heap = HeapLock::new(Heap::new(&raw, settings)?);
+        let heap = HeapLock::new(Heap::new(&device, settings)?);
         if settings.overflow > 0 {
             try_overflow(&device, settings.granule)?;
         }
@@ -249,7 +248,7 @@ impl PoolBuilder {
             try_mapping(&device, settings.granule)?;
         }
         let observers = Observers::new(self.trace.as_deref(), self.debug)?;
-        Pool::of(&Arc::new(Shared::new(heap, observers, self.checks_captures)))
+        Pool::of(&Arc::new(Shared::new(heap, raw, observers, self.checks_captures)))
     }
 
     fn cuda(&self, context: Context) -> Result<Box<Cuda>> {

@@ -35,7 +35,7 @@ pub struct GraphMemory(Arc<Graph>);
 
 struct Graph {
     shared: Arc<Shared>,
-    /// A private lane for each stream that has had a scope.
+    /// A private stream for each one that has had a scope.
     streams: Mutex<Vec<Stream>>,
     kept: Kept,
 }
@@ -87,7 +87,7 @@ impl GraphMemory {
         fenced.map(|_| scope)
     }
 
-    /// The private lane through which `stream` allocates here.
+    /// The private stream through which `stream` allocates here.
     pub(crate) fn private_stream(&self, stream: &Stream) -> Result<Stream> {
         self.0.admit(stream).map(|()| self.0.private_stream(stream.base()))
     }

@@ -10,9 +10,9 @@ use crate::driver::cuda::Keeper;
 use crate::driver::{MemoryKind, StreamHandle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{HeapGuard, Settings};
+use crate::ipc::Imports;
 use crate::observe::{self, Extent, LiveBlock, Stats};
 use crate::stream::{RawStream, Role, Timeout};
-use crate::sync::Unpoisoned;
 
 /// A pool of GPU memory. Clones share it, across any number of threads.
 ///
@@ -34,7 +34,7 @@ use crate::sync::Unpoisoned;
 #[derive(Clone)]
 pub struct Pool {
     pub(super) stream: Stream,
-    /// The lane of host buffers, in a pool that the CPU can read.
+    /// The stream of host buffers, in a pool that the CPU can read.
     pub(crate) cpu: Option<Stream>,
 }
 
@@ -106,7 +106,7 @@ impl Pool {
     /// It blocks until the work queued before those frees is done. It leaves alone what a stream
     /// in a capture has freed, and does nothing in a fixed pool.
     pub fn trim(&self) -> Result<usize> {
-        self.trim_by(|heap| heap.trim())
+        self.trim_by(trim)
     }
 
     /// As [`trim`](Self::trim), but it waits for no stream: what queued work may still use stays.
@@ -123,23 +123,20 @@ impl Pool {
         }
         let step = |heap: &mut HeapGuard<'_>| {
             heap.budget.set_limit(bytes.min(limit));
-            if heap.budget.held() > bytes { heap.trim() } else { Ok(()) }
+            if heap.budget.held() > bytes { trim(heap) } else { Ok(()) }
         };
         self.release_by(step).map(drop)
     }
 
     /// Lets kernels and copies on another device reach all of this pool's memory, now and later.
     pub fn allow_peer(&self, device: u32) -> Result<()> {
-        let shared = self.shared();
-        shared.born.check()?;
-        let _turn = shared.peering.lock().unpoisoned();
-        shared.heap.lock().allow_peer(device)
+        self.shared().peers.add(&self.shared().heap, device)
     }
 
     /// Where the memory is. It reads a few counters for each stream, however many blocks there are.
     /// In a forked child all figures are 0.
     pub fn stats(&self) -> Stats {
-        self.shared().enter().map(|heap| Stats::of(&heap)).unwrap_or_default()
+        self.shared().heap.enter().map(|heap| Stats::of(&heap)).unwrap_or_default()
     }
 
     /// Starts [`Stats::peak_held`] and [`Stats::peak_overflow`] again from the present figures.
@@ -149,7 +146,7 @@ impl Pool {
 
     /// Every held byte, by address.
     pub fn layout(&self) -> Vec<Extent> {
-        self.shared().enter().map(|heap| observe::layout(&heap)).unwrap_or_default()
+        self.shared().heap.enter().map(|heap| observe::layout(&heap)).unwrap_or_default()
     }
 
     /// The blocks that have not been freed, with where each was allocated. `None` unless the pool
@@ -189,7 +186,7 @@ impl Pool {
     }
 
     pub(super) fn of(shared: &Arc<Shared>) -> Result<Self> {
-        let heap = &mut shared.enter()?;
+        let heap = &mut shared.heap.enter()?;
         let is_on_host = shared.settings.kind != MemoryKind::Device;
         let cpu = is_on_host.then(|| Stream::own(shared, heap, Role::Cpu));
         Ok(Self { stream: Stream::own(shared, heap, Role::Stream), cpu })
@@ -201,14 +198,14 @@ impl Pool {
 
     /// Names the first of the pool's own rules that is broken, if any is.
     pub(crate) fn check(&self) -> Result<(), &'static str> {
-        self.shared().enter().map_or(Ok(()), |heap| observe::check(&heap))
+        self.shared().heap.enter().map_or(Ok(()), |heap| observe::check(&heap))
     }
 
     /// Carries out a trim that the user has asked for, and notes it in the trace.
-    fn trim_by(&self, trim: impl FnOnce(&mut HeapGuard<'_>) -> Result<()>) -> Result<usize> {
+    fn trim_by(&self, step: impl FnOnce(&mut HeapGuard<'_>) -> Result<()>) -> Result<usize> {
         self.shared().born.check()?;
         self.shared().observers.trimmed();
-        self.release_by(trim)
+        self.release_by(step)
     }
 
     /// Runs `step` on the heap, and returns by how much held fell meanwhile.
@@ -217,12 +214,15 @@ impl Pool {
         step: impl FnOnce(&mut HeapGuard<'_>) -> Result<()>,
     ) -> Result<usize> {
         let shared = self.shared();
-        let mut heap = shared.enter()?;
+        let mut heap = shared.heap.enter()?;
         let before = shared.device.held();
-        let outcome = step(&mut heap);
-        shared.note_sleep(&heap);
-        outcome.map(|()| before.saturating_sub(shared.device.held()))
+        step(&mut heap).map(|()| before.saturating_sub(shared.device.held()))
     }
+}
+
+fn trim(heap: &mut HeapGuard<'_>) -> Result<()> {
+    let imports = Imports::unmap_ended(heap);
+    heap.trim().and(imports)
 }
 
 impl fmt::Debug for Pool {

@@ -4,6 +4,8 @@ mod builder;
 mod copy;
 mod graph;
 mod handle;
+#[cfg(test)]
+mod interleavings;
 mod relocate;
 mod reservation;
 mod spill;

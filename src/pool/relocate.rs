@@ -2,7 +2,7 @@
 
 use super::handle::Pool;
 use crate::error::Result;
-use crate::observe::explain;
+use crate::relocate;
 
 /// What [`Pool::sleep`] does with the contents of live memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Pool {
     /// process may queue or run work on the pool's memory, and no stream in the context may be in
     /// a capture.
     pub unsafe fn compact(&self) -> Result<usize> {
-        self.release_by(|heap| heap.compact())
+        self.release_by(|heap| relocate::compact(heap, &self.shared().own_stream))
     }
 
     /// Gives all of the pool's memory back to the card while every buffer keeps its address, and
@@ -47,18 +47,17 @@ impl Pool {
     /// its memory.
     pub unsafe fn sleep(&self, contents: Sleep) -> Result<usize> {
         let keep = contents == Sleep::KeepContents;
-        self.release_by(|heap| heap.sleep(keep))
+        self.release_by(|heap| relocate::sleep(heap, &self.shared().own_stream, keep))
     }
 
     /// Maps memory under every buffer again. If it cannot have all of it, it takes none and the
     /// pool sleeps on. A pool that is awake stays as it is.
     pub fn wake(&self) -> Result<()> {
-        self.release_by(|heap| heap.wake().map_err(|it| explain(heap, it, heap.bytes_to_wake())))
-            .map(drop)
+        relocate::wake(&mut *self.shared().heap.enter()?)
     }
 
     /// Whether the pool must be [woken](Self::wake) before it is used.
     pub fn is_asleep(&self) -> bool {
-        self.shared().is_asleep()
+        self.shared().device.is_asleep()
     }
 }

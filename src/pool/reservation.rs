@@ -7,10 +7,7 @@ use std::time::{Duration, Instant};
 use crate::alloc::{Shape, Stream};
 use crate::error::{Result, Shortage};
 use crate::stream::Role;
-
-/// A warm free tells nobody, so a reservation that waits has to look. Each look takes the pool's
-/// lock and may drain its caches, so the pauses double from the first of these to the second.
-const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(10));
+use crate::tuning::RESERVATION_POLLS;
 
 /// Memory that only one piece of work can use. Made by [`Stream::reserve`].
 ///
@@ -41,7 +38,8 @@ impl Stream {
         let (shape, parent) = (Shape::of::<u8>(bytes, 1)?, self.base());
         let (shared, raw) = (&parent.state().shared, Arc::clone(&parent.state().raw));
         let role = Role::Reservation { parent: parent.state().owner };
-        let stream = Self::open(shared, &mut shared.enter()?, raw, (role, Some(parent.clone())));
+        let stream =
+            Self::open(shared, &mut shared.heap.enter()?, raw, (role, Some(parent.clone())));
         Ok(Reservation { size: stream.stock(shape)?, stream })
     }
 
@@ -52,7 +50,7 @@ impl Stream {
     /// queue, so a small one can overtake a large one. A try that is waiting for the GPU or for a
     /// [callback](crate::Pool::on_out_of_memory) is not cut short.
     pub fn reserve_timeout(&self, bytes: usize, timeout: Duration) -> Result<Reservation> {
-        let (start, (mut pause, longest)) = (Instant::now(), PAUSES);
+        let (start, (mut pause, longest)) = (Instant::now(), RESERVATION_POLLS);
         loop {
             let outcome = self.reserve(bytes);
             let shortage = outcome.as_ref().err().and_then(|error| error.shortage());
@@ -80,6 +78,6 @@ impl Reservation {
     /// The bytes not yet charged to a block.
     pub fn remaining(&self) -> usize {
         let state = self.stream.state();
-        state.shared.enter().map_or(0, |mut heap| heap.streams.of(state.owner).allowance)
+        state.shared.heap.enter().map_or(0, |mut heap| heap.streams.of(state.owner).allowance)
     }
 }

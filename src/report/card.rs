@@ -55,7 +55,7 @@ impl Pool {
         let mut stats = self.stats();
         if self.memory_kind() != MemoryKind::Device {
             stats = Stats::default();
-        } else if self.shared().is_asleep() {
+        } else if self.shared().device.is_asleep() {
             // Its blocks still count as live, but the card has only what is held.
             stats = Stats { live: stats.held, held: stats.held, ..Stats::default() };
         }

@@ -2,26 +2,17 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use slab::Slab as Store;
 
 use super::lists::{Head, ListId, Lists, MAX_SLABS, SLAB_BLOCKS, Slot};
 use super::size::{CLASSES, Class};
-
-/// A class may keep this much in slabs for each of its lists before it counts as bloated.
-const ALLOWANCE: usize = 8 << 20;
-
-/// A list's first slab has about this much. Later ones double what their list has had.
-const FIRST_SLAB: usize = 16 << 10;
-
-/// How often a drain of bloated lists looks for idle ones too.
-const SWEEP: Duration = Duration::from_secs(1);
+use crate::tuning::{CLASS_ALLOWANCE, FIRST_SLAB};
 
 /// Which lists to drain. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Drain {
-    /// Those of a class that is past its allowance, and now and then the idle ones.
+    /// Those of a class that is past its allowance.
     Bloated,
     /// Those that nobody has used since the last drain of this level.
     Idle,
@@ -33,7 +24,7 @@ pub enum Drain {
 pub struct Tally {
     pub live: usize,
     pub rounding: usize,
-    /// On a list, or freed and waiting for a guest.
+    /// On a list, or freed and waiting for another stream.
     pub free: usize,
     /// In stock, which only a slab with a block out has.
     pub stranded: usize,
@@ -92,8 +83,6 @@ pub struct Cache<M> {
     stock: usize,
     /// Some shelf is untrimmed.
     is_untrimmed: bool,
-    /// When a drain last looked for idle lists.
-    swept: Instant,
 }
 
 fn places(mask: u8) -> impl DoubleEndedIterator<Item = usize> {
@@ -104,7 +93,7 @@ impl<M> Cache<M> {
     pub fn new(lists: Arc<Lists>) -> Self {
         let shelves = (0..CLASSES).map(|_| Shelf::default()).collect();
         let (slabs, open, out, bytes, stock, is_untrimmed) = Default::default();
-        Self { lists, slabs, shelves, open, out, bytes, stock, is_untrimmed, swept: Instant::now() }
+        Self { lists, slabs, shelves, open, out, bytes, stock, is_untrimmed }
     }
 
     /// Blocks that are on a list or in use. With every list closed, just those in use.
@@ -206,16 +195,12 @@ impl<M> Cache<M> {
 
     /// Closes lists, restocks their blocks, and passes on the memory of each slab that empties.
     pub fn drain(&mut self, level: Drain, mut give_up: impl FnMut(M)) {
-        let (lists, now) = (Arc::clone(&self.lists), Instant::now());
-        let sweeps = level >= Drain::Idle || now - self.swept > SWEEP;
-        if sweeps {
-            self.swept = now;
-        }
+        let (lists, sweeps) = (Arc::clone(&self.lists), level >= Drain::Idle);
         let is_due = |(list, last_seen): &mut (ListId, _)| {
             let shelf = &self.shelves[list.class.index()];
             let seen = Some(lists.glance(*list));
             let is_idle = sweeps && std::mem::replace(last_seen, seen) == seen;
-            level == Drain::All || is_idle || shelf.bytes > shelf.takers.len() * ALLOWANCE
+            level == Drain::All || is_idle || shelf.bytes > shelf.takers.len() * CLASS_ALLOWANCE
         };
         let due: Vec<_> = self.open.extract_if(.., is_due).map(|(list, _)| list).collect();
         for list in &due {

@@ -1,7 +1,7 @@
 //! Stacks of free blocks that no thread ever waits for: a list for each size class in each shard.
 //!
 //! A list has two stacks. The *own* one is for the thread that owns the shard, which uses plain
-//! loads and stores behind a [`Bias`]. On the *shared* one, which is for any thread, a pop or
+//! loads and stores under a [`Bias`]. On the *shared* one, which is for any thread, a pop or
 //! a push is one compare-and-swap.
 //!
 //! The links live in host memory that is never freed or moved while the lists exist, so a thread

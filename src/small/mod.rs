@@ -3,8 +3,8 @@
 //! [`Lists`] is the lock-free half, and all that a warm allocation or free touches. [`Cache`] is
 //! the half behind the pool's lock, which moves blocks between the lists and their slabs.
 //!
-//! `loom-tests` also compiles this folder alone, so it may use nothing else of the crate but `sync`
-//! and `exclusion`.
+//! `loom-tests` also compiles this folder alone, so it may use nothing else of the crate but `sync`,
+//! `exclusion` and `tuning`.
 
 #![forbid(unsafe_code)]
 

@@ -2,27 +2,24 @@
 //!
 //! Streams that take turns can share memory. Streams that work side by side would pass it back and
 //! forth for ever, at the price of a fence and often a new window each time.
-
-use std::time::{Duration, Instant};
+//!
+//! Time here is the growth of the pool and not a clock, so a program's speed does not change where
+//! its blocks go.
 
 use vmpool_lock::Thread;
 
-/// A stream that allocates this soon after another wanted its memory was not done with it.
-const SOON: Duration = Duration::from_millis(10);
-
-/// A stream that has allocated nothing for this long is idle.
-const IDLE: Duration = Duration::from_secs(1);
-
-/// A stream that has needed others' memory this often will go on needing it.
-const OFTEN: u8 = 64;
+use crate::tuning::{FREQUENT_TAKER, IDLE_GROWTH_SHARE, MIN_IDLE_GROWTH};
 
 #[derive(Default)]
 pub(crate) struct Contention {
-    /// The thread that last came to the heap for it.
+    /// The thread that last came to the heap for the stream.
     thread: Option<Thread>,
-    last_block: Option<Instant>,
-    wanted: Option<Instant>,
+    /// What the pool held when the stream last allocated.
+    held_at_last_block: Option<usize>,
+    /// The free bytes that other streams have wanted from it since its last miss.
+    wanted: usize,
     is_competing: bool,
+    /// How many of its misses have looked at another stream's fence.
     takings: u8,
     /// At its last miss, it left other streams their free memory.
     pub keeps_apart: bool,
@@ -37,33 +34,38 @@ impl Contention {
         self.thread == Some(Thread::current())
     }
 
-    /// The stream has allocated since the last call.
-    pub fn note_blocks(&mut self) {
-        let now = Instant::now();
-        let came_back = self.wanted.take().is_some_and(|wanted| now - wanted < SOON);
-        self.is_competing = came_back || self.is_competing();
-        self.last_block = Some(now);
+    /// The stream has allocated since the last call, and the pool holds `held`.
+    pub fn note_blocks(&mut self, held: usize) {
+        self.is_competing = self.is_competing(held);
+        self.held_at_last_block = Some(held);
     }
 
-    /// Another stream has found its free memory busy, or another thread has taken it.
-    pub fn note_wanted(&mut self) {
-        self.wanted = Some(Instant::now());
+    /// Another stream has found `bytes` of its free memory busy, or another thread has taken them.
+    pub fn note_wanted(&mut self, bytes: usize) {
+        self.wanted = self.wanted.max(bytes);
     }
 
-    /// A miss of this stream has looked at another's fence.
+    /// The stream has missed, and found `available` bytes that others have finished with. If that is
+    /// much less than they wanted from it, they are still at work.
+    pub fn note_miss(&mut self, available: usize) {
+        self.is_competing |= available < std::mem::take(&mut self.wanted) / 2;
+    }
+
     pub fn note_taking(&mut self) {
         self.takings = self.takings.saturating_add(1);
     }
 
     pub fn takes_often(&self) -> bool {
-        self.takings >= OFTEN
+        self.takings >= FREQUENT_TAKER
     }
 
-    pub fn is_active(&self) -> bool {
-        self.last_block.is_some_and(|last| last.elapsed() < IDLE)
+    /// Whether it has allocated since the pool was nearly as large as `held`.
+    pub fn is_active(&self, held: usize) -> bool {
+        let growth = (held / IDLE_GROWTH_SHARE).max(MIN_IDLE_GROWTH);
+        self.held_at_last_block.is_some_and(|then| held <= then + growth)
     }
 
-    pub fn is_competing(&self) -> bool {
-        self.is_competing && self.is_active()
+    pub fn is_competing(&self, held: usize) -> bool {
+        self.is_competing && self.is_active(held)
     }
 }

@@ -1,4 +1,4 @@
-//! A driver event, on loan from its device's spares.
+//! A driver event, taken from its device's spares.
 
 use std::sync::Arc;
 

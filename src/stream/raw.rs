@@ -17,7 +17,7 @@ use crate::sync::Unpoisoned;
 const UNSETTLED: Epoch = Epoch::MAX;
 
 /// A driver stream that stays valid for as long as this value exists, with one exception: a
-/// [`Hold::Borrowed`] one is valid only until its lane's timeline is detached, and not while
+/// [`Hold::Borrowed`] one is valid only until its timeline is detached, and not while
 /// that rests.
 pub(crate) struct RawStream {
     pub device: Arc<Device>,

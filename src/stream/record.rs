@@ -17,7 +17,7 @@ use crate::small::{Cache, Lists};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Stream,
-    /// Its blocks are ready for the CPU at once, so every stream is a guest in them.
+    /// Its blocks are ready for the CPU at once, so every stream that uses one is recorded.
     Cpu,
     Graph,
     Reservation {
@@ -35,7 +35,7 @@ pub(crate) struct Record {
     pub is_private: bool,
     /// Blocks in use that are not small.
     blocks: usize,
-    /// Where its lane keeps the part of the books that it has borrowed.
+    /// Its local heap, while that is checked out.
     pub local: Arc<Locked<Option<LocalHeap>>>,
     pub contention: Contention,
     /// What is left of a reservation.
@@ -43,12 +43,14 @@ pub(crate) struct Record {
     /// Its frees that wait for other streams, and how many of those are small.
     pub deferred: usize,
     pub deferred_small: usize,
+    /// What the pool held when its unused lists of small blocks were last drained.
+    pub swept_at: usize,
     /// Changed only by [`Streams::edit_cache`].
     cache: Box<Cache<RangeId>>,
 }
 
 impl Record {
-    /// The tag for memory that it frees now.
+    /// The stamp for memory that it frees now.
     #[inline]
     pub fn now(&self) -> Stamp {
         Stamp { owner: self.owner, epoch: self.timeline.now() }
@@ -56,6 +58,13 @@ impl Record {
 
     pub fn cache(&self) -> &Cache<RangeId> {
         &self.cache
+    }
+
+    /// Gives `bytes` back to its allowance, if it is a reservation's.
+    pub fn credit(&mut self, bytes: usize) {
+        if matches!(self.role, Role::Reservation { .. }) {
+            self.allowance += bytes;
+        }
     }
 
     /// Whether it will take and free nothing more.
@@ -89,7 +98,7 @@ fn count_visit() {
 pub(crate) struct Streams {
     /// By [`Owner::index`].
     records: Vec<Option<Record>>,
-    /// New timelines count on from the last epoch of any that is gone. So a tag stays passed even
+    /// New timelines count on from the last epoch of any that is gone. So a stamp stays passed even
     /// when its owner's number has gone to another stream.
     last_epoch: Epoch,
     /// The bytes asked for in all blocks that are not small.
@@ -101,6 +110,8 @@ pub(crate) struct Streams {
     /// Those with no handle and no block left.
     pub leaving: RoundRobin,
     pub reservations: RoundRobin,
+    /// Those that have their local heap, the oldest first or nearly so.
+    pub checked_out: Vec<Owner>,
 }
 
 impl Streams {
@@ -118,6 +129,7 @@ impl Streams {
             allowance: 0,
             deferred: 0,
             deferred_small: 0,
+            swept_at: 0,
             cache: Box::new(Cache::new(Arc::clone(lists))),
         };
         self.records.resize_with(self.records.len().max(owner.index() + 1), || None);
@@ -158,7 +170,7 @@ impl Streams {
         self.records[owner.index()].as_mut().expect("a record outlives its stream's blocks")
     }
 
-    /// Changes a stream's cache of small blocks, and keeps the rosters up to date.
+    /// Changes a stream's cache of small blocks, and keeps `with_lists` and `untrimmed` up to date.
     pub fn edit_cache<R>(
         &mut self,
         owner: Owner,
@@ -167,11 +179,11 @@ impl Streams {
         let cache = &mut self.of(owner).cache;
         let needs = |cache: &Cache<_>| [cache.has_open_list(), cache.is_untrimmed()];
         let (before, outcome, after) = (needs(cache), change(cache), needs(cache));
-        let rosters = [&mut self.with_lists, &mut self.untrimmed];
-        for (index, roster) in rosters.into_iter().enumerate() {
+        let sets = [&mut self.with_lists, &mut self.untrimmed];
+        for (index, set) in sets.into_iter().enumerate() {
             match (before[index], after[index]) {
-                (false, true) => roster.add(owner),
-                (true, false) => roster.remove(owner),
+                (false, true) => set.add(owner),
+                (true, false) => set.remove(owner),
                 _ => {}
             }
         }
@@ -184,7 +196,7 @@ impl Streams {
         let record = self.of(owner);
         record.blocks = record.blocks + made - freed;
         if made > 0 {
-            record.contention.note_blocks();
+            record.contention.note_blocks(record.timeline.device.held());
         }
     }
 
@@ -194,6 +206,12 @@ impl Streams {
 
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
         self.records.iter().inspect(|_| count_visit()).flatten()
+    }
+
+    /// Whether a stream that the pool may still touch is in a capture.
+    pub fn is_any_capturing(&self) -> Result<bool> {
+        let mut streams = self.iter().filter_map(|record| record.raw.as_ref());
+        streams.try_fold(false, |any, raw| Ok(any || raw.is_capturing()?))
     }
 
     /// Whether others may have a stream's free memory.

@@ -1,4 +1,4 @@
-//! The streams that one kind of upkeep concerns, so that it need not visit the idle ones.
+//! A set of streams that are visited a few at a time, so that no step has to look at all of them.
 
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use vmpool_lock::Thread;
 
@@ -19,13 +19,7 @@ use crate::driver::Device;
 use crate::error::{Error, ErrorKind, Result};
 use crate::placement::Epoch;
 use crate::sync::Unpoisoned;
-
-/// Even on an idle stream a fence takes some microseconds to pass. Polling a new one this long
-/// costs about as much as creating the chunk that its passing would save.
-const BRIEF: Duration = Duration::from_micros(50);
-
-/// A stream whose fence has not passed in this time is not worth polling for, or fencing again.
-const STUCK: Duration = Duration::from_millis(250);
+use crate::tuning::{BRIEF_POLL, STUCK_FENCE};
 
 /// How long the host waits for a fence. Only the last blocks in the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +35,7 @@ pub(crate) enum Timeout {
 }
 
 pub(crate) struct Timeline {
-    device: Arc<Device>,
+    pub(super) device: Arc<Device>,
     open: AtomicU64,
     passed: AtomicU64,
     /// The pool queues nothing more here, so the open epoch is the last. Set under `state`.
@@ -193,7 +187,7 @@ impl Timeline {
             Timeout::Never => return self.block_until(epoch),
             _ => {}
         }
-        let (start, mut pause) = (Instant::now(), BRIEF / 8);
+        let (start, mut pause) = (Instant::now(), BRIEF_POLL / 8);
         loop {
             let mut oldest = start;
             // A stand-in waits for the whole context under this lock.
@@ -202,13 +196,13 @@ impl Timeline {
                     return Ok(true);
                 }
                 oldest = state.fences.front().map_or(start, |fence| fence.recorded);
-                if oldest.elapsed() > STUCK || !self.fence_in(&mut state, epoch)? {
+                if oldest.elapsed() > STUCK_FENCE || !self.fence_in(&mut state, epoch)? {
                     return Ok(false);
                 }
             }
             let deadline = match timeout {
-                Timeout::Brief => oldest + BRIEF,
-                Timeout::At(deadline) => deadline.max(oldest + BRIEF),
+                Timeout::Brief => oldest + BRIEF_POLL,
+                Timeout::At(deadline) => deadline.max(oldest + BRIEF_POLL),
                 _ => start,
             };
             let (now, next) = (Instant::now(), deadline.min(Instant::now() + pause));
@@ -218,7 +212,7 @@ impl Timeline {
             while Instant::now() < next {
                 std::hint::spin_loop();
             }
-            pause = (2 * pause).min(2 * BRIEF);
+            pause = (2 * pause).min(2 * BRIEF_POLL);
         }
     }
 

@@ -2,16 +2,10 @@
 
 use bytemuck::Pod;
 
-use super::DeviceVec;
-use super::lead::Lead;
-use crate::alloc::Ahead;
+use super::mapped::Ahead;
+use super::{DeviceVec, Lead};
 use crate::span::{MAX_LEN, round_up};
-
-/// A vector grows steadily once this many appends have come before.
-const STEADY: u8 = 2;
-
-/// A steady vector's next growth is mapped this many appends before it is due.
-const NOTICE: usize = 16;
+use crate::tuning::{APPENDS_AHEAD, STEADY_APPENDS};
 
 impl<T: Pod> DeviceVec<T> {
     /// From now on, has a background thread keep memory mapped for `lead` elements more than the
@@ -39,6 +33,14 @@ impl<T: Pod> DeviceVec<T> {
         self.look_ahead(0, true);
     }
 
+    /// Call when the vector has grown by mapping.
+    pub(super) fn note_extension(&mut self) {
+        if let Lead::Sized = self.lead {
+            self.lead = Lead::Watching { appends: 0 };
+        }
+        self.ahead.iter_mut().for_each(Ahead::renew);
+    }
+
     /// Whether it has been told its lead, and so should add none of its own.
     pub(super) fn is_led(&self) -> bool {
         self.ahead.is_some() && matches!(self.lead, Lead::Told(_))
@@ -52,14 +54,14 @@ impl<T: Pod> DeviceVec<T> {
         match self.lead {
             Lead::Sized | Lead::Told(0) => {}
             Lead::Told(lead) => self.ask(end.saturating_add(bytes(lead)), self.granule()),
-            Lead::Watching { appends: appends @ ..STEADY } => {
+            Lead::Watching { appends: appends @ ..STEADY_APPENDS } => {
                 self.lead = Lead::Watching { appends: appends + u8::from(additional > 0) };
             }
             Lead::Watching { .. } => {
                 let next = if exact { has + 1 } else { self.ample(has + 1) };
                 let (step, growth) = (bytes(additional), round_up(next, self.granule()) - has);
                 // A larger step would have it hold much more than it may ever use.
-                if step <= growth && has - end < growth.min(NOTICE * step) {
+                if step <= growth && has - end < growth.min(APPENDS_AHEAD * step) {
                     self.ask(next, usize::MAX);
                 }
             }

@@ -5,11 +5,8 @@ use bytemuck::Pod;
 use super::DeviceVec;
 use crate::alloc::{Fallbacks, Stream};
 use crate::buffer::{DeviceBuffer, DeviceSlice, DeviceSliceMut, bytes_of};
-use crate::bytes::MIB;
 use crate::error::{Error, Result};
-
-/// How much of an iterator is gathered for each upload.
-const BATCH: usize = MIB;
+use crate::tuning::UPLOAD_BATCH;
 
 impl<T: Pod> DeviceVec<T> {
     /// A vector with copies of `values`.
@@ -122,7 +119,7 @@ impl<T: Pod> DeviceVec<T> {
                 return self.extend_from_slice(&values.collect::<Vec<_>>());
             }
         };
-        let per_batch = BATCH.div_ceil(size_of::<T>().max(1));
+        let per_batch = UPLOAD_BATCH.div_ceil(size_of::<T>().max(1));
         self.append_with(count, |spare| {
             let mut batch = Vec::with_capacity(count.min(per_batch));
             for done in (0..count).step_by(per_batch) {

@@ -5,14 +5,12 @@ use std::ops::{Range, RangeBounds};
 use bytemuck::Pod;
 
 use super::DeviceVec;
+use super::mapped::Growth;
 use crate::alloc::{Block, Fallbacks};
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::Growth;
 use crate::span::{Span, round_down};
-
-/// A fork copies whole granules of up to this fraction of the length, sooner than cut their chunk.
-const COPIED: usize = 128;
+use crate::tuning::FORK_COPY_SHARE;
 
 impl<T: Pod> DeviceVec<T> {
     /// As [`try_clone`](Self::try_clone), but the two vectors share the whole granules of their
@@ -46,7 +44,7 @@ impl<T: Pod> DeviceVec<T> {
         self.check_can_remap()?;
         let across = self.block.chunk_across(whole);
         let mut shared = across.start;
-        if whole - shared > bytes / COPIED {
+        if whole - shared > bytes / FORK_COPY_SHARE {
             let _fallbacks = Fallbacks::none();
             match self.replace(across, &[whole - shared, across.len]) {
                 Err(error) if error.is_out_of_memory() => {}
@@ -107,7 +105,7 @@ impl<T: Pod> DeviceVec<T> {
             while let Some(shared) = self.block.first_shared(place) {
                 self.replace(shared, &[shared.len])?;
             }
-            self.shared_end = self.block.shared_end();
+            self.shared_end = self.block.shared_part().end;
         }
         Ok(())
     }
@@ -124,7 +122,7 @@ impl<T: Pod> DeviceVec<T> {
     fn check_can_remap(&self) -> Result<()> {
         let stream = self.stream();
         stream.admit(stream)?;
-        if stream.state().scope().is_some() || stream.state().raw.is_capturing()? {
+        if stream.state().is_in_capture()? {
             let message = "a capture cannot fork a vector, or write to what a fork shares";
             return Err(Error::new(ErrorKind::Capturing, message));
         }

@@ -6,18 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytemuck::Pod;
 
 use super::DeviceVec;
-use crate::alloc::{Ahead, Block, Fallbacks, Shape, Stream, moving_in_capture};
+use super::mapped::{Growth, moving_in_capture};
+use crate::alloc::{Block, Fallbacks, Shape, Stream};
 use crate::buffer::View;
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::Growth;
 use crate::span::{MAX_LEN, Span, UNIT, round_down, round_up};
 use crate::stream::Timeout;
-
-/// A mapped vector grows by at least this fraction, so that small appends share driver calls.
-const LEAD: usize = 36;
-
-/// From this fraction of a granule on, a vector takes over a dropped one if that is waiting.
-const EARLY: usize = 32;
+use crate::tuning::{EARLY_ADOPTION_SHARE, VECTOR_GROWTH_SHARE};
 
 fn next_rank() -> u64 {
     static RANKS: AtomicU64 = AtomicU64::new(0);
@@ -173,8 +168,7 @@ impl<T: Pod> DeviceVec<T> {
             Prepared::Moved(block) => self.move_to(block),
             Prepared::Extended(span) => {
                 self.block.settle(span);
-                self.lead.note_extension();
-                self.ahead.iter_mut().for_each(Ahead::renew);
+                self.note_extension();
             }
         }
         self.look_ahead(additional, exact);
@@ -213,7 +207,7 @@ impl<T: Pod> DeviceVec<T> {
             let own = same.iter().map(|vec| vec.block.bytes.saturating_sub(vec.shared_end));
             let total = own.fold(lack, usize::saturating_add);
             let on_card = total.saturating_sub(shared.settings.overflow);
-            lack > 0 && shared.enter().is_ok_and(|heap| on_card > heap.budget.capacity())
+            lack > 0 && shared.heap.enter().is_ok_and(|heap| on_card > heap.budget.capacity())
         })
     }
 
@@ -236,7 +230,7 @@ impl<T: Pod> DeviceVec<T> {
         let state = self.stream().state();
         self.stream().admit(self.stream())?;
         // A graph may have captured work on the very memory that would go.
-        if state.scope().is_some() || state.raw.is_capturing()? {
+        if state.is_in_capture()? {
             return Ok(());
         }
         if self.block.is_growable() {
@@ -285,7 +279,7 @@ impl<T: Pod> DeviceVec<T> {
         } else if self.block.is_growable() {
             // Many forks of one long prefix would otherwise each have a lead to match it.
             let own = has.saturating_sub(self.shared_end);
-            has + round_down(own / LEAD, settings.granule).min(settings.max_chunk)
+            has + round_down(own / VECTOR_GROWTH_SHARE, settings.granule).min(settings.max_chunk)
         } else {
             (2 * has).clamp(UNIT, self.block_limit())
         })
@@ -293,7 +287,7 @@ impl<T: Pod> DeviceVec<T> {
 
     #[track_caller]
     fn prepare_bytes(&mut self, shape: Shape, exact: bool) -> Result<Prepared> {
-        if shape.bytes > self.granule() / EARLY {
+        if shape.bytes > self.granule() / EARLY_ADOPTION_SHARE {
             self.rank.get_or_insert_with(next_rank);
         }
         let growth = self.growth(shape);

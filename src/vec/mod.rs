@@ -5,15 +5,15 @@ mod convert;
 mod edit;
 mod fork;
 mod growth;
-mod lead;
+mod mapped;
 mod write;
 
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use self::lead::Lead;
-use crate::alloc::{Ahead, Block, Stream, StreamUses};
+use self::mapped::Ahead;
+use crate::alloc::{Block, Stream, StreamUses};
 use crate::buffer::{View, read_methods};
 use crate::error::{Error, Result};
 
@@ -74,16 +74,27 @@ pub struct DeviceVec<T> {
     block: Block,
     len: usize,
     max_capacity: Option<usize>,
-    /// See [`Growth::rank`](crate::heap::Growth::rank).
+    /// See [`Growth::rank`](mapped::Growth::rank).
     rank: Option<u64>,
     lead: Lead,
     /// No fork has any of its bytes from this offset on.
     shared_end: usize,
-    /// Stands in for the block's guests, in a writable view that could not be made.
+    /// Stands in for the block's recorded streams, in a writable view that could not be made.
     refusal: StreamUses,
     /// Keeps the stream's lists open. It is never a reservation's, which would keep all of that.
     _primary: Stream,
     element: PhantomData<T>,
+}
+
+/// How a vector knows how much to map ahead.
+#[derive(Clone, Copy)]
+enum Lead {
+    /// It has never been extended, so its capacity may be all that it will need.
+    Sized,
+    /// From how it has been appended to since its first extension.
+    Watching { appends: u8 },
+    /// From a call of `map_ahead`, in elements.
+    Told(usize),
 }
 
 impl<T: Pod> DeviceVec<T> {
@@ -110,7 +121,7 @@ impl<T: Pod> DeviceVec<T> {
 
     /// The bytes of its capacity that it has in common with a [fork](Self::fork).
     pub fn shared_bytes(&self) -> usize {
-        self.block.shared_bytes()
+        self.block.shared_part().bytes
     }
 
     /// Sets the length, up to the capacity, and writes nothing. Unlike `Vec`'s it is safe: any

@@ -26,18 +26,18 @@ pub struct Guard<'a, T> {
 }
 
 impl<T> Locked<T> {
-    /// Nobody is the favourite yet.
+    /// No thread is favoured yet.
     pub fn new(value: T) -> Self {
         Self { lock: BiasedLock::new(SHARDS, STREAK), value: UnsafeCell::new(value) }
     }
 
-    /// Waits for the lock, and for the favourite to leave.
+    /// Waits for the lock, and for the favoured thread to leave.
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
         Guard { _held: self.lock.lock(shard::own()), locked: self }
     }
 
-    /// The way round the lock, which is open if this thread is the favourite.
+    /// The way round the lock, which is open if this thread is favoured.
     #[inline(always)]
     pub fn bypass(&self) -> Option<Bypass<'_, T>> {
         Some(Bypass { bias: self.lock.bias(shard::own())?, value: &self.value })
@@ -59,7 +59,7 @@ impl<T> Bypass<'_, T> {
     pub unsafe fn run<R>(self, step: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
         self.bias.pass(
             #[inline(always)]
-            // SAFETY: every other thread shuts the turnstile and waits before it takes the lock.
+            // SAFETY: every other thread revokes the bias and waits before it takes the lock.
             move || step(unsafe { &mut *self.value.get() }),
         )
     }

@@ -1,7 +1,7 @@
 //! A value for each shard, behind a lock that the shard's owner gets round.
 //!
-//! It is a [`BiasedLock`](crate::exclusion::BiasedLock) whose favourite is known beforehand. So one
-//! turnstile will do, and that lies beside the value with no pointer to follow.
+//! It is a [`BiasedLock`](crate::exclusion::BiasedLock) whose favoured thread is known beforehand. So one
+//! bias will do, and that lies beside the value with no pointer to follow.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -19,8 +19,8 @@ pub struct Sharded<T>([CachePadded<OnceLock<Shard<T>>>; SHARDS]);
 #[derive(Default)]
 struct Shard<T> {
     bias: Bias,
-    /// How often the owner must still take the lock, with nobody in between, before the turnstile
-    /// opens again. It is open just when this is zero.
+    /// How often the owner must still take the lock, with nobody in between, before it gets its
+    /// bias back. It has that just when this is zero.
     turns_to_go: Mutex<usize>,
     value: UnsafeCell<T>,
 }
@@ -80,7 +80,7 @@ impl<T> OwnShard<'_, T> {
     }
 }
 
-/// The value, with the lock or the turnstile that keeps other threads out.
+/// The value, with the lock or the bias that keeps other threads out.
 struct Inside<'a, T, W> {
     value: &'a UnsafeCell<T>,
     _way: W,

@@ -1,6 +1,6 @@
 //! Catches a value that is used after its drop, at the same time as its drop, or dropped twice.
 //!
-//! Every atomic and lock is one, so this watches whatever contains them: a lane, its lists, its loan
+//! Every atomic and lock is one, so this watches whatever contains them: a stream's state, its lists, its local heap
 //! and the heap. The models keep freed memory intact, so that a late use finds the mark.
 
 use std::hint::black_box;

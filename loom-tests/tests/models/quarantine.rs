@@ -1,6 +1,6 @@
 //! Keeps freed host memory as it is until an execution is over.
 //!
-//! A use of a destroyed lane then meets the marks that its drop left, and fails by name. Otherwise
+//! A use of a destroyed state then meets the marks that its drop left, and fails by name. Otherwise
 //! it would meet whatever was allocated there next.
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -1,30 +1,22 @@
 //! How new memory is cut into chunks.
 //!
 //! A driver call costs the same for any chunk, so new memory comes in large chunks that end with
-//! their block. A large chunk is *broken* into granules when a later block would end inside it.
+//! their block. A large chunk is *split* into granules when a later block would end inside it.
 //! Memory that is never cut another way, as weights are not, never pays for granules. A pool that
-//! is [thrifty](super::history::History::is_coarse) cuts out only the granule where the block ends.
+//! is [coarse](super::history::History::is_coarse) cuts out only the granule where the block ends.
 
 use super::decide::Policy;
-use super::history::SLACK;
 use super::search::{Obstacle, Request};
-use crate::bytes::{GIB, MIB};
 use crate::placement::ranges::Use;
 use crate::placement::space::AddressSpace;
 use crate::span::{Span, round_down, round_up};
-
-/// Large chunks have this size, until a block would need more than `CHUNKS_IN_A_BLOCK` of them.
-const USUAL_CHUNK: usize = 32 * MIB;
-const CHUNKS_IN_A_BLOCK: usize = 32;
-
-/// So much new memory always comes in large chunks, which the driver copies faster.
-const ALWAYS_LARGE: usize = 2 * GIB;
+use crate::tuning::{ALWAYS_LARGE, CHUNKS_IN_A_BLOCK, GROWTH_SLACK, USUAL_CHUNK};
 
 impl Policy {
     /// How much to create for a block that lacks `lack`. Where blocks may share large chunks,
     /// growth runs ahead so that short ones share driver calls too.
     pub fn growth(&self, space: &AddressSpace, lack: usize, held: usize, room: usize) -> usize {
-        let lead = (held / (2 * SLACK)).min(USUAL_CHUNK).min(self.max_chunk).min(room);
+        let lead = (held / (2 * GROWTH_SLACK)).min(USUAL_CHUNK).min(self.max_chunk).min(room);
         let lead = if space.keeps_large_chunks_whole { 0 } else { lead };
         lack.max(round_down(lead, space.chunks.granule()))
     }
@@ -52,7 +44,7 @@ impl Policy {
         large.chain(Span::between(span.start + in_large, span.end()).tiles(granule)).collect()
     }
 
-    /// What a broken chunk becomes.
+    /// What a chunk is split into.
     pub fn parts(&self, space: &AddressSpace, Obstacle { chunk, edge }: Obstacle) -> Vec<Span> {
         let (chunk, granule) = (chunk.span, space.chunks.granule());
         if self.history.is_coarse() && edge > chunk.start {

@@ -1,30 +1,15 @@
 //! Decides how a request is served: a request in, a decision out.
 
-use super::history::{History, SLACK};
+use super::history::History;
 use super::search::{Obstacle, Request, Site, Stitch};
-use crate::bytes::{GIB, MIB};
 use crate::placement::ranges::{Piece, Use};
 use crate::placement::space::{AddressSpace, Place, Spot};
 use crate::placement::stamp::{Owner, Stamp};
 use crate::span::{Span, round_down, round_up};
-
-/// Held may pass the peak in use by this fraction to keep slabs apart. It is a little more than
-/// [`SLACK`], so that blocks cannot use it all up.
-const SLAB_SLACK: usize = 56;
-
-/// How far a thrifty pool moves a block along a free range to spare a break. Further would cut up
-/// the long ranges that the largest blocks need.
-const NEAR: usize = 256 * MIB;
-
-/// The memory that is set aside for the blocks in a request's way is at most this fraction of it.
-const ASIDE_SHARE: usize = 8;
-
-/// Windows may show each held byte this many times, or `MIN_SHOWN` in all if that is more.
-const SHOWN_PER_HELD: usize = 4;
-const MIN_SHOWN: usize = 32 * GIB;
-
-/// Unmapping this much in granules takes about 2 ms.
-const QUICK_EVICTION: usize = 256 * MIB;
+use crate::tuning::{
+    ASIDE_SHARE, GROWTH_SLACK, MAX_SLIDE, MIN_WINDOW_BYTES, QUICK_EVICTION, SEARCH_DEPTH,
+    SLAB_SLACK, WINDOW_BYTES_PER_HELD,
+};
 
 /// How far an attempt may go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,15 +27,15 @@ pub enum Effort {
 impl Effort {
     /// How many fruitless ranges a search may look at.
     pub fn depth(self) -> usize {
-        if self == Self::Exhaustive { usize::MAX } else { 128 }
+        if self == Self::Exhaustive { usize::MAX } else { SEARCH_DEPTH }
     }
 }
 
-/// What the policy needs to know beyond the books.
+/// What the policy needs to know beyond the address space.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub effort: Effort,
-    /// The request is a graph's or a reservation's. Those get only granules, since a later break
+    /// The request is a graph's or a reservation's. Those get only granules, since a later split
     /// would need a fence to pass, and would let the memory go for a moment.
     pub is_private: bool,
     pub held: usize,
@@ -58,7 +43,7 @@ pub struct Situation<'a> {
     pub room: usize,
     /// The stream leaves others their free memory, and so answers for its own alone.
     pub is_apart: bool,
-    /// Whether a chunk that was freed with this tag can be replaced without a long wait.
+    /// Whether a chunk that was freed with this stamp can be replaced without a long wait.
     pub can_split: &'a dyn Fn(Stamp) -> bool,
 }
 
@@ -108,7 +93,7 @@ impl Policy {
             // Another stream may have left a hole that fits better, which the heap collects first.
             // Otherwise the blocks of streams that take turns get scattered over all the memory.
             Decision::Fit(it)
-                if it.range.owner == Owner::ANYONE && self.history.is_stitching_dear() =>
+                if it.range.owner == Owner::ANYONE && self.history.is_stitching_costly() =>
             {
                 Effort::Held
             }
@@ -127,15 +112,15 @@ impl Policy {
 
     fn for_block(&self, space: &AddressSpace, request: Request, now: Situation) -> Decision {
         let again = |place: &Place| match *place {
-            Place::Home(start) => space.fit_at(request, start).map(Decision::Fit),
+            Place::Primary(start) => space.fit_at(request, start).map(Decision::Fit),
             Place::Window(id) => space.spot_in(request, id).map(Decision::Reuse),
         };
         let hints = space.hints(request.owner).of(space.hint_key(request));
         let grow =
             || separate(space, request, now).or_else(|| self.cheap_growth(space, request, now));
-        // A break would make later blocks fit too, but the next trim undoes it.
+        // A split would make later blocks fit too, but the next trim undoes it.
         let without_split = || {
-            let near = space.near_fit(request, NEAR, now.effort.depth());
+            let near = space.near_fit(request, MAX_SLIDE, now.effort.depth());
             near.map(Decision::Fit).or_else(grow)
         };
         let searches = self.history.is_coarse() && !space.is_medium(request);
@@ -163,7 +148,7 @@ impl Policy {
             let (in_use, most) = space.ranges.taken();
             (now.held, self.history.expected(peak(in_use, most)), peak(in_use, most))
         };
-        let allowed = peak + peak / SLACK + self.history.earned(cost);
+        let allowed = peak + peak / GROWTH_SLACK + self.history.earned(cost);
         (now.may_grow(site.lack) && held + site.lack <= allowed).then_some(Decision::Grow(site))
     }
 
@@ -181,8 +166,8 @@ impl Policy {
         }
     }
 
-    /// Modest blocks that outlive a huge neighbour stand in the way of the next, and a window for
-    /// each of those is dear. So they get a hole of their own, which best fit then prefers.
+    /// Medium blocks that outlive a huge neighbour stand in the way of the next, and a window for
+    /// each of those is expensive. So they get a hole of their own, which best fit then prefers.
     fn make_way(&self, space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
         let len = round_up(space.before_top(request.owner)?, space.chunks.granule());
         if now.is_private || !self.history.may_set_aside(len, request.len / ASIDE_SHARE) {
@@ -218,13 +203,13 @@ impl Policy {
     /// How much of what windows show should go before `len` more bytes are added. A block pays for
     /// no more than its own size, and for less while there is room, as growth then ends stitching.
     pub fn eviction(&self, space: &AddressSpace, len: usize, held: usize, room: usize) -> usize {
-        let bound = MIN_SHOWN.max(SHOWN_PER_HELD * held);
+        let bound = MIN_WINDOW_BYTES.max(WINDOW_BYTES_PER_HELD * held);
         let most = if room >= len { len.min(QUICK_EVICTION) } else { len };
         (space.windows.shown() + len).saturating_sub(bound).min(most)
     }
 }
 
-/// Growth for a modest block that has no free range with room for its hole. It takes one granule.
+/// Growth for a medium block that has no free range with room for its hole. It takes one granule.
 fn gather(space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
     let lacks_room = |list| space.best_fit(list, request).is_none();
     let grows = space.is_medium(request)
@@ -240,7 +225,7 @@ fn separate(space: &AddressSpace, request: Request, now: Situation) -> Option<De
     (now.is_apart && space.regions.could_separate(request.owner)).then_some(Decision::Separate)
 }
 
-/// One free range for the request, or the large chunk to break for that.
+/// One free range for the request, or the large chunk to split for that.
 fn fit(space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
     let mut lists = [request.owner, Owner::ANYONE].into_iter();
     let best = lists.find_map(|list| best_fit(space, list, request, now));
@@ -257,7 +242,7 @@ fn best_fit(
     space.obstacle(fit).map_or(Some(Decision::Fit(fit)), |it| splitting(space, it, now))
 }
 
-/// Scattered free ranges for the request, or the large chunk to break for those.
+/// Scattered free ranges for the request, or the large chunk to split for those.
 fn stitch(space: &AddressSpace, request: Request, now: Situation) -> Decision {
     let can_split = |chunk: &Piece| (now.can_split)(space.ranges.stamp(chunk.range));
     let stitch = space.stitch(request, now.effort.depth(), can_split);

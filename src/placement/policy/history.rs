@@ -1,31 +1,17 @@
 //! What the pool has done since its last trim, and what that allows it to do next.
 
-/// Held may pass the peak in use by this fraction to keep a block in one piece at home. A stitch
-/// maps every chunk of the block, so a little memory buys many driver calls.
-pub const SLACK: usize = 64;
-
-/// After a trim, the pool may grow ahead of its peak by this fraction, up to the peak before.
-/// The holes that this leaves fill up as use rises again, and no window is made for them.
-const REGROWTH: usize = 8;
-
-/// A step that repeats may need this many windows, however large, before it settles.
-const FEW_WINDOWS: usize = 32;
-
-/// So many searches for another place take as long as mapping one chunk.
-const SEARCHES_PER_MAPPING: usize = 32;
-
-/// What it costs to go over to granules, with the breaks and the new windows. A pool counts as
-/// having a few hundred at least.
-const MAPPINGS_PER_GRANULE: usize = 3;
-const FEW_GRANULES: usize = 256;
+use crate::tuning::{
+    GROWTH_SLACK, MAPPINGS_PER_GRANULE, MIN_GRANULES, REGROWTH_SLACK, SEARCHES_PER_MAPPING,
+    WINDOWS_TO_SETTLE,
+};
 
 #[derive(Default)]
 pub struct History {
     is_coarse: bool,
-    /// The chunks that breaks and windows have mapped, and the blocks that searched for a place.
+    /// The chunks that splits and windows have mapped, and the blocks that searched for a place.
     mappings: usize,
     searches: usize,
-    /// A large chunk could not be broken, since the GPU was too far behind.
+    /// A large chunk could not be split, since the GPU was too far behind.
     was_busy: bool,
     /// The peak in use before the last few trims.
     earlier_peak: usize,
@@ -42,20 +28,20 @@ impl History {
     /// Starts again. `peak` is the most that was in use since the last trim.
     pub fn note_trim(&mut self, peak: usize) {
         // It fades slowly, as programs often trim twice in a row, or after a short step.
-        let earlier_peak = peak.max(self.earlier_peak - self.earlier_peak / REGROWTH);
+        let earlier_peak = peak.max(self.earlier_peak - self.earlier_peak / REGROWTH_SLACK);
         *self = Self { is_coarse: true, earlier_peak, ..Self::default() };
     }
 
-    /// Whether to make as few chunks as will do. A program that has trimmed is likely to trim again,
+    /// Whether the pool is *coarse*, and makes as few chunks as will do. A program that has trimmed is likely to trim again,
     /// and would pay for granules each time.
     pub fn is_coarse(&self) -> bool {
         self.is_coarse
     }
 
-    /// Sizes that never repeat make a thrifty pool search, break and stitch for ever. So thrift ends
+    /// Sizes that never repeat make a coarse pool search, split and stitch for ever. So it stops being coarse
     /// once that has cost as much as granules for the `peak` would. Says whether it has just ended.
     pub fn end_coarse_if_costly(&mut self, peak: usize, granule: usize) -> bool {
-        let granules = (peak.max(self.earlier_peak) / granule).max(FEW_GRANULES);
+        let granules = (peak.max(self.earlier_peak) / granule).max(MIN_GRANULES);
         let cost = self.mappings + self.searches / SEARCHES_PER_MAPPING;
         let ends = self.is_coarse && cost > granules * MAPPINGS_PER_GRANULE;
         if ends {
@@ -64,12 +50,12 @@ impl History {
         ends
     }
 
-    /// A block had neither its first choice nor a precedent.
+    /// A block had neither its first choice nor a hint.
     pub fn note_search(&mut self) {
         self.searches += 1;
     }
 
-    /// A break or a window has mapped this many chunks.
+    /// A split or a window has mapped this many chunks.
     pub fn note_mappings(&mut self, count: usize) {
         self.mappings += count;
     }
@@ -85,7 +71,7 @@ impl History {
     /// A window has been made for `len` bytes.
     pub fn note_stitch(&mut self, peak: usize, len: usize) {
         // While the peak rises, stitching is part of the pool's growth, which ends by itself.
-        if peak > self.peak + self.peak / SLACK {
+        if peak > self.peak + self.peak / GROWTH_SLACK {
             (self.peak, self.windows, self.stitched) = (peak, 0, 0);
         }
         self.windows += 1;
@@ -100,25 +86,25 @@ impl History {
 
     /// The peak to measure growth against, when the peak so far is `peak`.
     pub fn expected(&self, peak: usize) -> usize {
-        self.earlier_peak.clamp(peak, peak + peak / REGROWTH)
+        self.earlier_peak.clamp(peak, peak + peak / REGROWTH_SLACK)
     }
 
     /// How much more the pool may hold to end stitching. Sizes that never repeat never find their
     /// windows again, so this grows with each window once they have shown more than `held`. A
-    /// thrifty pool's windows are too cheap for that.
+    /// coarse pool's windows are too cheap for that.
     pub fn earned(&self, held: usize) -> usize {
-        let is_due = self.windows >= FEW_WINDOWS && !self.is_coarse;
+        let is_due = self.windows >= WINDOWS_TO_SETTLE && !self.is_coarse;
         if is_due { self.stitched.saturating_sub(held) } else { 0 }
     }
 
     /// Whether windows have shown more than the peak in use, with that peak steady.
-    pub fn is_stitching_dear(&self) -> bool {
+    pub fn is_stitching_costly(&self) -> bool {
         self.stitched > self.peak
     }
 
     /// Whether to set `len` more bytes aside, if they may come to `most` in all.
     pub fn may_set_aside(&self, len: usize, most: usize) -> bool {
-        self.is_stitching_dear() && self.has_stitched_since && self.aside + len <= most
+        self.is_stitching_costly() && self.has_stitched_since && self.aside + len <= most
     }
 }
 

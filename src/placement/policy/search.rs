@@ -4,10 +4,7 @@ use crate::placement::ranges::{LEFT, Piece, RangeId, Use, medium};
 use crate::placement::space::{AddressSpace, HintKey, Spot, WindowId};
 use crate::placement::stamp::Owner;
 use crate::span::{MAX_LEN, Span, UNIT, round_down, round_up};
-
-/// How many of the longest free ranges are searched for a window's pieces, and for how many windows.
-const WINDOW_RANGES: usize = 128;
-const FEW_WINDOWS: usize = 64;
+use crate::tuning::{WINDOW_SEARCH_RANGES, WINDOW_SEARCH_WINDOWS};
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -37,7 +34,7 @@ pub struct Stitch {
     /// The bytes that new memory must supply, after the pieces.
     pub missing: usize,
     /// The first large chunk that was passed over because the block would have ended inside it,
-    /// and that can be broken.
+    /// and that can be split.
     pub obstacle: Option<Obstacle>,
 }
 
@@ -115,12 +112,20 @@ impl AddressSpace {
 
     /// A place in an idle window.
     pub fn spot(&self, request: Request) -> Option<Spot> {
-        self.spot_among(request, self.windows.idle(request.len).take(FEW_WINDOWS), WINDOW_RANGES)
+        self.spot_among(
+            request,
+            self.windows.idle(request.len).take(WINDOW_SEARCH_WINDOWS),
+            WINDOW_SEARCH_RANGES,
+        )
     }
 
     /// A place in this window, which was made of the longest ranges of its time.
     pub fn spot_in(&self, request: Request, window: WindowId) -> Option<Spot> {
-        self.spot_among(request, [window].into_iter(), WINDOW_RANGES + self.windows.pieces(window))
+        self.spot_among(
+            request,
+            [window].into_iter(),
+            WINDOW_SEARCH_RANGES + self.windows.pieces(window),
+        )
     }
 
     fn spot_among(
@@ -188,7 +193,7 @@ impl AddressSpace {
         stitch
     }
 
-    /// What the request's precedents are filed under.
+    /// What the request's hints are filed under.
     pub fn hint_key(&self, request: Request) -> HintKey {
         let lists = [request.owner, Owner::ANYONE];
         let fit = lists.into_iter().find_map(|list| self.best_fit(list, request));

@@ -88,8 +88,8 @@ fn bits_descending(mut bits: u64) -> impl Iterator<Item = usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::span::MAX_LEN;
     use super::*;
+    use crate::span::MAX_LEN;
 
     #[test]
     fn bins_rise_by_single_steps_and_stay_in_the_table() {

@@ -14,9 +14,7 @@ use super::bins::{Bins, LAST_BIN, NIL, bin_of};
 use super::medium;
 use crate::placement::stamp::Epoch;
 use crate::span::Span;
-
-/// How many ranges of one bin a search compares.
-const SEARCH_DEPTH: usize = 4;
+use crate::tuning::BIN_SEARCH_DEPTH;
 
 /// The sides of a range, as indices.
 pub const LEFT: usize = 0;
@@ -162,7 +160,7 @@ impl RangeList {
     #[inline(always)]
     fn best_in(&self, mut id: u32, len: usize) -> Option<NodeId> {
         let (mut best, mut best_rank) = (NIL, u128::MAX);
-        for _ in 0..SEARCH_DEPTH {
+        for _ in 0..BIN_SEARCH_DEPTH {
             if id == NIL {
                 break;
             }

@@ -1,17 +1,18 @@
-//! Gathers modest blocks, so that they pin few granules when they outlive their large neighbours.
+//! Gathers medium blocks, which are too large for a size class and have half a granule at most, so
+//! that they pin few granules when they outlive their large neighbours.
 //!
-//! A modest block that would follow a large one leaves a hole before it, for more of its size. Large
-//! blocks do not fit there, and best fit sends the next modest ones to it.
+//! A medium block that would follow a large one leaves a hole before it, for more of its size. Large
+//! blocks do not fit there, and best fit sends the next medium ones to it.
 
 use crate::span::{Span, round_up};
 
-/// The longest block that counts as modest.
+/// The longest block that counts as medium.
 #[inline]
 pub fn most(granule: usize) -> usize {
     granule / 2
 }
 
-/// Whether a modest block leaves a hole in a free range. `before` is the length of what its stream
+/// Whether a medium block leaves a hole in a free range. `before` is the length of what its stream
 /// has just before that range.
 #[inline]
 pub fn leaves_hole(before: usize, range: Span, is_top: bool, granule: usize) -> bool {

@@ -1,7 +1,7 @@
 //! Divides the addresses among their owners, each with a [`RangeList`], and moves ranges between those.
 //!
-//! A stream's list can be lent out, so that its warm blocks need nothing that is shared. Whoever
-//! names an owner or a range here must have brought that list back.
+//! A stream's list can be checked out as its local heap, so that its warm blocks need nothing that is shared. Whoever
+//! names an owner or a range here must have checked that list in.
 
 use std::collections::VecDeque;
 
@@ -26,7 +26,7 @@ pub struct Piece {
 }
 
 struct Entry {
-    /// `None` while it is lent.
+    /// `None` while it is checked out.
     list: Option<Box<RangeList>>,
     /// As they were when the list was last here.
     totals: Totals,
@@ -53,7 +53,7 @@ pub struct Ranges {
     in_slabs: usize,
 }
 
-const LENT: &str = "a list is brought back before it is used";
+const CHECKED_OUT: &str = "a list is checked in before it is used";
 
 impl Ranges {
     pub fn new(granule: usize, wide: usize) -> Self {
@@ -92,8 +92,8 @@ impl Ranges {
         self.spare_owners.push(owner);
     }
 
-    pub fn lend(&mut self, owner: Owner) -> Box<RangeList> {
-        let mut list = self.entries[owner.index()].list.take().expect(LENT);
+    pub fn check_out(&mut self, owner: Owner) -> Box<RangeList> {
+        let mut list = self.entries[owner.index()].list.take().expect(CHECKED_OUT);
         list.totals.peak = list.totals.taken;
         list
     }
@@ -189,7 +189,7 @@ impl Ranges {
         self.list(id.owner).span(id.node)
     }
 
-    /// A taken range keeps the tag that it had while free, until it is [given](Self::give) away.
+    /// A taken range keeps the stamp that it had while free, until it is [given](Self::give) away.
     pub fn stamp(&self, id: RangeId) -> Stamp {
         Stamp { owner: id.owner, epoch: self.list(id.owner).epoch(id.node) }
     }
@@ -378,13 +378,13 @@ impl Ranges {
     }
 
     fn list(&self, owner: Owner) -> &RangeList {
-        self.entries[owner.index()].list.as_ref().expect(LENT)
+        self.entries[owner.index()].list.as_ref().expect(CHECKED_OUT)
     }
 
     /// Changes a list, and keeps the figures for all lists up to date.
     fn edit<R>(&mut self, owner: Owner, change: impl FnOnce(&mut RangeList) -> R) -> R {
         let entry = &mut self.entries[owner.index()];
-        let list = entry.list.as_mut().expect(LENT);
+        let list = entry.list.as_mut().expect(CHECKED_OUT);
         let outcome = change(list);
         self.taken = self.taken - entry.totals.taken + list.totals.taken;
         self.peak_taken = self.peak_taken.max(self.taken);

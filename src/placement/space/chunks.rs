@@ -1,4 +1,4 @@
-//! Where chunks begin and end, at their home addresses.
+//! Where chunks begin and end, at their primary addresses.
 
 use fixedbitset::FixedBitSet;
 

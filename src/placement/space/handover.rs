@@ -4,9 +4,7 @@ use super::state::AddressSpace;
 use crate::placement::ranges::{LEFT, Piece, RIGHT, RangeId, Ranges, Use};
 use crate::placement::stamp::{Epoch, Owner, Stamp};
 use crate::span::Span;
-
-/// More than this would take too long to move.
-const FEW_SCRAPS: usize = 512;
+use crate::tuning::MAX_SCRAPS;
 
 impl Ranges {
     /// Gives `to` all that `from` freed up to an epoch.
@@ -51,7 +49,7 @@ impl AddressSpace {
         let mut anyones = self.ranges.largest(Owner::ANYONE);
         let is_first_miss = self.ranges.totals(owner).free == 0;
         let are_few_scraps = is_first_miss
-            && anyones.by_ref().take(FEW_SCRAPS).all(is_scrap)
+            && anyones.by_ref().take(MAX_SCRAPS).all(is_scrap)
             && anyones.next().is_none();
         drop(anyones);
         if are_few_scraps {

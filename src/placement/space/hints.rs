@@ -9,17 +9,15 @@ use rustc_hash::FxHashMap;
 
 use super::windows::WindowId;
 use crate::span::Span;
-
-/// Sizes that never repeat would add precedents for ever, so all are forgotten at this many.
-const MAX_HINTS: usize = 1 << 16;
+use crate::tuning::MAX_HINTS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
-    Home(usize),
+    Primary(usize),
     Window(WindowId),
 }
 
-/// A point in a stream's work, as far as the books can tell.
+/// A point in a stream's work, as far as the pool can tell.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct HintKey {
     /// Where the block would go if memory were endless and every chunk a granule.
@@ -52,21 +50,21 @@ impl Hints {
     }
 
     /// Oldest first.
-    pub fn of(&self, case: HintKey) -> &[Place] {
-        self.places.get(&case).map_or(&[], Vec::as_slice)
+    pub fn of(&self, key: HintKey) -> &[Place] {
+        self.places.get(&key).map_or(&[], Vec::as_slice)
     }
 
-    /// Says whether this is a new precedent.
-    pub fn note(&mut self, case: HintKey, place: Place) -> bool {
-        if place == Place::Home(case.first_choice.start) || self.of(case).contains(&place) {
+    /// Says whether this is a new hint.
+    pub fn note(&mut self, key: HintKey, place: Place) -> bool {
+        if place == Place::Primary(key.first_choice.start) || self.of(key).contains(&place) {
             return false;
         }
         if self.places.len() == MAX_HINTS {
             *self = Self::default();
         }
-        let (word, mask) = bit(case.first_choice);
+        let (word, mask) = bit(key.first_choice);
         self.filter[word] |= mask;
-        self.places.entry(case).or_default().push(place);
+        self.places.entry(key).or_default().push(place);
         true
     }
 }

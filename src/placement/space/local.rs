@@ -1,4 +1,6 @@
-//! The part of the books that one stream's warm blocks need, while that stream has it.
+//! A local heap: one stream's free list and hints, while that stream has them checked out.
+//!
+//! The list links to no other, so checking it out moves one pointer and copies nothing.
 
 use std::iter;
 use std::sync::Arc;
@@ -38,6 +40,11 @@ impl Traffic {
         self.bytes += bytes as isize;
     }
 
+    /// A block that has changed its size.
+    pub fn resized(from: usize, to: usize) -> Self {
+        Self { made: 0, freed: 0, bytes: to as isize - from as isize }
+    }
+
     pub fn freed(bytes: usize) -> Self {
         Self { made: 0, freed: 1, bytes: -(bytes as isize) }
     }
@@ -60,17 +67,17 @@ impl LocalHeap {
         Some(found)
     }
 
-    /// The place of the block's first precedent, or else its first choice, wherever in a range.
+    /// The place of the block's first hint, or else its first choice, wherever in a range.
     #[cold]
     #[inline(never)]
     fn take_elsewhere(&mut self, bytes: usize) -> Option<(usize, NodeId)> {
         let (list, len) = (&mut *self.list, round_up(bytes, WIDE_UNIT));
         let best = list.best_fit(len)?;
         let first_choice = list.place(best, len);
-        let case = HintKey { first_choice, in_use: list.totals.taken - self.in_slabs };
-        let span = match self.hints.of(case).first() {
+        let key = HintKey { first_choice, in_use: list.totals.taken - self.in_slabs };
+        let span = match self.hints.of(key).first() {
             None => first_choice,
-            Some(&Place::Home(start)) => Span { start, len },
+            Some(&Place::Primary(start)) => Span { start, len },
             Some(Place::Window(_)) => return None,
         };
         let splits = |edge| self.chunks.as_ref().is_some_and(|it| it.is_inside_large(edge));

@@ -10,5 +10,5 @@ mod windows;
 
 pub(crate) use self::hints::{HintKey, Place};
 pub(crate) use self::local::{LocalHeap, Traffic};
-pub(crate) use self::state::{AddressSpace, Ticket};
+pub(crate) use self::state::AddressSpace;
 pub(crate) use self::windows::{Reuse, Spot, StitchedId, WindowId};

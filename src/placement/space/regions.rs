@@ -5,9 +5,7 @@
 
 use crate::placement::stamp::Owner;
 use crate::span::Span;
-
-/// Each takes addresses for twice the pool's capacity. Further streams share the first.
-const MAX_REGIONS: usize = 16;
+use crate::tuning::MAX_REGIONS;
 
 /// Oldest first, and anyone's until a stream claims it.
 #[derive(Default)]

@@ -12,16 +12,9 @@ use crate::placement::ranges::{RangeId, Ranges, Use, medium};
 use crate::placement::stamp::{Owner, Stamp};
 use crate::span::Span;
 
-/// What it takes to free a block.
-#[derive(Clone, Copy, Debug)]
-pub enum Ticket {
-    Range(RangeId),
-    Stitched(StitchedId),
-}
-
 pub struct AddressSpace {
     pub ranges: Ranges,
-    /// Changed only while no loan is out, so never copied.
+    /// Changed only while no local heap is out, so never copied.
     pub chunks: Arc<Chunks>,
     pub regions: Regions,
     pub windows: Windows,
@@ -68,17 +61,17 @@ impl AddressSpace {
         &mut self.hints[owner.index()]
     }
 
-    /// Forgets peaks and precedents, as the memory that they were about has gone.
+    /// Forgets peaks and hints, as the memory that they were about has gone.
     pub fn note_trim(&mut self) {
         for owner in self.ranges.reset_peak().into_iter().filter(|it| it.is_stream()) {
             *self.hints_mut(owner) = Hints::default();
         }
     }
 
-    pub fn lend(&mut self, owner: Owner) -> LocalHeap {
+    pub fn check_out(&mut self, owner: Owner) -> LocalHeap {
         LocalHeap {
             in_slabs: self.ranges.totals(owner).taken - self.ranges.outside_slabs(owner),
-            list: self.ranges.lend(owner),
+            list: self.ranges.check_out(owner),
             chunks: self.keeps_large_chunks_whole.then(|| Arc::clone(&self.chunks)),
             hints: std::mem::take(self.hints_mut(owner)),
             traffic: Traffic::default(),
@@ -127,11 +120,11 @@ impl AddressSpace {
         removed
     }
 
-    /// Forgets the chunks at `home`, and adds every place where they are mapped to `discards`.
-    pub fn remove_chunks(&mut self, home: Span, discards: &mut Discards) {
-        self.chunks_mut().remove(home);
-        self.windows.hide(home, discards);
-        discards.unmap.push(home);
+    /// Forgets the chunks at `primary`, and adds every place where they are mapped to `discards`.
+    pub fn remove_chunks(&mut self, primary: Span, discards: &mut Discards) {
+        self.chunks_mut().remove(primary);
+        self.windows.hide(primary, discards);
+        discards.unmap.push(primary);
     }
 
     /// Names the first rule that is broken, if any is.

@@ -1,4 +1,5 @@
-//! The books of windows: which homes each shows, and who may still be using it.
+//! Windows, the second mappings that stitched blocks lie in: which primary addresses each *shows*,
+//! and who may still be using it.
 //!
 //! A window outlives its blocks, so a step that repeats finds it ready and makes no driver call.
 
@@ -16,7 +17,7 @@ pub struct WindowId(usize);
 
 /// Names a block that lies in a window.
 #[derive(Clone, Copy, Debug)]
-pub struct StitchedId(u32);
+pub struct StitchedId(pub u32);
 
 /// What a window's addresses may be used for again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,23 +29,23 @@ pub enum Reuse {
     Never,
 }
 
-/// Whole chunks that are neighbours both at home and in a window.
+/// Whole chunks that are neighbours both at their primary addresses and in a window.
 #[derive(Clone, Copy)]
 struct Run {
-    home: Span,
+    primary: Span,
     /// Its address in the window.
     at: usize,
 }
 
 impl Run {
-    /// The part of this run that shows `home`.
-    fn part(self, home: Span) -> Self {
-        let home = self.home.intersect(home);
-        Self { home, at: self.at + (home.start - self.home.start) }
+    /// The part of this run that shows `primary`.
+    fn part(self, primary: Span) -> Self {
+        let primary = self.primary.intersect(primary);
+        Self { primary, at: self.at + (primary.start - self.primary.start) }
     }
 
     fn shown(self) -> Span {
-        Span { start: self.at, len: self.home.len }
+        Span { start: self.at, len: self.primary.len }
     }
 }
 
@@ -84,15 +85,21 @@ impl Windows {
         self.shown
     }
 
-    /// Notes that `homes` are mapped side by side from the start of `addresses`, where work up to
+    /// Notes that `primaries` are mapped side by side from the start of `addresses`, where work up to
     /// `stamp` may still reach them.
-    pub fn add(&mut self, addresses: Span, homes: &[Span], reuse: Reuse, stamp: Stamp) -> WindowId {
-        let runs = Span::row(homes, addresses.start).map(|(home, at)| Run {
-            home: Span { len: at.intersect(addresses).len, ..home },
+    pub fn add(
+        &mut self,
+        addresses: Span,
+        primaries: &[Span],
+        reuse: Reuse,
+        stamp: Stamp,
+    ) -> WindowId {
+        let runs = Span::row(primaries, addresses.start).map(|(primary, at)| Run {
+            primary: Span { len: at.intersect(addresses).len, ..primary },
             at: at.start,
         });
-        let runs: Vec<_> = runs.filter(|run| run.home.len > 0).collect();
-        let len = runs.iter().map(|run| run.home.len).sum();
+        let runs: Vec<_> = runs.filter(|run| run.primary.len > 0).collect();
+        let len = runs.iter().map(|run| run.primary.len).sum();
         let (frees, last_use) = (vec![stamp], self.clock);
         let window = Window { addresses, len, reuse, runs, blocks: 0, frees, last_use };
         let id = WindowId(self.all.insert(window));
@@ -142,7 +149,7 @@ impl Windows {
         self.idle.range((len, WindowId(0))..).map(|&(_, id)| id)
     }
 
-    /// How many stretches of homes a window shows, if it is still there.
+    /// How many stretches of primary addresses a window shows, if it is still there.
     pub fn pieces(&self, id: WindowId) -> usize {
         self.all.get(id.0).map_or(0, |window| window.runs.len())
     }
@@ -179,27 +186,27 @@ impl Windows {
         })
     }
 
-    /// Takes the chunks at `home` out of every window.
-    pub fn hide(&mut self, home: Span, discards: &mut Discards) {
-        let is_hit = |run: &Run| run.home.intersect(home).len > 0;
-        let sides = [Span::between(0, home.start), Span::between(home.end(), usize::MAX)];
+    /// Takes the chunks at `primary` out of every window.
+    pub fn hide(&mut self, primary: Span, discards: &mut Discards) {
+        let is_hit = |run: &Run| run.primary.intersect(primary).len > 0;
+        let sides = [Span::between(0, primary.start), Span::between(primary.end(), usize::MAX)];
         for (_, window) in self.all.iter_mut().filter(|(_, it)| it.runs.iter().any(is_hit)) {
             for run in window.runs.iter().filter(|run| is_hit(run)) {
-                discards.unmap.push(run.part(home).shown());
-                self.shown -= run.part(home).home.len;
+                discards.unmap.push(run.part(primary).shown());
+                self.shown -= run.part(primary).primary.len;
             }
             let parts = window.runs.iter().flat_map(|run| sides.map(|side| run.part(side)));
-            window.runs = parts.filter(|run| run.home.len > 0).collect();
+            window.runs = parts.filter(|run| run.primary.len > 0).collect();
         }
     }
 
-    /// Where windows for blocks show the chunk at `home`, most recently used first. Each window
+    /// Where windows for blocks show the chunk at `primary`, most recently used first. Each window
     /// stays until it is given to [`mend`](Self::mend).
-    pub fn pin(&mut self, home: Span, most: usize) -> Vec<(WindowId, Span)> {
+    pub fn pin(&mut self, primary: Span, most: usize) -> Vec<(WindowId, Span)> {
         let for_blocks = self.all.iter().filter(|(_, window)| window.reuse == Reuse::ByBlocks);
         let places = for_blocks.flat_map(|(id, window)| {
-            let runs = window.runs.iter().filter(|run| run.home.covers(home));
-            runs.map(move |run| (WindowId(id), run.part(home).shown()))
+            let runs = window.runs.iter().filter(|run| run.primary.covers(primary));
+            runs.map(move |run| (WindowId(id), run.part(primary).shown()))
         });
         let mut places: Vec<_> = places.collect();
         places.sort_by_key(|(id, _)| std::cmp::Reverse(self.all[id.0].last_use));
@@ -208,16 +215,16 @@ impl Windows {
         places
     }
 
-    /// Lets a pinned window go. With a `home`, notes that it is shown at `place` again.
-    pub fn mend(&mut self, (id, place): (WindowId, Span), home: Option<Span>) {
-        self.shown += home.map_or(0, |home| home.len);
+    /// Lets a pinned window go. With a `primary`, notes that it is shown at `place` again.
+    pub fn mend(&mut self, (id, place): (WindowId, Span), primary: Option<Span>) {
+        self.shown += primary.map_or(0, |primary| primary.len);
         let window = self.vacate(id);
-        let Some(home) = home else { return };
+        let Some(primary) = primary else { return };
         let index = window.runs.partition_point(|run| run.at < place.start);
-        window.runs.insert(index, Run { home, at: place.start });
+        window.runs.insert(index, Run { primary, at: place.start });
         window.runs.dedup_by(|next, run| {
-            let continues = next.home.start == run.home.end() && next.at == run.shown().end();
-            run.home.len += if continues { next.home.len } else { 0 };
+            let continues = next.primary.start == run.primary.end() && next.at == run.shown().end();
+            run.primary.len += if continues { next.primary.len } else { 0 };
             continues
         });
     }
@@ -234,7 +241,7 @@ impl Windows {
     }
 
     /// Gives up about `bytes` of what idle windows show, least recently used first, and every idle
-    /// one that cannot be used again. `chunk_start` finds the start of the chunk around a home address.
+    /// one that cannot be used again. `chunk_start` finds the start of the chunk around a primary address.
     pub fn evict(
         &mut self,
         mut bytes: usize,
@@ -254,13 +261,13 @@ impl Windows {
             while bytes > 0
                 && let Some(run) = runs.pop()
             {
-                let cut = (bytes < run.home.len).then(|| chunk_start(run.home.end() - bytes));
-                let gone = run.part(Span::between(cut.unwrap_or(0), run.home.end()));
-                let kept = run.part(Span::between(0, gone.home.start));
-                runs.extend(Some(kept).filter(|kept| kept.home.len > 0));
+                let cut = (bytes < run.primary.len).then(|| chunk_start(run.primary.end() - bytes));
+                let gone = run.part(Span::between(cut.unwrap_or(0), run.primary.end()));
+                let kept = run.part(Span::between(0, gone.primary.start));
+                runs.extend(Some(kept).filter(|kept| kept.primary.len > 0));
                 discards.unmap.push(gone.shown());
-                self.shown -= gone.home.len;
-                bytes = bytes.saturating_sub(gone.home.len);
+                self.shown -= gone.primary.len;
+                bytes = bytes.saturating_sub(gone.primary.len);
             }
             if runs.is_empty() {
                 discards.unreserve.push(self.remove(id));
@@ -269,22 +276,22 @@ impl Windows {
         discards
     }
 
-    /// Each home that a window for reuse shows, and the address where it does.
+    /// Each primary range that a window for reuse shows, and the address where it does.
     pub fn runs(&self) -> impl Iterator<Item = (Span, usize)> {
         let reusable = self.all.iter().filter(|(_, window)| window.reuse != Reuse::Never);
-        reusable.flat_map(|(_, window)| window.runs.iter().map(|run| (run.home, run.at)))
+        reusable.flat_map(|(_, window)| window.runs.iter().map(|run| (run.primary, run.at)))
     }
 
     /// Forgets a window that has no block in it, and returns its addresses.
     pub fn remove(&mut self, id: WindowId) -> Span {
         let window = self.all.remove(id.0);
         self.idle.remove(&(window.len, id));
-        self.shown -= window.runs.iter().map(|run| run.home.len).sum::<usize>();
+        self.shown -= window.runs.iter().map(|run| run.primary.len).sum::<usize>();
         window.addresses
     }
 }
 
-/// The first address where `runs` show `len` free bytes in a row. Leaves their homes in `pieces`.
+/// The first address where `runs` show `len` free bytes in a row. Leaves their primary ranges in `pieces`.
 fn find_in(
     runs: &[Run],
     free: &[Piece],
@@ -294,17 +301,17 @@ fn find_in(
     let end = runs.last()?.shown().end();
     let mut found = Span { start: 0, len: 0 };
     for run in runs {
-        let first = free.partition_point(|it| it.span.end() <= run.home.start);
-        for piece in free[first..].iter().take_while(|it| it.span.start < run.home.end()) {
-            let Run { mut home, at } = run.part(piece.span);
+        let first = free.partition_point(|it| it.span.end() <= run.primary.start);
+        for piece in free[first..].iter().take_while(|it| it.span.start < run.primary.end()) {
+            let Run { mut primary, at } = run.part(piece.span);
             if at != found.end() || found.len == 0 {
                 found = Span { start: round_up(at, align), len: 0 };
-                home = Span::between(home.start + (found.start - at), home.end());
+                primary = Span::between(primary.start + (found.start - at), primary.end());
                 pieces.clear();
             }
-            home.len = home.len.min(len - found.len);
-            found.len += home.len;
-            pieces.push(Piece { range: piece.range, span: home });
+            primary.len = primary.len.min(len - found.len);
+            found.len += primary.len;
+            pieces.push(Piece { range: piece.range, span: primary });
             if found.len == len {
                 return are_apart(pieces).then_some(found.start);
             }
@@ -336,9 +343,14 @@ mod tests {
     }
 
     /// One window at 1000.
-    fn showing(homes: &[Bounds]) -> Windows {
+    fn showing(primaries: &[Bounds]) -> Windows {
         let mut windows = Windows::default();
-        windows.add(Span { start: 1000, len: 32 }, &spans(homes), Reuse::ByBlocks, Stamp::ANYONE);
+        windows.add(
+            Span { start: 1000, len: 32 },
+            &spans(primaries),
+            Reuse::ByBlocks,
+            Stamp::ANYONE,
+        );
         windows
     }
 
@@ -350,7 +362,7 @@ mod tests {
     }
 
     #[test]
-    fn a_block_runs_from_one_home_into_the_next_unless_a_byte_is_taken() {
+    fn a_block_runs_from_one_primary_range_into_the_next_unless_a_byte_is_taken() {
         let windows = showing(&[(40, 48), (0, 16), (24, 32)]);
         let find = |free, size| find(&windows, free, size);
         assert_eq!(find(&[(0, 20), (45, 60)], (10, 2)), Some((1006, spans(&[(46, 48), (0, 8)]))));

@@ -11,7 +11,7 @@
 
 #![allow(non_snake_case)]
 
-#[path = "../../../src/backend/mod.rs"]
+#[path = "../../../src/driver/backend/mod.rs"]
 #[allow(dead_code, unused_imports, unexpected_cfgs, reason = "only the host backend is used")]
 mod backend;
 #[path = "../../../src/bytes.rs"]
@@ -19,6 +19,9 @@ mod bytes;
 #[path = "../../../src/error.rs"]
 #[allow(dead_code, reason = "as above")]
 mod error;
+#[path = "../../../src/tuning.rs"]
+#[allow(dead_code, reason = "as above")]
+mod tuning;
 
 mod allocation;
 mod capture;

@@ -1,4 +1,5 @@
-//! Lets one thread use some data with plain loads and stores, and another take it over at need.
+//! The bias of a biased lock: one thread uses some data with plain loads and stores, until another
+//! revokes that right.
 //!
 //! This is Dekker's exclusion with its fences made uneven: the owner's costs nothing, and the
 //! other's interrupts every running thread. The owner never waits. It is only ever turned away.
@@ -6,7 +7,7 @@
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicBool, light_fence, yield_now};
 
-/// It starts open.
+/// It starts granted.
 #[derive(Default)]
 pub struct Bias {
     is_occupied: AtomicBool,
@@ -14,7 +15,7 @@ pub struct Bias {
 }
 
 impl Bias {
-    /// Runs `step`, unless the turnstile is shut. Only the owner calls this.
+    /// Runs `step`, unless the bias is revoked. Only the owner calls this.
     #[inline(always)]
     pub fn pass<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
         let _inside = self.enter()?;
@@ -27,7 +28,7 @@ impl Bias {
         self.is_occupied.store(true, Relaxed);
         let exit = Exit(&self.is_occupied);
         light_fence();
-        // Acquire: sees what was done while it was shut.
+        // Acquire: sees what was done while it was revoked.
         if self.is_revoked.load(Acquire) { None } else { Some(exit) }
     }
 
@@ -50,7 +51,7 @@ impl Bias {
     }
 }
 
-/// Leaves the turnstile, even in a panic.
+/// Ends the owner's step, even in a panic.
 struct Exit<'a>(&'a AtomicBool);
 
 impl Drop for Exit<'_> {

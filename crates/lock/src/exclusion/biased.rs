@@ -5,12 +5,12 @@ use crossbeam_utils::CachePadded;
 use super::Bias;
 use crate::sync::{Mutex, MutexGuard, Unpoisoned, heavy_fence};
 
-/// Callers go by a number. One that has a turnstile is used by one thread at a time.
+/// Callers go by a number. A number below `callers` is used by one thread at a time.
 pub struct BiasedLock {
-    /// All are shut but the favourite's. Each has its own, as it may learn late of its fall.
+    /// All are revoked but the favoured caller's. Each has its own, as it may learn late of that.
     biases: Box<[CachePadded<Bias>]>,
     streak: Mutex<Streak>,
-    /// The streak that makes a favourite.
+    /// How often in a row a caller must take the lock to be favoured.
     threshold: usize,
 }
 
@@ -24,7 +24,7 @@ pub struct Streak {
 pub type BiasedGuard<'a> = MutexGuard<'a, Streak>;
 
 impl BiasedLock {
-    /// Callers numbered below `callers` can become the favourite.
+    /// Callers numbered below `callers` can be favoured.
     pub fn new(callers: usize, threshold: usize) -> Self {
         let biases: Box<[CachePadded<Bias>]> =
             (0..callers).map(|_| CachePadded::default()).collect();
@@ -32,32 +32,32 @@ impl BiasedLock {
         Self { biases, streak: Mutex::new(Streak { caller: callers, length: 0 }), threshold }
     }
 
-    /// Waits until nobody else holds the lock or is passing.
+    /// Waits until nobody else holds the lock or is bypassing it.
     #[inline]
     pub fn lock(&self, caller: usize) -> BiasedGuard<'_> {
         let mut streak = self.streak.lock().unpoisoned();
         if streak.caller != caller {
-            if let Some(favourite) = self.favourite(&streak) {
-                favourite.revoke();
+            if let Some(favoured) = self.favoured(&streak) {
+                favoured.revoke();
                 heavy_fence();
-                favourite.wait_until_empty();
+                favoured.wait_until_empty();
             }
             *streak = Streak { caller, length: 0 };
         }
         streak.length = streak.length.saturating_add(1);
-        self.favourite(&streak).into_iter().for_each(Bias::grant);
+        self.favoured(&streak).into_iter().for_each(Bias::grant);
         streak
     }
 
-    /// The way for `caller` to exclude all others while it is the favourite. It must not pass
-    /// while it holds the lock.
+    /// The way for `caller` to exclude all others while it is favoured. It must not use
+    /// that while it holds the lock.
     #[inline]
     pub fn bias(&self, caller: usize) -> Option<&Bias> {
         self.biases.get(caller).map(|padded| &**padded)
     }
 
     #[inline]
-    fn favourite(&self, streak: &Streak) -> Option<&Bias> {
+    fn favoured(&self, streak: &Streak) -> Option<&Bias> {
         self.bias(streak.caller).filter(|_| streak.length >= self.threshold)
     }
 }

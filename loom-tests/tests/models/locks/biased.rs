@@ -1,4 +1,4 @@
-//! The lock of a loan, which favours whoever has a streak.
+//! The lock of a local heap, which favours whoever has a streak.
 
 use std::rc::Rc;
 
@@ -24,7 +24,7 @@ fn add(count: &Locked<usize>) -> bool {
 
 #[test]
 fn two_threads_take_the_favour_from_each_other() {
-    // Ends with whether the first favourite got round the lock, and whether its rival did at last.
+    // Ends with whether the first favoured thread got round the lock, and whether its rival did at last.
     // Only a turn at the lock can end the rival's streak.
     explore([(false, false), (false, true), (true, true)], || {
         let count = Rc::new(Locked::new(0));

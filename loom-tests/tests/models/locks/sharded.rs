@@ -36,14 +36,14 @@ fn visit(count: &Count) -> JoinHandle<()> {
     spawn(move || *count.lock(0) += 1)
 }
 
-/// The second visitor finds the turnstile shut, and relies on the first one's wait.
+/// The second visitor finds the bias revoked, and relies on the first one's wait.
 #[test]
-fn two_visitors_against_the_owner() {
+fn two_recorded_against_the_owner() {
     explore([false, true], || {
         let count = owned_count();
-        let visitors = [visit(&count), visit(&count)];
+        let recorded = [visit(&count), visit(&count)];
         let got_round = add(&count);
-        visitors.into_iter().for_each(|visitor| visitor.join().unwrap());
+        recorded.into_iter().for_each(|visitor| visitor.join().unwrap());
         assert_eq!(*count.lock(0), 3);
         got_round
     });

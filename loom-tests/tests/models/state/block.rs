@@ -11,7 +11,7 @@ use vmpool_on_loom::{DeviceBuffer, Stream};
 /// The size of a block from a list. A first slab has two.
 pub const SMALL: usize = 8 << 10;
 
-/// The size of a block from a loan.
+/// The size of a block from a local heap.
 pub const LARGE: usize = 512 << 10;
 
 thread_local! {
@@ -28,7 +28,7 @@ pub fn forget_all() {
 /// The way that an allocation or a free went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Way {
-    /// Through a turnstile, to the thread's own stack or to the loan.
+    /// Under a bias, to the thread's own stack or to the local heap.
     Bypass,
     SharedStack,
     LoanLock,
@@ -59,7 +59,7 @@ impl Block {
         block
     }
 
-    /// A large block, on a stream that has its loan and favours nobody.
+    /// A large block, on a stream that has its local heap and favours nobody.
     pub fn on_loan(stream: &Stream) -> Self {
         let block = Self::new(stream, LARGE);
         Self::new(stream, LARGE).free();
@@ -70,7 +70,7 @@ impl Block {
         block
     }
 
-    /// A large block, on a stream that has its loan and favours this thread.
+    /// A large block, on a stream that has its local heap and favours this thread.
     pub fn in_favour(stream: &Stream) -> Self {
         (0..STREAK).for_each(|_| _ = Self::new(stream, LARGE).free());
         let block = Self::new(stream, LARGE);
@@ -78,7 +78,7 @@ impl Block {
         block
     }
 
-    /// The handle that the lane does not count.
+    /// The handle that the state does not count.
     pub fn stream(&self) -> &Stream {
         self.buffer.stream()
     }

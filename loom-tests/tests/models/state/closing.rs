@@ -1,4 +1,4 @@
-//! The last handle and the last blocks go at once. Just one of them must destroy the lane.
+//! The last handle and the last blocks go at once. Just one of them must destroy the state.
 //!
 //! A pool is one handle to its stream. Each model ends with the ways that its frees went.
 
@@ -38,7 +38,7 @@ fn close_against_two_small_frees() {
     });
 }
 
-/// The close empties the loan as it turns the favourite away, so the loan's lock never serves.
+/// The close empties the local heap as it revokes the bias, so the local heap's lock never serves.
 #[test]
 fn close_against_the_favourites_large_free() {
     explore([Bypass, HeapLock], |pool| {
@@ -55,7 +55,7 @@ fn close_against_a_large_free_under_the_loans_lock() {
     });
 }
 
-/// The free lends the stream its books if it comes first, and the close must call them in again.
+/// The free checks the local heap out if it comes first, and the close must check it in again.
 #[test]
 fn close_against_a_large_free_with_no_loan() {
     explore([HeapLock], |pool| {

@@ -1,4 +1,4 @@
-//! A loan is called in, or changes hands, while its stream takes and frees large blocks.
+//! A local heap is checked in, or changes hands, while its stream takes and frees large blocks.
 
 use vmpool_on_loom::Pool;
 use vmpool_on_loom::testing::check_invariants;
@@ -7,7 +7,7 @@ use super::block::Way::{Bypass, HeapLock, LoanLock};
 use super::block::{Block, LARGE};
 use super::{explore, race};
 
-/// Calls the loan in, checks the books, and says how many large blocks they have.
+/// Checks the local heap in, checks the invariants, and says how many large blocks there are.
 fn audit(pool: &Pool) -> usize {
     let live = pool.stats().live / LARGE;
     check_invariants(pool).unwrap();

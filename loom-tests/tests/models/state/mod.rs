@@ -1,6 +1,6 @@
-//! Races on a real lane, through the public API, over the real heap and the host backend.
+//! Races on a real stream, through the public API, over the real heap and the host backend.
 //!
-//! The lane is its pool's only one, so its lists, its loan and the heap are all destroyed with it.
+//! The stream is its pool's only one, so its lists, its local heap and the heap are all destroyed with it.
 
 mod block;
 mod closing;
@@ -25,7 +25,7 @@ where
         block::forget_all();
         let (card, probe) = (HostCard::new(16 << 20), Probe::new());
         let ending = model(Pool::builder().host(card).probe(probe.clone()).build().unwrap());
-        assert_eq!(probe.open_handles(), 0, "the lane outlived its handles and blocks");
+        assert_eq!(probe.open_handles(), 0, "the state outlived its handles and blocks");
         ending
     });
 }

@@ -1,10 +1,10 @@
-//! A block's stream is used while the last handle closes the lane.
+//! A block's stream is used while the last handle closes the state.
 
 use super::block::Way::{self, Bypass, HeapLock, SharedStack};
 use super::block::{Block, LARGE, SMALL};
 use super::{explore, race};
 
-/// Once the block is freed, only the clone keeps the lane alive for the next one.
+/// Once the block is freed, only the clone keeps the state alive for the next one.
 fn grant(block: Block, bytes: usize) -> Way {
     let stream = block.stream().clone();
     let way = block.free();
@@ -30,7 +30,7 @@ fn close_against_a_clone_from_a_large_block() {
     });
 }
 
-/// With no clone the lane stays closed, so the allocation must open no list and take no loan.
+/// With no clone the state stays closed, so the allocation must open no list and check nothing out.
 fn allocate_beside(block: Block, bytes: usize) -> Way {
     let next = Block::new(block.stream(), bytes);
     let way = next.came_by;
@@ -55,7 +55,7 @@ fn close_against_a_large_allocation_through_a_block() {
     });
 }
 
-/// The lane is closed when the free takes the lock, and may be open again by the time it unlocks.
+/// The state is closed when the free takes the lock, and may be open again by the time it unlocks.
 #[test]
 fn a_free_on_a_closed_lane_against_a_clone() {
     explore([HeapLock], |pool| {

@@ -11,14 +11,13 @@ use vmpool_sys::{self as sys, CUcontext, CUfunction, CUkernel, Driver};
 
 use super::super::{Address, Code, Outcome, StreamHandle};
 use super::context::{Context, out};
+use crate::tuning::MIN_KERNEL_COPY;
 
 const PTX: &str = concat!(include_str!("copy.ptx"), "\0");
 /// The bytes that one thread copies.
 const WIDTH: usize = 16;
 const THREADS_PER_BLOCK: c_uint = 256;
 const MAX_BLOCKS: usize = i32::MAX as usize;
-/// A shorter copy has so few chunks that the driver is as fast.
-const MIN_LEN: usize = 16 << 20;
 
 /// The kernel in one context: a `CUfunction`, kept as a number because any thread may use it.
 #[derive(Clone, Copy)]
@@ -97,7 +96,7 @@ fn kernel_of_the_process(driver: &Driver) -> Outcome<CUkernel> {
 fn blocks_for(to: Address, from: Address, len: usize) -> Option<c_uint> {
     let distance = to.abs_diff(from);
     let blocks = len.div_ceil(WIDTH * THREADS_PER_BLOCK as usize);
-    let suits = (MIN_LEN..=distance).contains(&len) && distance.is_multiple_of(WIDTH);
+    let suits = (MIN_KERNEL_COPY..=distance).contains(&len) && distance.is_multiple_of(WIDTH);
     (suits && blocks <= MAX_BLOCKS).then_some(blocks as c_uint)
 }
 
@@ -137,16 +136,16 @@ mod tests {
 
     #[test]
     fn the_grid_covers_any_length_or_is_refused() {
-        assert_eq!(blocks_for(FAR, 0, MIN_LEN + 1), Some(4097));
+        assert_eq!(blocks_for(FAR, 0, MIN_KERNEL_COPY + 1), Some(4097));
         assert_eq!(blocks_for(0, FAR, WIDTH << 33), Some(1 << 25));
         assert_eq!(blocks_for(0, FAR, 1 << 43), None);
     }
 
     #[test]
     fn short_overlapping_and_differently_aligned_copies_are_left_to_the_driver() {
-        assert_eq!(blocks_for(MIN_LEN + 3, 3, MIN_LEN), Some(4096));
-        assert_eq!(blocks_for(FAR, 0, MIN_LEN - 1), None);
-        assert_eq!(blocks_for(MIN_LEN, 0, MIN_LEN + 1), None);
-        assert_eq!(blocks_for(FAR + 8, 0, MIN_LEN), None);
+        assert_eq!(blocks_for(MIN_KERNEL_COPY + 3, 3, MIN_KERNEL_COPY), Some(4096));
+        assert_eq!(blocks_for(FAR, 0, MIN_KERNEL_COPY - 1), None);
+        assert_eq!(blocks_for(MIN_KERNEL_COPY, 0, MIN_KERNEL_COPY + 1), None);
+        assert_eq!(blocks_for(FAR + 8, 0, MIN_KERNEL_COPY), None);
     }
 }

@@ -14,12 +14,13 @@ use vmpool_sys::{self as sys, CUevent, CUstream};
 pub(crate) use self::capture::CaptureCheck;
 pub(crate) use self::context::{Context, Keeper, out};
 use self::copy::CopyKernel;
-use self::staging::{MAX_STAGED, Staging};
+use self::staging::Staging;
 use super::{
     Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome,
     Pattern, Purpose, StreamHandle, StreamId, Stretch, host_memory_info,
 };
 use crate::error::{Error, ErrorKind, Result};
+use crate::tuning::MAX_STAGED_UPLOAD;
 
 pub(crate) struct Cuda {
     pub context: Context,
@@ -376,7 +377,7 @@ impl Backend for Cuda {
         let queue = |from: &[u8]| {
             call!(self.cuMemcpyHtoDAsync(to as u64, from.as_ptr().cast(), from.len(), raw))
         };
-        if from.len() > MAX_STAGED {
+        if from.len() > MAX_STAGED_UPLOAD {
             return self.outwait(queue(from), raw);
         }
         let (event, copy) = (self.staging.take_event(self)?, from.to_vec());

@@ -7,11 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use super::super::{Backend, EventHandle, Outcome};
-use crate::bytes::MIB;
 use crate::sync::Unpoisoned;
-
-/// A longer upload is waited for.
-pub(super) const MAX_STAGED: usize = 4 * MIB;
 
 /// Each copy with the event that follows its upload.
 #[derive(Default)]

@@ -1,0 +1,8 @@
+//! Finds memory for a request that missed: first in the pool, then through the application's
+//! callbacks, and last in host memory.
+
+mod obtain;
+mod steps;
+
+pub(crate) use self::obtain::obtain;
+pub(crate) use self::steps::Need;

@@ -1,0 +1,67 @@
+//! Jobs: driver calls and waits, each made with the heap unlocked so that other streams go on.
+
+use std::thread;
+
+use super::state::HeapGuard;
+use crate::driver::{Batch, Discards};
+use crate::error::Result;
+use crate::placement::Stamp;
+use crate::stream::{Mark, Timeout};
+use crate::tuning::JOB_POLL;
+
+impl HeapGuard<'_> {
+    /// Runs `step` with the heap unlocked. The heap cannot go to sleep meanwhile, and a thread that
+    /// finds no memory waits for the outcome before it gives up.
+    pub(super) fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
+        self.jobs += 1;
+        let outcome = self.unlocked(step);
+        self.jobs -= 1;
+        outcome
+    }
+
+    /// As [`job`](Self::job), with `len` bytes of the budget kept for it.
+    pub(super) fn job_with_room<R>(&mut self, len: usize, step: impl FnOnce() -> R) -> R {
+        self.budget.promised += len;
+        let outcome = self.job(step);
+        self.budget.promised -= len;
+        outcome
+    }
+
+    /// Makes a batch's mappings, or else none. The budget has room for its new chunks on the card.
+    pub fn map(&mut self, batch: Batch) -> Result<()> {
+        let mappings = self.job_with_room(batch.new_bytes(), || batch.run());
+        self.pages.insert(mappings?);
+        Ok(())
+    }
+
+    /// Gives back addresses that no queued work can reach, and the chunks that were only there.
+    pub fn discard(&mut self, discards: Discards) {
+        let garbage = self.pages.remove(discards);
+        self.job(|| drop(garbage));
+    }
+
+    /// Waits for the free that `stamp` names, and says whether it has passed.
+    pub fn wait_on_host(&mut self, stamp: Stamp, timeout: Timeout) -> Result<bool> {
+        self.streams.mark(stamp).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(timeout)))
+    }
+
+    /// Waits for `marks`. Each is then known to have passed, if it has.
+    pub fn wait_on_host_for_all(&mut self, marks: Vec<Mark>, timeout: Timeout) -> Result<()> {
+        if marks.is_empty() {
+            Ok(())
+        } else {
+            self.job(|| Mark::wait_on_host_for_all(marks, timeout))
+        }
+    }
+
+    /// Lets other threads go on with their jobs for as long as `is_waiting`.
+    pub fn wait_for_jobs(&mut self, is_waiting: impl Fn(&Self) -> bool) {
+        while is_waiting(self) {
+            self.pause();
+        }
+    }
+
+    pub fn pause(&mut self) {
+        self.unlocked(|| thread::sleep(JOB_POLL));
+    }
+}

@@ -1,0 +1,105 @@
+//! Keeps an exported block's memory, and its chunks as they are, until its owner and all of its
+//! importers are done.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+use super::transport::{Listing, Offer, Ticket, check_support};
+use crate::driver::{Chunk, Mapping};
+use crate::error::{Error, ErrorKind, Result};
+use crate::heap::{DeferredFree, Feature, Heap, HeapLock, Kind};
+use crate::span::Span;
+use crate::sync::Unpoisoned;
+
+/// How many blocks other processes have, or may ask for.
+#[derive(Default)]
+struct Exports(usize);
+
+impl Feature<Heap> for Exports {
+    const KIND: Kind = Kind::Exports;
+}
+
+/// Fails if any block is exported. An importer would not follow a chunk that is replaced.
+pub(crate) fn check_no_exports(heap: &Heap) -> Result<()> {
+    let &Exports(count) = heap.features.get();
+    let message = || format!("cannot compact or sleep with blocks exported ({count})");
+    if count == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Exported, message())) }
+}
+
+/// The block's side of its export.
+pub(crate) struct Export {
+    /// `None` once the block is freed.
+    listing: Option<Listing>,
+    claim: Arc<Claim>,
+}
+
+/// Shared by the block and its importers. The last of them ends the export, and takes the heap's
+/// lock to do so. It needs no stream, so the block's may be long gone.
+pub(crate) struct Claim {
+    heap: Arc<HeapLock>,
+    /// The block's free, if that came before its last importer was done.
+    parked: Mutex<Option<DeferredFree>>,
+}
+
+impl Export {
+    pub fn new(lock: &Arc<HeapLock>, block: Span) -> Result<(Self, Ticket)> {
+        let mut heap = lock.enter()?;
+        let (chunks, offset) = chunks_under(&heap, block)?;
+        heap.features.get_mut::<Exports>().0 += 1;
+        let device = Arc::clone(&heap.device);
+        drop(heap);
+        let claim = Arc::new(Claim { heap: Arc::clone(lock), parked: Mutex::default() });
+        let place = Span { start: offset, len: block.len };
+        let listing = Listing::new(Offer::new(&device, chunks, place, claim.clone()))?;
+        let ticket = listing.ticket();
+        Ok((Self { listing: Some(listing), claim }, ticket))
+    }
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.listing.as_ref().map(Listing::ticket)
+    }
+
+    pub fn void_ticket(&mut self) {
+        self.listing = None;
+    }
+
+    /// Ends the export, unless importers still have the block. Its ticket is void.
+    pub fn into_claim(self) -> Option<Arc<Claim>> {
+        Arc::try_unwrap(self.claim).err()
+    }
+}
+
+/// The chunks under a live block, and its offset in the first. Drop them before the [`Claim`], since
+/// splitting a chunk waits for its last owner.
+fn chunks_under(heap: &Heap, block: Span) -> Result<(Vec<Arc<Chunk>>, usize)> {
+    check_support(&heap.device)?;
+    heap.device.check_awake()?;
+    let first = heap.pages.around(block.start).filter(|_| block.len > 0);
+    let first = first.ok_or_else(|| Error::invalid("an empty buffer cannot be exported"))?;
+    let under = || heap.pages.within(Span::between(first.span.start, block.end()));
+    if under().any(Mapping::is_overflow) {
+        let message = "a buffer that has overflowed to host memory cannot be exported: \
+                       export a copy, made when the card has room";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    Ok((under().filter_map(Mapping::chunk).cloned().collect(), block.start - first.span.start))
+}
+
+impl Claim {
+    /// Holds the block's free back until the export ends.
+    pub fn keep(&self, parked: DeferredFree) {
+        *self.parked.lock().unpoisoned() = Some(parked);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let parked = self.parked.get_mut().unpoisoned().take();
+        let Ok(mut heap) = self.heap.enter() else {
+            // A forked child must not be the one to drop the pool.
+            return mem::forget((Arc::clone(&self.heap), parked));
+        };
+        heap.features.get_mut::<Exports>().0 -= 1;
+        parked.into_iter().for_each(|free| heap.unpark(free));
+    }
+}

@@ -1,0 +1,95 @@
+//! Chunks that several vectors of one stream have mapped, and how one gets chunks of its own again.
+//!
+//! The vectors are on one stream, so the fence of the last to let a chunk go covers them all.
+
+use super::table::{Part, VectorId, Vectors};
+use crate::driver::{Address, Discards, Source};
+use crate::error::Result;
+use crate::heap::{Heap, HeapGuard};
+use crate::relocate;
+use crate::relocate::{Contents, SavedChunk};
+use crate::span::Span;
+
+impl VectorId {
+    /// Maps the whole chunks at `place` in `from` at the end of this vector, which has nothing spare.
+    pub fn share(self, heap: &mut HeapGuard<'_>, from: Self, place: Span) -> Result<()> {
+        heap.device.check_awake()?;
+        let (source, own) = (from.get(heap).addresses.start, self.get(heap).span());
+        map_at(heap, &[own.end()], place.moved(0, source))?;
+        let parts = from.share_parts(heap, place, own.len);
+        self.get_mut(heap).parts.extend(parts);
+        self.set_sizes(heap, own.len + place.len, own.len + place.len);
+        Ok(())
+    }
+
+    /// Maps the first `len` bytes of `new` in the place of the whole chunks at `old`, which `new`
+    /// shares after those. If that is less, the vector then ends there. No queued work can reach it.
+    pub fn exchange(
+        self,
+        heap: &mut HeapGuard<'_>,
+        old: Span,
+        new: Self,
+        len: usize,
+    ) -> Result<()> {
+        heap.wait_for_jobs(|heap| self.get(heap).is_busy);
+        heap.device.check_awake()?;
+        self.while_busy(heap, |heap| {
+            if len < old.len {
+                self.take_back(heap)?;
+            }
+            let start = new.get(heap).addresses.start;
+            let places: Vec<_> =
+                self.get(heap).all_addresses().map(|it| it.start + old.start).collect();
+            heap.discard(Discards::unmap(
+                places.iter().map(|&start| Span { start, ..old }).collect(),
+            ));
+            if let Err(error) = map_at(heap, &places, Span { start, len }) {
+                map_again(heap, &places, Span { start: start + len, ..old });
+                return Err(error);
+            }
+
+            let parts = new.share_parts(heap, Span { start: 0, len }, old.start);
+            let vector = self.get_mut(heap);
+            let gone: Vec<_> = vector.parts.splice(vector.parts_in(old), parts).collect();
+            let [capacity, mapped] =
+                [vector.capacity(), vector.mapped()].map(|it| it - (old.len - len));
+            gone.into_iter().for_each(|part| *Vectors::of_mut(heap).sharers(part) -= 1);
+            self.set_sizes(heap, capacity, mapped);
+            Ok(())
+        })
+    }
+
+    /// The parts at `place`, for one more vector that has them from the offset `to` on.
+    fn share_parts(self, heap: &mut Heap, place: Span, to: usize) -> Vec<Part> {
+        let vector = self.get_mut(heap);
+        let indices = vector.parts_in(place);
+        let share = |part: &mut Part| {
+            part.is_shared = true;
+            Part { offset: to + (part.offset - place.start), ..*part }
+        };
+        let parts: Vec<_> = vector.parts[indices].iter_mut().map(share).collect();
+        parts.iter().for_each(|&part| *Vectors::of_mut(heap).sharers(part) += 1);
+        parts
+    }
+}
+
+/// Maps the chunks that are at `source` at each of `places` too.
+fn map_at(heap: &mut HeapGuard<'_>, places: &[Address], source: Span) -> Result<()> {
+    let batch = heap.pages.batch(places.iter().flat_map(|&at| heap.pages.copies(source, at)));
+    heap.map(batch)
+}
+
+/// Undoes an unmap. If the driver refuses that too, the pool falls asleep, so that nothing reaches
+/// the gap before waking has filled it.
+fn map_again(heap: &mut HeapGuard<'_>, places: &[Address], source: Span) {
+    if map_at(heap, places, source).is_ok() {
+        return;
+    }
+    let saved = heap.pages.copies(source, 0).filter_map(|(span, source)| {
+        let Source::Existing(chunk) = source else { return None };
+        let places = places.iter().map(|at| at + span.start).collect();
+        Some(SavedChunk { len: span.len, places, contents: Contents::OnCard(chunk) })
+    });
+    let saved = saved.collect();
+    relocate::fall_asleep(heap, saved);
+}
