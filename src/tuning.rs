@@ -93,8 +93,8 @@ pub const REMAPPED_WINDOWS: usize = 16;
 
 // Memory between streams
 
-/// A stream counts as idle once the pool has grown by this share without its allocating. That bounds
-/// the growth that comes of leaving it its free memory.
+/// A stream no longer competes for memory once the pool has grown by this share without its
+/// allocating. That bounds the growth that comes of leaving it its free memory.
 pub const IDLE_GROWTH_SHARE: usize = 8;
 /// The least growth that makes a stream idle. In a small pool a few blocks would otherwise do so.
 pub const MIN_IDLE_GROWTH: usize = 256 * MIB;

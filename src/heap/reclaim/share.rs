@@ -100,8 +100,8 @@ impl Heap {
                 && [asking, it.owner].into_iter().all(is_between_turns)
         };
         let is_spared = |it: &Record| {
-            let is_active = it.raw.is_some() && it.contention.is_active(held);
-            is_active && (saves_little || is_contended && !hands_on(it))
+            let is_rival = is_contended && it.contention.is_active(held) && !hands_on(it);
+            it.raw.is_some() && (saves_little || is_rival)
         };
         donors.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect()
     }
