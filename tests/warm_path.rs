@@ -45,7 +45,7 @@ static WATCHER: Watcher = Watcher;
 #[test]
 fn a_warm_allocation_makes_no_driver_call_and_no_host_allocation() {
     let (rig, probe) = (Rig::new(), Probe::new());
-    let pool = rig.builder().probe(probe.clone()).build().unwrap();
+    let pool = rig.probed(&probe).build().unwrap();
     let round = || {
         [1, 700, 4 * KIB, 256 * KIB, MIB, 50 * MIB].map(|size| {
             [256, 512].map(|align| pool.stream().alloc_aligned::<u8>(size, align).unwrap())
@@ -60,8 +60,7 @@ fn a_warm_allocation_makes_no_driver_call_and_no_host_allocation() {
 #[test]
 fn small_blocks_flow_while_another_thread_is_frozen_inside_the_pool() {
     static MEETING: Barrier = Barrier::new(2);
-    let rig = Rig::new();
-    let pool = rig.pool();
+    let (_rig, pool) = Rig::with_pool();
     pool.stream().alloc::<u8>(KIB).unwrap();
     let done = std::sync::atomic::AtomicBool::new(false);
     let mut freezes = 0;

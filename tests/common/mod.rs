@@ -1,18 +1,30 @@
 //! Runs a test on either backend: the host's, or with `VMPOOL_BACKEND=cuda` the driver's.
 
-#![allow(dead_code, reason = "each test binary uses its own part")]
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
 
+mod blocks;
+mod faults;
 pub mod gpu;
-pub mod pair;
+pub mod processes;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use vmpool::testing::{Gate, HostCard, HostGraph, check_invariants};
-use vmpool::{DeviceBuffer, Pool, PoolBuilder, Stream};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use vmpool::testing::{Gate, HostCard, HostGraph, Probe, check_invariants};
+use vmpool::{ErrorKind, Pool, PoolBuilder, Result, Sleep, Stream};
+
+pub use self::blocks::*;
+pub use self::faults::*;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 pub const GIB: usize = 1 << 30;
+pub const GRANULE: usize = 2 * MIB;
+
+/// How long a test waits for another thread or process before it fails.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Whether the CUDA backend was asked for, be its driver real or the imitation. With neither, tests
 /// then fail. One that cannot run on the host backend is marked `#[ignore]`, and uses `Rig::cuda`.
@@ -48,6 +60,21 @@ impl Rig {
         Self { host: None, _turn: Some(turn) }
     }
 
+    /// A rig, and a pool on it with the default settings.
+    pub fn with_pool() -> (Self, Pool) {
+        Self::with(|builder| builder)
+    }
+
+    pub fn with_limit(limit: usize) -> (Self, Pool) {
+        Self::with(|builder| builder.limit(limit))
+    }
+
+    pub fn with(settings: impl FnOnce(PoolBuilder) -> PoolBuilder) -> (Self, Pool) {
+        let rig = Self::new();
+        let pool = settings(rig.builder()).build().unwrap();
+        (rig, pool)
+    }
+
     pub fn builder(&self) -> PoolBuilder {
         self.host.clone().map_or_else(Pool::builder, |card| Pool::builder().host(card))
     }
@@ -58,6 +85,17 @@ impl Rig {
 
     pub fn limited(&self, limit: usize) -> Pool {
         self.builder().limit(limit).build().unwrap()
+    }
+
+    /// A builder whose pool makes its driver calls through `probe`.
+    pub fn probed(&self, probe: &Probe) -> PoolBuilder {
+        self.builder().probe(probe.clone())
+    }
+
+    /// A builder whose pool may compact. Only one thread may use that pool.
+    pub fn compacting(&self) -> PoolBuilder {
+        // SAFETY: the tests that call this use the pool from one thread.
+        unsafe { self.builder().compact_before_out_of_memory() }
     }
 
     /// What the card itself says is free.
@@ -117,55 +155,66 @@ pub fn check(pool: &Pool) {
     check_invariants(pool).unwrap();
 }
 
-/// A block with its seed written at both ends and at up to 64 places between. That
-/// shows overlap and loss without touching every page of the host backend.
-pub struct Stamped {
-    pub buffer: DeviceBuffer<u8>,
-    seed: u8,
-}
-
-impl Stamped {
-    pub fn new(stream: &Stream, bytes: usize, seed: usize) -> vmpool::Result<Self> {
-        Self::over(stream.alloc(bytes)?, seed)
-    }
-
-    pub fn over(buffer: DeviceBuffer<u8>, seed: usize) -> vmpool::Result<Self> {
-        let (stream, mut block) = (buffer.stream().clone(), Self { buffer, seed: 0 });
-        block.restamp(&stream, seed).map(|()| block)
-    }
-
-    pub fn restamp(&mut self, stream: &Stream, seed: usize) -> vmpool::Result<()> {
-        self.seed = (seed % 251) as u8;
-        let values: Vec<_> = self.places().map(|at| (at, self.value(at))).collect();
-        let mut view = self.buffer.on(stream)?;
-        values.into_iter().try_for_each(|(at, value)| view.set(at, value))
-    }
-
-    #[track_caller]
-    pub fn verify(&self) {
-        for at in self.places() {
-            assert_eq!(
-                self.buffer.get(at).unwrap(),
-                self.value(at),
-                "byte {at} of {:?}",
-                self.buffer
-            );
-        }
-    }
-
-    fn value(&self, at: usize) -> u8 {
-        self.seed.wrapping_add((at % 241) as u8)
-    }
-
-    fn places(&self) -> impl Iterator<Item = usize> + use<> {
-        let len = self.buffer.len();
-        (0..len).step_by((len / 64).max(2 * MIB)).chain(len.checked_sub(1))
-    }
-}
-
-/// Asserts that every element is `value`.
 #[track_caller]
-pub fn assert_all<'a>(memory: impl Into<vmpool::DeviceSlice<'a, u8>>, value: u8) {
-    let bytes = memory.into().to_vec().unwrap();
-    assert_eq!(bytes.iter().position(|&byte| byte != value), None, "expected only {value:#x}");
+pub fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind) {
+    assert_eq!(outcome.err().map(|error| error.kind()), Some(kind));
+}
+
+/// For a test that needs the host backend, whatever `VMPOOL_BACKEND` says.
+pub fn host_pool(card: HostCard) -> Pool {
+    Pool::builder().host(card).build().unwrap()
+}
+
+pub fn new_streams<const N: usize>(pool: &Pool) -> [Stream; N] {
+    [(); N].map(|()| pool.create_stream().unwrap())
+}
+
+/// The driver calls that `pool` makes during `work`.
+pub fn calls_of(pool: &Pool, work: impl FnOnce()) -> u64 {
+    let before = pool.stats().driver_calls;
+    work();
+    pool.stats().driver_calls - before
+}
+
+/// Only one thread may be using the pool.
+pub fn compact(pool: &Pool) -> Result<usize> {
+    // SAFETY: the tests that call this queue nothing from another thread meanwhile.
+    unsafe { pool.compact() }
+}
+
+/// Only one thread may be using the pool, and it must launch nothing until the pool wakes.
+pub fn put_to_sleep(pool: &Pool, contents: Sleep) -> Result<usize> {
+    // SAFETY: the tests that call this keep to that.
+    unsafe { pool.sleep(contents) }
+}
+
+pub fn sleep_and_wake(pool: &Pool, contents: Sleep) -> Result<()> {
+    put_to_sleep(pool, contents).and_then(|_| pool.wake())
+}
+
+pub fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+/// Polls for a state that another thread or process is about to reach. The pause between polls only
+/// leaves them the processor and the pool's lock: no outcome depends on its length.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < TIMEOUT, "it never came true");
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// Runs a property test from a fixed seed. `PROPTEST_CASES` asks for more cases.
+pub fn runner(cases: u32) -> TestRunner {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    TestRunner::new(config)
 }

@@ -27,9 +27,8 @@ impl World {
         vec.extend(CONTENTS).unwrap();
         pool.stream().alloc::<u8>(48 * MIB).unwrap();
         let sizes = [3, 9, 4, 10, 3, 9, 5].map(|mib| mib * MIB + 100).into_iter().chain([KIB; 2]);
-        let blocks =
-            sizes.enumerate().map(|(n, size)| Stamped::new(pool.stream(), size, n).unwrap());
-        let blocks = blocks.collect::<Vec<_>>().into_iter().step_by(2).collect();
+        let block = |(n, size)| Stamped::new(pool.stream(), size, n).unwrap();
+        let blocks = every_other(sizes.enumerate().map(block));
         other.alloc::<u8>(8 * MIB).unwrap();
         Self { blocks, vec, other, pool }
     }
@@ -49,64 +48,28 @@ fn sweep(limit: usize, operation: impl Fn(&mut World) -> Result<()>) {
 fn sweep_with(builder: impl Fn(&Rig) -> PoolBuilder, operation: impl Fn(&mut World) -> Result<()>) {
     let rig = Rig::new();
     for lasts in [false, true] {
-        for n in 0.. {
-            let probe = Probe::new();
-            let mut world = World::new(builder(&rig), &probe);
+        each_call(|probe, n| {
+            let mut world = World::new(builder(&rig), probe);
             let books = |world: &World| {
                 let stats = world.pool.stats();
                 (world.vec.address(), stats.live, stats.rounding)
             };
             let before = books(&world);
-            if lasts {
-                probe.fail_from(n)
-            } else {
-                probe.fail_nth(n)
-            }
+            let fail = if lasts { Probe::fail_from } else { Probe::fail_nth };
+            fail(probe, n);
             let outcome = operation(&mut world);
             probe.heal();
             world.pool.wake().unwrap();
             if let Err(error) = outcome {
-                assert_eq!(
-                    error.driver_call().map(|(_, code)| code),
-                    Some(999),
-                    "call {n}: {error}"
-                );
+                let code = error.driver_call().map(|(_, code)| code);
+                assert_eq!(code, Some(999), "call {n}: {error}");
                 assert_eq!(books(&world), before, "call {n}");
                 world.verify();
                 operation(&mut world).unwrap();
             }
             world.verify();
-            drop(world);
-            assert_eq!(probe.open_handles(), 0, "call {n}");
-            if probe.failures() == 0 {
-                assert!(n > 0, "the operation made no call");
-                break;
-            }
-        }
+        });
     }
-}
-
-/// Runs a `case` that sets up its own pool for each n, until the nth call is never reached.
-fn each_call(case: impl Fn(&Probe, u64)) {
-    for n in 0.. {
-        let probe = Probe::new();
-        case(&probe, n);
-        assert_eq!(probe.open_handles(), 0, "call {n}");
-        if probe.failures() == 0 {
-            return assert!(n > 0, "the operation made no call");
-        }
-    }
-}
-
-/// Fails the nth call of `operation`, and says whether the operation failed with it.
-fn fails(probe: &Probe, n: u64, operation: impl FnOnce() -> Result<()>) -> bool {
-    probe.fail_nth(n);
-    let outcome = operation();
-    probe.heal();
-    let expect_ours = |error: &vmpool::Error| {
-        assert!(error.to_string().ends_with(" failed: CUDA_ERROR_UNKNOWN (999)"), "{n}: {error}");
-    };
-    outcome.inspect_err(expect_ours).is_err()
 }
 
 #[test]
@@ -122,7 +85,7 @@ fn growing_and_stitching() {
 fn cutting_a_chunk_at_the_end_of_a_block_after_a_trim() {
     let rig = Rig::new();
     each_call(|probe, n| {
-        let pool = rig.builder().probe(probe.clone()).limit(32 * MIB).build().unwrap();
+        let pool = rig.probed(probe).limit(32 * MIB).build().unwrap();
         pool.trim().unwrap();
         pool.stream().alloc::<u8>(32 * MIB).unwrap();
         fails(probe, n, || pool.stream().alloc::<u8>(9 * MIB).map(drop));
@@ -136,7 +99,7 @@ fn cutting_a_chunk_at_the_end_of_a_block_after_a_trim() {
 fn moving_memory_aside_for_blocks_that_keep_getting_in_the_way() {
     let rig = Rig::new();
     each_call(|probe, n| {
-        let pool = rig.builder().probe(probe.clone()).limit(72 * MIB).build().unwrap();
+        let pool = rig.probed(probe).limit(72 * MIB).build().unwrap();
         let alloc = |mib: usize| pool.stream().alloc::<u8>(mib * MIB);
         alloc(72).unwrap();
         let (hole, kept) = (alloc(32).unwrap(), Stamped::new(pool.stream(), 2 * MIB, 1).unwrap());
@@ -164,7 +127,7 @@ fn vector_growth_within_and_past_its_addresses() {
 fn a_vector_that_outgrows_its_addresses() {
     let rig = Rig::new();
     each_call(|probe, n| {
-        let pool = rig.builder().probe(probe.clone()).build().unwrap();
+        let pool = rig.probed(probe).build().unwrap();
         let mut vec = DeviceVec::new(pool.stream());
         vec.extend(CONTENTS).unwrap();
         let address = vec.address();
@@ -234,7 +197,7 @@ fn every_edit_leaves_a_vector_as_it_was() {
     let rig = Rig::new();
     for (index, edit) in edits.into_iter().enumerate() {
         each_call(|probe, n| {
-            let pool = rig.builder().probe(probe.clone()).build().unwrap();
+            let pool = rig.probed(probe).build().unwrap();
             let [mut vec, mut other] = [pool.stream(), &pool.create_stream().unwrap()]
                 .map(|stream| DeviceVec::from_slice(stream, &[1, 2, 3]).unwrap());
             if fails(probe, n, || edit(&mut vec, &mut other)) {
@@ -290,7 +253,7 @@ fn host_buffers() {
 fn allowing_a_peer() {
     each_call(|probe, n| {
         let card = HostCard::new(GIB);
-        let peer = Pool::builder().host(card.add_peer(GIB).unwrap()).build().unwrap();
+        let peer = host_pool(card.add_peer(GIB).unwrap());
         let pool = Pool::builder().host(card).probe(probe.clone()).build().unwrap();
         let mut block = Stamped::new(pool.stream(), 80 * MIB, 1).unwrap();
         if fails(probe, n, || pool.allow_peer(peer.device())) {
@@ -335,7 +298,7 @@ fn requests_that_need_a_callback() {
     let rig = Rig::new();
     for request in requests {
         each_call(|probe, n| {
-            let pool = rig.builder().probe(probe.clone()).limit(12 * MIB).build().unwrap();
+            let pool = rig.probed(probe).limit(12 * MIB).build().unwrap();
             let [a, kept, b] =
                 [1, 2, 3].map(|it| Stamped::new(pool.stream(), 4 * MIB, it).unwrap());
             let (cache, other) = (Mutex::new(vec![a, b]), pool.create_stream().unwrap());
@@ -367,7 +330,7 @@ fn overflowing() {
         },
     ];
     let rig = Rig::new();
-    let builder = |probe: &Probe| rig.builder().probe(probe.clone()).limit(6 * MIB).overflow(GIB);
+    let builder = |probe: &Probe| rig.probed(probe).limit(6 * MIB).overflow(GIB);
     each_call(|probe, n| _ = fails(probe, n, || builder(probe).build().map(drop)));
     for (request, lasts) in requests.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         each_call(|probe, n| {
@@ -404,10 +367,7 @@ fn trimming() {
 
 #[test]
 fn compacting() {
-    // SAFETY: one thread uses the pool.
-    let builder = |rig: &Rig| unsafe { rig.builder().limit(GIB).compact_before_out_of_memory() };
-    // SAFETY: as above.
-    sweep_with(builder, |world| unsafe { world.pool.compact() }.map(drop));
+    sweep_with(|rig| rig.compacting().limit(GIB), |world| compact(&world.pool).map(drop));
 }
 
 #[test]
@@ -415,10 +375,9 @@ fn sleeping_and_waking() {
     let rig = Rig::new();
     for contents in [Sleep::KeepContents, Sleep::DiscardContents] {
         each_call(|probe, n| {
-            let pool = rig.builder().probe(probe.clone()).build().unwrap();
+            let pool = rig.probed(probe).build().unwrap();
             let blocks = [KIB, 2 * MIB].map(|size| Stamped::new(pool.stream(), size, 1).unwrap());
-            // SAFETY: one thread uses the pool, and runs nothing while it sleeps.
-            fails(probe, n, || unsafe { pool.sleep(contents) }.and_then(|_| pool.wake()));
+            fails(probe, n, || sleep_and_wake(&pool, contents));
             pool.wake().unwrap();
             for mut block in blocks {
                 if matches!(contents, Sleep::DiscardContents) {
@@ -448,28 +407,22 @@ fn making_and_dropping_a_pool_of_each_kind() {
 #[test]
 fn a_failed_stitch_gives_back_the_memory_that_it_created() {
     let rig = Rig::new();
-    for n in 0.. {
-        let probe = Probe::new();
-        let pool = rig.builder().probe(probe.clone()).build().unwrap();
+    each_call(|probe, n| {
+        let pool = rig.probed(probe).build().unwrap();
         let hole = pool.stream().alloc::<u8>(64 * MIB).unwrap();
         let _wall = pool.stream().alloc::<u8>(2 * MIB).unwrap();
         drop(hole);
-        probe.fail_nth(n);
-        if pool.stream().alloc::<u8>(128 * MIB).is_ok() {
-            probe.heal();
-            assert_eq!(pool.stats().held, 130 * MIB);
-            break;
-        }
-        assert_eq!(pool.stats().held, 66 * MIB, "call {n}");
+        let has_failed = fails(probe, n, || pool.stream().alloc::<u8>(128 * MIB).map(drop));
+        assert_eq!(pool.stats().held / MIB, if has_failed { 66 } else { 130 }, "call {n}");
         check(&pool);
-    }
+    });
 }
 
 #[test]
 fn breaking_a_chunk_that_a_window_shows() {
     let rig = Rig::new();
     each_call(|probe, n| {
-        let pool = rig.builder().probe(probe.clone()).limit(26 * MIB).build().unwrap();
+        let pool = rig.probed(probe).limit(26 * MIB).build().unwrap();
         let alloc = |mib| pool.stream().alloc::<u8>(mib * MIB);
         let [a, wall, b] = [12, 2, 12].map(|mib| alloc(mib).unwrap());
         drop((a, b));

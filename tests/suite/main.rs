@@ -1,35 +1,75 @@
 //! The pool through its public API, on whichever backend `VMPOOL_BACKEND` names.
+//!
+//! Each folder has one feature. The three files beside this one run all features together.
 
 #[path = "../common/mod.rs"]
 mod common;
 
-mod buffers;
-mod capture_edges;
-mod capture_threads;
-mod copy_kernel;
-mod driver_calls;
-mod driver_rules;
-mod errors;
 mod faults;
-mod fragmentation;
-mod graphs;
-mod many_streams;
 mod model;
-mod observers;
-mod overflow;
-mod peers;
-mod per_thread;
-mod placement;
-mod processes;
-mod promise;
-mod queued_work;
-mod relocation;
-mod sharing;
-mod sharing_processes;
 mod stress;
-mod threads;
-mod trims;
-mod vector_ahead;
-mod vector_forks;
-mod vector_reuse;
-mod vectors;
+
+mod blocks {
+    mod buffers;
+    mod copy_kernel;
+    mod host_memory;
+    mod views;
+}
+
+mod diagnostics {
+    mod observers;
+    mod report;
+}
+
+mod graphs {
+    mod memory;
+    mod ordering;
+    mod threads;
+}
+
+mod interop {
+    mod cudarc;
+    mod driver_rules;
+    mod processes;
+}
+
+mod lifetimes {
+    mod arenas;
+    mod plans;
+    mod reservations;
+}
+
+mod placement {
+    mod driver_calls;
+    mod fragmentation;
+    mod patterns;
+    mod promise;
+    mod trims;
+}
+
+mod sharing {
+    mod one_process;
+    mod two_processes;
+}
+
+mod shortage {
+    mod errors;
+    mod overflow;
+    mod relocation;
+    mod spilling;
+}
+
+mod streams {
+    mod peers;
+    mod per_thread;
+    mod queued_work;
+    mod reuse;
+    mod threads;
+}
+
+mod vectors {
+    mod ahead;
+    mod basics;
+    mod forks;
+    mod reuse;
+}

@@ -4,24 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use vmpool::testing::{HostCard, Probe};
 use vmpool::{DeviceVec, PoolBuilder, Sleep, Stream};
 
 use crate::common::*;
-use crate::promise::largest_promised;
-
-/// Seeded. `PROPTEST_CASES` asks for more.
-pub fn runner(cases: u32) -> TestRunner {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    };
-    TestRunner::new(config)
-}
 
 const VECTORS: usize = 4;
 
@@ -144,7 +130,7 @@ fn run(
 ) -> Result<(), TestCaseError> {
     let probe = Probe::new();
     let pool = builder.probe(probe.clone()).build()?;
-    let mut streams = [(); 3].map(|()| pool.create_stream().unwrap());
+    let mut streams = new_streams::<3>(&pool);
     let mut vectors: [_; VECTORS] = std::array::from_fn(|n| Shadowed::new(&streams[n % 3], n == 0));
     let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
     let unpinned = Arc::new(Mutex::new(Vec::<Stamped>::new()));
@@ -214,10 +200,8 @@ fn run(
                 Ok(())
             }
             Operation::Trim => pool.trim().map(drop),
-            // SAFETY: one thread uses the pool.
-            Operation::Compact => unsafe { pool.compact() }.map(drop),
-            // SAFETY: as above.
-            Operation::Nap => unsafe { pool.sleep(Sleep::KeepContents) }.and_then(|_| pool.wake()),
+            Operation::Compact => compact(&pool).map(drop),
+            Operation::Nap => sleep_and_wake(&pool, Sleep::KeepContents),
         };
         prop_assert!(
             outcome.as_ref().err().is_none_or(|error| error.is_out_of_memory()),
@@ -272,20 +256,14 @@ fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
     let cases = (settings, prop::collection::vec(operation(), 1..150));
     let outcome = runner(if on_gpu() { 24 } else { 96 }).run(&cases, |(settings, operations)| {
         let ((limit, max_chunk, may_compact, is_card_full), mut rig) = (settings, Rig::new());
-        let builder = match rig.host.as_mut().filter(|_| is_card_full) {
-            Some(card) => {
-                *card = HostCard::new(limit);
-                rig.builder()
-            }
-            None => rig.builder().limit(limit),
-        };
-        let builder = builder.max_chunk(max_chunk);
-        let builder = match may_compact {
-            // SAFETY: one thread uses the pool.
-            true => unsafe { builder.compact_before_out_of_memory() },
-            false => builder,
-        };
-        run(&rig, builder, limit, operations)
+        // A host card can be as small as the limit, and then the pool is given none.
+        let is_card_full = is_card_full && rig.host.is_some();
+        if is_card_full {
+            rig.host = Some(HostCard::new(limit));
+        }
+        let builder = if may_compact { rig.compacting() } else { rig.builder() };
+        let builder = if is_card_full { builder } else { builder.limit(limit) };
+        run(&rig, builder.max_chunk(max_chunk), limit, operations)
     });
     outcome.unwrap();
 }

@@ -133,8 +133,7 @@ impl Shared<'_> {
 
 #[test]
 fn threads_streams_vectors_and_trims_under_a_tight_limit() {
-    let rig = Rig::new();
-    let pool = rig.builder().limit(LIMIT).max_chunk(8 * MIB).build().unwrap();
+    let (rig, pool) = Rig::with(|builder| builder.limit(LIMIT).max_chunk(8 * MIB));
     let streams = (0..4).map(|_| pool.create_stream().unwrap()).collect();
     let errors = pool.stream().alloc_zeros(1).unwrap();
     pool.stream().synchronize().unwrap();

@@ -1,0 +1,170 @@
+//! What several streams cost each other, in memory and in driver calls.
+
+use std::thread;
+use std::time::Duration;
+
+use vmpool::Stream;
+
+use crate::common::*;
+
+#[test]
+fn streams_that_take_turns_share_their_memory() {
+    let (_rig, pool) = Rig::with_pool();
+    for stream in new_streams::<4>(&pool).iter().cycle().take(12) {
+        drop([(); 32].map(|()| stream.alloc::<u8>(8 * MIB).unwrap()));
+        stream.synchronize().unwrap();
+    }
+    assert!(pool.stats().peak_held < 2 * 256 * MIB);
+}
+
+#[test]
+fn streams_that_take_many_turns_in_a_small_pool_stop_paying_a_fence_for_each() {
+    let (_rig, pool) = Rig::with_pool();
+    let streams = new_streams::<2>(&pool);
+    let turn = |stream: &Stream| stream.alloc::<u8>(16 * MIB).unwrap().address();
+    let addresses: Vec<_> = streams.iter().cycle().take(400).map(turn).collect();
+    assert!(addresses[300..].chunks(2).all(|pair| pair[0] != pair[1]));
+    assert_eq!(pool.stats().held, 32 * MIB);
+}
+
+#[test]
+fn busy_streams_each_hold_their_own_peak_and_settle() {
+    let (rig, pool) = Rig::with(|builder| builder.max_chunk(2 * MIB));
+    let streams = new_streams::<4>(&pool);
+    let pass = || {
+        let _blockers: Vec<_> = streams.iter().map(|stream| rig.block(stream)).collect();
+        for mib in [6, 14, 10, 22] {
+            for stream in &streams {
+                let [a, _kept, b] = [(); 3].map(|()| stream.alloc::<u8>(mib * MIB).unwrap());
+                drop((a, b));
+                stream.alloc::<u8>(2 * mib * MIB).unwrap();
+            }
+        }
+    };
+    pass();
+    assert_eq!(calls_of(&pool, pass), 0);
+    assert_eq!(pool.stats().peak_held, 4 * 3 * 22 * MIB);
+    check(&pool);
+}
+
+#[test]
+fn a_side_stream_leaves_the_main_one_its_memory() {
+    let (_rig, pool) = Rig::with_pool();
+    let (main, side) = (pool.stream(), pool.create_stream().unwrap());
+    let _weights = main.alloc::<u8>(256 * MIB).unwrap();
+    let step = || {
+        main.alloc::<u8>(256 * MIB).unwrap();
+        main.synchronize().unwrap();
+        side.alloc::<u8>(10 * MIB).unwrap();
+        side.synchronize().unwrap();
+    };
+    step();
+    assert_eq!(calls_of(&pool, step), 2, "only the two waits");
+    assert_eq!(pool.stats().peak_held, 522 * MIB);
+}
+
+#[test]
+fn memory_that_is_spared_still_serves_a_shortage() {
+    let (_rig, pool) = Rig::with_limit(522 * MIB);
+    let (main, side) = (pool.stream(), pool.create_stream().unwrap());
+    let _weights = main.alloc::<u8>(256 * MIB).unwrap();
+    main.alloc::<u8>(256 * MIB).unwrap();
+    side.alloc::<u8>(10 * MIB).unwrap();
+    Stamped::new(main, 266 * MIB, 1).unwrap().verify();
+    Stamped::new(&side, 266 * MIB, 2).unwrap().verify();
+    check(&pool);
+}
+
+#[test]
+fn a_miss_asks_no_more_of_many_streams_than_of_a_few_hundred() {
+    let [few, many] = [300, 1500].map(|count| {
+        let (_rig, pool) = Rig::with_pool();
+        let streams: Vec<_> = (0..count).map(|_| pool.create_stream().unwrap()).collect();
+        let blocks: Vec<_> = streams.iter().map(|it| it.alloc::<u8>(MIB / 2).unwrap()).collect();
+        drop(blocks);
+        calls_of(&pool, || drop(pool.stream().alloc::<u8>(256 * MIB).unwrap()))
+    });
+    assert!(many < 2 * few, "{many} calls, against {few}");
+}
+
+#[test]
+fn frees_that_wait_for_one_guest_do_not_hold_up_those_of_another() {
+    let (rig, pool) = Rig::with_pool();
+    let [slow, quick] = new_streams(&pool);
+    let lend = |bytes, guest: &Stream| pool.stream().alloc::<u8>(bytes).unwrap().record_use(guest);
+    let blocker = rig.block(&slow);
+    (0..200).for_each(|_| lend(MIB / 2, &slow).unwrap());
+    lend(64 * MIB, &quick).unwrap();
+    quick.synchronize().unwrap();
+    let held = pool.stats().held;
+    let _block = pool.stream().alloc::<u8>(64 * MIB).unwrap();
+    assert!(blocker.holds());
+    assert_eq!((pool.stats().held, pool.stats().waiting), (held, 100 * MIB));
+}
+
+#[test]
+fn idle_threads_hold_little_and_give_it_up_with_time() {
+    let (_rig, pool) = Rig::with_pool();
+    let streams = new_streams::<48>(&pool);
+    let use_every_class = |stream: &Stream| {
+        (1..=1024).for_each(|steps| drop(stream.alloc::<u8>(steps * 256).unwrap()));
+    };
+    thread::scope(|scope| streams.iter().for_each(|it| drop(scope.spawn(|| use_every_class(it)))));
+    let held = pool.stats().held;
+    assert!(held < streams.len() * 6 * MIB, "{}", pool.stats());
+
+    // A list counts as idle if it has not been used between two misses, a second apart. How much
+    // the threads have left free, and so when the first miss comes, depends on how they overlapped.
+    let mut wanted = (0..320).map(|_| pool.stream().alloc::<u8>(256 * KIB).unwrap());
+    thread::sleep(Duration::from_millis(1100));
+    let mut blocks = Vec::new();
+    while pool.stats().held == held
+        && let Some(block) = wanted.next()
+    {
+        blocks.push(block);
+    }
+    thread::sleep(Duration::from_millis(1100));
+    blocks.extend(wanted);
+    assert!(pool.stats().held <= held + 20 * MIB, "{}", pool.stats());
+}
+
+#[test]
+fn a_block_whose_two_guests_have_finished_is_reused_before_the_pool_grows() {
+    let (rig, pool) = Rig::with_pool();
+    let guests = new_streams::<2>(&pool);
+    let blockers = guests.each_ref().map(|guest| rig.block(guest));
+    let block = pool.stream().alloc::<u8>(64 * MIB).unwrap();
+    guests.iter().for_each(|guest| block.record_use(guest).unwrap());
+    drop(block);
+    drop(blockers);
+    guests.iter().for_each(|guest| guest.synchronize().unwrap());
+    let _again = pool.stream().alloc::<u8>(64 * MIB).unwrap();
+    assert_eq!(pool.stats().held / MIB, 64);
+}
+
+#[test]
+fn a_reservation_draws_on_what_its_own_stream_has_freed() {
+    let (_rig, pool) = Rig::with_pool();
+    let _weights = pool.stream().alloc::<u8>(256 * MIB).unwrap();
+    drop(pool.stream().alloc::<u8>(256 * MIB).unwrap());
+    pool.stream().synchronize().unwrap();
+    let _reservation = pool.stream().reserve(64 * MIB).unwrap();
+    assert_eq!(pool.stats().held / MIB, 512);
+}
+
+#[test]
+fn streams_that_take_turns_share_their_memory_beside_many_reservations() {
+    let grown = [0, 256].map(|count| {
+        let (_rig, pool) = Rig::with_pool();
+        let _reserved: Vec<_> =
+            (0..count).map(|_| pool.stream().reserve(2 * MIB).unwrap()).collect();
+        let before = pool.stats().held;
+        let streams = new_streams::<8>(&pool);
+        for stream in &streams {
+            drop(stream.alloc::<u8>(256 * MIB).unwrap());
+            stream.synchronize().unwrap();
+        }
+        (pool.stats().held - before) / MIB
+    });
+    assert_eq!(grown, [256, 256]);
+}
