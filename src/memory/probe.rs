@@ -32,6 +32,7 @@ struct Counts {
     first_failure: AtomicU64,
     first_success: AtomicU64,
     failures: AtomicU64,
+    waits: AtomicU64,
     open: AtomicI64,
 }
 
@@ -66,6 +67,11 @@ impl Probe {
         self.0.failures.load(SeqCst)
     }
 
+    /// The calls begun so far that make the host wait for a stream, an event or the context.
+    pub fn waits(&self) -> u64 {
+        self.0.waits.load(SeqCst)
+    }
+
     /// Address ranges, chunks, mappings, streams and events made and not yet given back.
     pub fn open_handles(&self) -> i64 {
         self.0.open.load(SeqCst)
@@ -84,6 +90,9 @@ impl Probe {
         if failing.contains(&counts.calls.fetch_add(1, SeqCst)) {
             counts.failures.fetch_add(1, SeqCst);
             return Err(Code::UNKNOWN);
+        }
+        if matches!(call, Synchronize | SynchronizeStream | SynchronizeEvent) {
+            counts.waits.fetch_add(1, SeqCst);
         }
         let opened = match call {
             Reserve | Create | Import | Map | AllocateManaged | CreateStream | CreateEvent => 1,

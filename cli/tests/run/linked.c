@@ -1,5 +1,7 @@
 // A program that links the driver. Its argument names one of the cases, which run under the pool.
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -136,13 +138,13 @@ static void only_a_plain_free_of_a_plain_block_waits(void) {
 
 // The limit is 64 MiB, so each block takes the memory of the one before, whose fill is held back.
 static void no_late_write_reaches_the_next_owner(void) {
-  handle late = new_stream(), next = new_stream(), home = new_stream();
+  handle late = new_stream(), next = new_stream(), third = new_stream();
   for (int kinds = 0; kinds < 8; kinds++) {
     address old, new;
     switch (kinds / 2) {
       case 0: old = plain(64 * MIB); break;
       case 1: old = ordered(64 * MIB, late); break;
-      case 2: old = ordered(64 * MIB, home); break;
+      case 2: old = ordered(64 * MIB, third); break;
       case 3: old = ordered(64 * MIB, next); break;
     }
     hold_back(late);
@@ -413,33 +415,45 @@ static void a_wait_holds_up_no_other_context(void) {
   CHECK(is_collective_done);
 }
 
+static sem_t round_has_ended;
+static atomic_bool are_captures_over;
+
 static void *churn(void *tag) {
   unsigned mode = THREAD_LOCAL_CAPTURE;
   OK(cuCtxSetCurrent(context));
   OK(cuThreadExchangeStreamCaptureMode(&mode));
-  for (size_t round = 1; round <= 200; round++) {
+  for (size_t n = 0; n < 200 || !are_captures_over; n++) {
     handle stream = new_stream();
     address block;
+    size_t round = n % 200 + 1;
     size_t size = round % 3 ? 100 * round : 20000 * round;
     OK(round % 2 ? cuMemAlloc_v2(&block, size) : cuMemAllocAsync(&block, size, stream));
     OK(cuMemsetD8Async(block, (size_t)tag, 1, stream));
     CHECK(first_byte(block, stream) == (int)(size_t)tag);
     OK(round % 5 ? cuMemFreeAsync(block, stream) : cuMemFree_v2(block));
     OK(cuStreamDestroy_v2(stream));
+    sem_post(&round_has_ended);
   }
   return NULL;
+}
+
+static void wait_for_a_round_of_churn(void) {
+  while (sem_trywait(&round_has_ended) == 0) continue;
+  OK(sem_wait(&round_has_ended));
 }
 
 static void threads_ruin_no_capture(void) {
   pthread_t threads[4];
   handle stream = new_stream(), graph;
+  OK(sem_init(&round_has_ended, 0, 0));
   for (size_t n = 0; n < 4; n++) OK(pthread_create(&threads[n], NULL, churn, (void *)(n + 1)));
   for (int round = 0; round < 200; round++) {
     OK(cuStreamBeginCapture_v2(stream, THREAD_LOCAL_CAPTURE));
-    usleep(20);
+    wait_for_a_round_of_churn();
     OK(cuStreamEndCapture(stream, &graph));
-    usleep(100);
+    wait_for_a_round_of_churn();
   }
+  are_captures_over = true;
   for (size_t n = 0; n < 4; n++) OK(pthread_join(threads[n], NULL));
 }
 

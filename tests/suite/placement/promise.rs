@@ -1,6 +1,6 @@
 //! A request succeeds whenever the granules that live blocks touch, and the request, fit.
 
-use vmpool::testing::HostCard;
+use vmpool::testing::{HostCard, Probe};
 use vmpool::{DeviceBuffer, DeviceVec, ErrorKind, Pool, Stream};
 
 use crate::common::*;
@@ -140,18 +140,19 @@ fn threads_whose_shares_fit_never_run_out() {
 
 #[test]
 fn try_alloc_fails_where_alloc_would_wait() {
-    let (rig, pool) = Rig::with_limit(64 * MIB);
+    let (rig, probe) = (Rig::new(), Probe::new());
+    let pool = rig.probed(&probe).limit(64 * MIB).build().unwrap();
     let stream = pool.stream();
-    let blocker = rig.block(stream);
+    let (blocker, waits) = (rig.block(stream), probe.waits());
     stream.try_alloc::<u8>(64 * MIB).unwrap();
     // Whole chunks need no wait, but cutting one does.
     stream.try_alloc::<u8>(32 * MIB).unwrap();
     for size in [KIB, 5 * MIB] {
         assert_fails(stream.try_alloc::<u8>(size), ErrorKind::Limit);
     }
-    assert!(blocker.holds());
+    assert!(blocker.holds() && probe.waits() == waits);
     stream.alloc::<u8>(5 * MIB).unwrap();
-    assert!(!blocker.holds());
+    assert!(!blocker.holds() && probe.waits() > waits);
 }
 
 #[test]

@@ -142,18 +142,22 @@ fn outlive_the_exporter(end: fn()) {
         let mut buffer = rig.pool().stream().alloc(8 * MIB).unwrap();
         link.send(offer(&mut buffer, 6));
         link.meet();
+        // The card gets this back when the driver has cleared up after the process.
+        let _ballast = buffer.stream().alloc::<u8>(4 * GIB).unwrap();
+        link.meet();
         end();
     };
     in_two_processes(exporter, |rig, link| {
         let (pool, ticket) = (rig.pool(), link.receive());
         let imported = import(&pool, ticket).unwrap();
+        let free = rig.free();
+        link.meet();
         link.meet();
         // The exporter has requests to answer as it ends.
         let error = std::iter::repeat_with(|| import(&pool, ticket)).find_map(Result::err);
         assert_eq!(error.unwrap().kind(), ErrorKind::Gone);
         link.outlive();
-        // The driver takes a while to clear up after a process.
-        std::thread::sleep(Duration::from_secs(1));
+        eventually(|| rig.free() + GIB > free);
         assert_all(&imported, 6);
     });
 }

@@ -159,9 +159,7 @@ fn a_reservation_waits_until_there_is_room() {
     let (tries, _hook) = counted(&pool, || false);
     thread::scope(|scope| {
         let waiter = scope.spawn(|| pool.stream().reserve_timeout(4 * MIB, Duration::MAX));
-        while tries() < 2 && !waiter.is_finished() {
-            thread::yield_now();
-        }
+        eventually(|| tries() >= 2 || waiter.is_finished());
         drop(first);
         let second = waiter.join().unwrap().unwrap();
         assert_all(&second.stream().alloc_zeros(4 * MIB).unwrap(), 0);

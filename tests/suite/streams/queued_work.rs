@@ -285,20 +285,21 @@ fn a_view_on_a_guest_comes_after_work_on_it_in_the_buffers_own_stream() {
 #[test]
 #[ignore = "needs a GPU: a wait on a host card ends at once"]
 fn warm_blocks_flow_while_another_thread_waits_for_a_busy_stream() {
-    let rig = Rig::cuda();
+    let (rig, probe) = (Rig::cuda(), Probe::new());
     for is_trim in [true, false] {
-        let pool = rig.limited(66 * MIB);
+        let pool = rig.probed(&probe).limit(66 * MIB).build().unwrap();
         let other = pool.create_stream().unwrap();
         let _pin = other.alloc::<u8>(MIB).unwrap();
         let block = pool.stream().alloc::<u8>(64 * MIB).unwrap();
         let blocker = rig.block(pool.stream());
         drop(block);
+        let waits = probe.waits();
         std::thread::scope(|scope| {
             let waiter = scope.spawn(|| match is_trim {
                 true => pool.trim().map(drop),
                 false => pool.stream().alloc::<u8>(5 * MIB).map(drop),
             });
-            std::thread::sleep(std::time::Duration::from_millis(30));
+            eventually(|| probe.waits() > waits);
             (0..1000).for_each(|_| drop(other.alloc::<u8>(512 * KIB).unwrap()));
             assert!(blocker.holds() && !waiter.is_finished());
             waiter.join().unwrap().unwrap();

@@ -113,8 +113,9 @@ fn idle_threads_hold_little_and_give_it_up_with_time() {
     let held = pool.stats().held;
     assert!(held < streams.len() * 6 * MIB, "{}", pool.stats());
 
-    // A list counts as idle if it has not been used between two misses, a second apart. How much
-    // the threads have left free, and so when the first miss comes, depends on how they overlapped.
+    // A thread's cache counts as idle if it has not been used between two misses that are a second
+    // apart. That second is what is tested, so this sleeps. How much the threads have left free,
+    // and so when the first miss comes, depends on how they overlapped.
     let mut wanted = (0..320).map(|_| pool.stream().alloc::<u8>(256 * KIB).unwrap());
     thread::sleep(Duration::from_millis(1100));
     let mut blocks = Vec::new();

@@ -1,6 +1,8 @@
 //! Any thread can allocate, free and drain, and none holds the others up.
 
-use std::sync::{Arc, Barrier, mpsc};
+use std::collections::HashSet;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 
 use vmpool::DeviceVec;
@@ -107,23 +109,32 @@ fn each_step_works_on_a_new_thread_and_leaves_its_context_alone() {
     }
 }
 
+/// Each thread allocates alone for long enough that the stream's lock is biased to it. The next one
+/// then joins in, and so takes the lock over while it is in use.
 #[test]
 fn threads_that_take_long_turns_at_large_blocks_never_share_one() {
+    const ALONE: usize = 2500;
+    const OVERLAP: usize = 700;
     let (_rig, pool) = Rig::with_pool();
-    let taken = std::sync::Mutex::new(std::collections::HashSet::new());
-    let work = |pause| {
-        for round in 0..40_000 {
-            let block = pool.stream().alloc::<u8>(MIB).unwrap();
-            assert!(taken.lock().unwrap().insert(block.address()));
-            assert!(taken.lock().unwrap().remove(&block.address()));
-            if round % pause == 0 {
-                std::thread::sleep(std::time::Duration::from_millis(1));
-            }
+    let taken = Mutex::new(HashSet::new());
+    let round = || {
+        let block = pool.stream().alloc::<u8>(MIB).unwrap();
+        assert!(taken.lock().unwrap().insert(block.address()));
+        assert!(taken.lock().unwrap().remove(&block.address()));
+    };
+    let take_turns = |my_turn: Receiver<()>, next: &Sender<()>| {
+        for () in my_turn.iter().take(30) {
+            (0..ALONE).for_each(|_| round());
+            _ = next.send(());
+            (0..OVERLAP).for_each(|_| round());
         }
     };
-    std::thread::scope(|scope| {
-        for pause in [700, 1500, 4000] {
-            scope.spawn(move || work(pause));
+    let (mut wakers, turns): (Vec<_>, Vec<_>) = (0..3).map(|_| mpsc::channel()).unzip();
+    wakers[0].send(()).unwrap();
+    wakers.rotate_left(1);
+    thread::scope(|scope| {
+        for (my_turn, next) in turns.into_iter().zip(wakers) {
+            scope.spawn(move || take_turns(my_turn, &next));
         }
     });
     assert_eq!(pool.stats().live, 0);
