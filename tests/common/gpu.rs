@@ -2,8 +2,10 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{LazyLock, OnceLock};
 
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, cuMemHostAlloc};
 use vmpool::Stream;
 use vmpool_sys::{self as sys, Driver};
 
@@ -39,6 +41,7 @@ pub fn enter() -> sys::CUmodule {
         for name in [c"spin", c"exchange"] {
             let _: sys::CUfunction = cu!(cuModuleGetFunction(to, module, name.as_ptr()) => to);
         }
+        LazyLock::force(&STOP_WORDS);
         (context as usize, module as usize)
     });
     cu!(cuCtxSetCurrent(context as sys::CUcontext));
@@ -86,8 +89,28 @@ pub fn exchange(
     );
 }
 
-/// A kernel that keeps its stream busy for a while.
-pub struct Spin(sys::CUevent);
+/// How long a [`Spin`] runs if it is not dropped, which is what a wait for its stream costs.
+const SPIN_NANOSECONDS: u64 = 300_000_000;
+/// How long it goes on after its drop. Work that should have waited for it gets this head start.
+const LINGER_NANOSECONDS: u64 = 5_000_000;
+
+/// Words of pinned memory, by which the host stops a [`Spin`]. Each takes the next one.
+static STOP_WORDS: LazyLock<&[AtomicU32; 1024]> = LazyLock::new(|| {
+    let (mut words, flags) = (null_mut(), CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    // SAFETY: the memory is never freed, is aligned for any type, and is zeroed before it is lent.
+    unsafe {
+        cuMemHostAlloc(&mut words, size_of::<[AtomicU32; 1024]>(), flags).result().unwrap();
+        let words = words.cast::<[AtomicU32; 1024]>();
+        words.write_bytes(0, 1);
+        &*words
+    }
+});
+
+/// A kernel that keeps its stream busy until it is dropped, or its time is up.
+pub struct Spin {
+    end: sys::CUevent,
+    stop: &'static AtomicU32,
+}
 
 impl Spin {
     pub fn start(stream: &Stream) -> Self {
@@ -100,22 +123,27 @@ impl Spin {
     }
 
     fn from_module(module: sys::CUmodule, stream: &Stream) -> Self {
-        launch(module, c"spin", 1, 1, stream.as_raw(), [300_000_000]);
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let stop = &STOP_WORDS[STARTED.fetch_add(1, SeqCst) % STOP_WORDS.len()];
+        stop.store(0, SeqCst);
+        let arguments = [SPIN_NANOSECONDS, stop.as_ptr() as u64, LINGER_NANOSECONDS];
+        launch(module, c"spin", 1, 1, stream.as_raw(), arguments);
         let end = cu!(cuEventCreate(event, sys::CU_EVENT_DISABLE_TIMING) => event);
         cu!(cuEventRecord(end, stream.as_raw()));
-        Self(end)
+        Self { end, stop }
     }
 
     pub fn is_running(&self) -> bool {
         // SAFETY: the event is live.
-        unsafe { Driver::load().unwrap().cuEventQuery(self.0) == sys::CUresult::NOT_READY }
+        unsafe { Driver::load().unwrap().cuEventQuery(self.end) == sys::CUresult::NOT_READY }
     }
 }
 
 impl Drop for Spin {
     fn drop(&mut self) {
-        cu!(cuEventSynchronize(self.0));
-        cu!(cuEventDestroy(self.0));
+        self.stop.store(1, SeqCst);
+        cu!(cuEventSynchronize(self.end));
+        cu!(cuEventDestroy(self.end));
     }
 }
 

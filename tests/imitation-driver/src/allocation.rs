@@ -2,7 +2,7 @@
 //!
 //! Each takes whole granules, at once. A stream-ordered free waits for its stream on the host.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 
 use vmpool_sys::{CU_STREAM_PER_THREAD, CUdevice, CUresult, CUstream};
 
@@ -78,6 +78,12 @@ extern "C" fn cuMemAllocPitch_v2(
         pitch.set(width)?;
         driver.allocate_plain(to, width.checked_mul(rows).ok_or(Code::OUT_OF_MEMORY)?)
     })
+}
+
+/// Ordinary host memory, which no work on a stream can reach. It is never freed.
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostAlloc(to: Out<*mut c_void>, len: usize, _flags: c_uint) -> CUresult {
+    serve(|_| to.set(vec![0_u128; len.div_ceil(16)].leak().as_mut_ptr().cast()))
 }
 
 /// Unlike unmapping, it waits for queued work.
