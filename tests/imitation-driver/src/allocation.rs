@@ -7,14 +7,7 @@ use std::ffi::{c_uint, c_void};
 use vmpool_sys::{CU_STREAM_PER_THREAD, CUdevice, CUresult, CUstream};
 
 use crate::backend::{Address, Backend, Code, Outcome};
-use crate::context::ContextHandle;
-use crate::driver::{Driver, Out, require, serve};
-
-pub struct Allocation {
-    pub len: usize,
-    /// A stream-ordered one belongs to none.
-    pub context: Option<ContextHandle>,
-}
+use crate::driver::{Allocation, ContextHandle, Driver, Out, require, serve};
 
 impl Driver {
     pub fn allocation_around(&self, address: Address) -> Option<(Address, &Allocation)> {

@@ -1,47 +1,16 @@
-//! Captures of one stream, the calls that they forbid, and the graphs that they make.
+//! Captures of one stream, and the graphs that they make.
 //!
 //! A graph, executable or not, is a list of tasks. Its handle is its key plus one.
 
 use std::ffi::{c_uint, c_void};
 
-use vmpool_sys::{self as sys, CUresult, CUstream};
+use vmpool_sys::{CUresult, CUstream};
 
 use crate::backend::host::Task;
 use crate::backend::{Code, Outcome, StreamHandle};
-use crate::driver::{Driver, Out, ThreadNumber, require, serve};
-use crate::stream::Kind;
-
-const GLOBAL: c_uint = sys::CU_STREAM_CAPTURE_MODE_GLOBAL;
-const RELAXED: c_uint = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
-
-#[derive(Clone, Copy)]
-pub struct Capture {
-    id: u64,
-    mode: c_uint,
-    thread: ThreadNumber,
-}
+use crate::driver::{Capture, Driver, Kind, Out, require, serve};
 
 impl Driver {
-    /// For a call that a graph could not replay. It fails, and ruins each capture whose mode and
-    /// the thread's forbid it.
-    pub fn refuse_during_captures(&mut self) -> Outcome {
-        let (thread, mode) = (self.thread_number(), self.thread().capture_mode);
-        if mode == RELAXED {
-            return Ok(());
-        }
-        let forbids = |capture: Capture| match capture.thread == thread {
-            true => capture.mode != RELAXED,
-            false => capture.mode == GLOBAL && mode == GLOBAL,
-        };
-        let offended = self.streams_where(|stream| stream.capture.is_some_and(forbids));
-        offended.iter().for_each(|&stream| self.ruin_capture(stream));
-        require(offended.is_empty(), Code::STREAM_CAPTURE_UNSUPPORTED)
-    }
-
-    pub fn ruin_capture(&self, stream: StreamHandle) {
-        self.wait_for(stream).expect_err("a wait for a capturing stream ruins its capture");
-    }
-
     fn capture_on(&mut self, raw: CUstream) -> Outcome<Option<Capture>> {
         let stream = self.stream(raw)?;
         let is_capturing = |other: &StreamHandle| self.streams[other].capture.is_some();

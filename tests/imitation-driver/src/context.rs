@@ -5,44 +5,18 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use vmpool_sys::{self as sys, CUdevice, CUresult};
 
-use crate::backend::{Backend, Code, Outcome, StreamHandle};
-use crate::device::check_device;
-use crate::driver::{Driver, Out, ThreadNumber, require, serve};
-
-/// A `CUcontext`.
-pub type ContextHandle = usize;
+use crate::backend::{Backend, Code, Outcome};
+use crate::driver::{Context, ContextHandle, Driver, Out, check_device, require, serve};
 
 /// A primary context's handle is this plus its device. Other handles start from `CREATED`.
 const PRIMARY: ContextHandle = 0x1000;
 const CREATED: ContextHandle = 0x2000;
-
-pub struct Context {
-    /// The legacy stream under `None`, and each thread's own. They are made on first use.
-    pub default_streams: HashMap<Option<ThreadNumber>, StreamHandle>,
-    pub device: CUdevice,
-    stack_limit: usize,
-}
 
 fn primary(device: CUdevice) -> ContextHandle {
     PRIMARY + device as usize
 }
 
 impl Driver {
-    /// The calling thread's context, which must be alive.
-    pub fn current(&mut self) -> Outcome<ContextHandle> {
-        let handle = *self.thread().contexts.last().ok_or(Code::INVALID_CONTEXT)?;
-        self.context(handle).map(|_| handle)
-    }
-
-    pub fn context(&mut self, handle: ContextHandle) -> Outcome<&mut Context> {
-        self.contexts.get_mut(&handle).ok_or(Code::INVALID_CONTEXT)
-    }
-
-    pub fn current_device(&mut self) -> Outcome<CUdevice> {
-        let context = self.current()?;
-        Ok(self.context(context)?.device)
-    }
-
     /// Waits for the current context's streams, which ruins their captures.
     pub fn synchronize(&mut self) -> Outcome {
         let context = self.current()?;

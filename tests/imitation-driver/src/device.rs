@@ -2,22 +2,11 @@
 
 use std::env;
 use std::ffi::{c_char, c_int, c_uint};
-use std::sync::LazyLock;
 
 use vmpool_sys::{self as sys, CUdevice, CUresult};
 
-use crate::backend::{Code, Outcome};
-use crate::driver::{Driver, Out, require, serve};
-
-pub fn device_count() -> c_int {
-    static COUNT: LazyLock<Option<c_int>> =
-        LazyLock::new(|| env::var("IMITATION_DEVICES").ok()?.parse().ok());
-    COUNT.unwrap_or(1)
-}
-
-pub fn check_device(device: CUdevice) -> Outcome {
-    require((0..device_count()).contains(&device), Code::INVALID_DEVICE)
-}
+use crate::backend::Code;
+use crate::driver::{Driver, Out, check_device, device_count, require, serve};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> CUresult {

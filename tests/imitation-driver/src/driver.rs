@@ -1,23 +1,19 @@
-//! The driver's state, and the way in for every call.
+//! The driver's state, and the way in for every call. The other files each add a group of calls.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::c_uint;
+use std::env;
+use std::ffi::{c_int, c_uint};
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 use slab::Slab;
 use vmpool_sys::{CUdevice, CUresult};
 
-use crate::allocation::Allocation;
 use crate::backend::host::{Host, HostCard, Task};
 use crate::backend::{Address, Backend, Call, Code, MemoryKind, Outcome, Purpose, StreamHandle};
 use crate::bytes::{GIB, MIB};
-use crate::context::{Context, ContextHandle};
-use crate::device::device_count;
 use crate::error::Error;
-use crate::mempool::MemPools;
-use crate::stream::Stream;
 use crate::sync::Unpoisoned;
 
 const CARD: usize = 80 * GIB;
@@ -38,12 +34,52 @@ pub struct Driver {
     pub event_owners: HashMap<usize, ContextHandle>,
     /// What `cuMemFree` may be given.
     pub allocations: BTreeMap<Address, Allocation>,
-    pub mempools: MemPools,
+    /// The current memory pool of each device where it is not the default one.
+    pub mempools: HashMap<CUdevice, usize>,
     /// How many calls have named a stream or an event that does not exist.
     pub bad_handles: usize,
     pub graphs: Slab<Vec<Task>>,
     threads: Vec<Thread>,
     serial: usize,
+}
+
+/// A `CUcontext`.
+pub type ContextHandle = usize;
+
+pub struct Context {
+    /// The legacy stream under `None`, and each thread's own. They are made on first use.
+    pub default_streams: HashMap<Option<ThreadNumber>, StreamHandle>,
+    pub device: CUdevice,
+    pub stack_limit: usize,
+}
+
+pub struct Stream {
+    pub context: ContextHandle,
+    pub device: CUdevice,
+    pub kind: Kind,
+    pub capture: Option<Capture>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Its work follows all earlier work on the context's blocking streams.
+    Legacy,
+    /// Its work follows all earlier work on the legacy stream. Each thread's own is of this kind.
+    Blocking,
+    NonBlocking,
+}
+
+#[derive(Clone, Copy)]
+pub struct Capture {
+    pub id: u64,
+    pub mode: c_uint,
+    pub thread: ThreadNumber,
+}
+
+pub struct Allocation {
+    pub len: usize,
+    /// A stream-ordered one belongs to none.
+    pub context: Option<ContextHandle>,
 }
 
 #[derive(Default)]
@@ -74,7 +110,7 @@ impl Driver {
                 streams: HashMap::new(),
                 event_owners: HashMap::new(),
                 allocations: BTreeMap::new(),
-                mempools: MemPools::default(),
+                mempools: HashMap::new(),
                 bad_handles: 0,
                 graphs: Slab::new(),
                 threads: Vec::new(),
@@ -100,6 +136,21 @@ impl Driver {
     pub fn thread(&mut self) -> &mut Thread {
         let number = self.thread_number();
         &mut self.threads[number]
+    }
+
+    /// The calling thread's context, which must be alive.
+    pub fn current(&mut self) -> Outcome<ContextHandle> {
+        let handle = *self.thread().contexts.last().ok_or(Code::INVALID_CONTEXT)?;
+        self.context(handle).map(|_| handle)
+    }
+
+    pub fn context(&mut self, handle: ContextHandle) -> Outcome<&mut Context> {
+        self.contexts.get_mut(&handle).ok_or(Code::INVALID_CONTEXT)
+    }
+
+    pub fn current_device(&mut self) -> Outcome<CUdevice> {
+        let context = self.current()?;
+        Ok(self.context(context)?.device)
     }
 
     /// A number above 0 that it has not given before.
@@ -140,6 +191,16 @@ pub fn serve(call: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
 fn result_of(code: Code) -> CUresult {
     let error = Error::driver(Call::Query, code);
     CUresult(error.driver_call().expect("it is a driver's error").1)
+}
+
+pub fn device_count() -> c_int {
+    static COUNT: LazyLock<Option<c_int>> =
+        LazyLock::new(|| env::var("IMITATION_DEVICES").ok()?.parse().ok());
+    COUNT.unwrap_or(1)
+}
+
+pub fn check_device(device: CUdevice) -> Outcome {
+    require((0..device_count()).contains(&device), Code::INVALID_DEVICE)
 }
 
 pub fn require(condition: bool, otherwise: Code) -> Outcome {

@@ -4,21 +4,10 @@ use std::ffi::c_uint;
 
 use vmpool_sys::{CUresult, CUstream};
 
-use crate::backend::{Backend, Code, EventHandle, Outcome, StreamHandle};
+use crate::backend::{Backend, Code, EventHandle, Outcome};
 use crate::driver::{Driver, Out, require, serve};
 
 impl Driver {
-    /// Makes what is next queued on `stream` wait for all that is now queued on `earlier`.
-    pub fn follow(&self, stream: StreamHandle, earlier: StreamHandle) -> Outcome {
-        let event = self.card.create_event()?;
-        // SAFETY: the event is new, and the driver lists only live streams.
-        unsafe {
-            self.card_for(earlier).record(event, earlier)?;
-            self.card_for(stream).wait_event(stream, event)?;
-            self.card.destroy_event(event)
-        }
-    }
-
     /// A live event.
     fn event(&self, raw: usize) -> Outcome<EventHandle> {
         require(self.event_owners.contains_key(&raw), Code::INVALID_HANDLE)?;

@@ -3,9 +3,9 @@
 //!
 //! Memory, queues and events are those of vmpool's host backend, so work runs as late as it may.
 //! This crate adds what that backend has no need of: contexts, the default streams, capture modes
-//! and the C functions. `tests/suite/interop/driver_rules.rs` holds it and the real driver to the same
-//! answers. It has no captures with branches, and no compiler for kernels. It has one device, or as
-//! many as `IMITATION_DEVICES` says.
+//! and the C functions. `tests/suite/interop/driver_rules.rs` holds it and the real driver to the
+//! same answers. It has no captures with branches, and no compiler for kernels. It has one device,
+//! or as many as `IMITATION_DEVICES` says.
 //!
 //! Each exported function has the signature, and asks of its caller, what the driver API says.
 

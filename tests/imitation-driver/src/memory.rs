@@ -7,8 +7,7 @@ use vmpool_sys::{self as sys, CUmemAccessDesc, CUmemAllocationProp, CUresult};
 
 use crate::backend::host::Host;
 use crate::backend::{Address, Backend, ChunkHandle, Code, Outcome, Purpose};
-use crate::device::{check_device, device_count};
-use crate::driver::{Driver, Out, require, serve};
+use crate::driver::{Driver, Out, check_device, device_count, require, serve};
 
 impl Driver {
     /// Whether a card can reach `address`. Any other is taken for pageable memory.

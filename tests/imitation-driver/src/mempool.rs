@@ -1,23 +1,15 @@
 //! The handles of memory pools. No memory is behind them, so each of their figures is zero.
 
-use std::collections::HashMap;
 use std::ffi::{c_uint, c_void};
 
 use vmpool_sys::{CUdevice, CUresult};
 
 use crate::backend::Code;
-use crate::device::check_device;
-use crate::driver::{Out, require, serve};
+use crate::driver::{Out, check_device, require, serve};
 
 /// A default pool's handle is this plus its device. Other handles start from `CREATED`.
 const DEFAULT: usize = 0x3000;
 const CREATED: usize = 0x4000;
-
-#[derive(Default)]
-pub struct MemPools {
-    /// For the devices where it is not the default one.
-    current: HashMap<CUdevice, usize>,
-}
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetDefaultMemPool(to: Out<usize>, device: CUdevice) -> CUresult {
@@ -28,15 +20,13 @@ extern "C" fn cuDeviceGetDefaultMemPool(to: Out<usize>, device: CUdevice) -> CUr
 extern "C" fn cuDeviceGetMemPool(to: Out<usize>, device: CUdevice) -> CUresult {
     serve(|driver| {
         check_device(device)?;
-        to.set(driver.mempools.current.get(&device).copied().unwrap_or(DEFAULT + device as usize))
+        to.set(driver.mempools.get(&device).copied().unwrap_or(DEFAULT + device as usize))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceSetMemPool(device: CUdevice, mempool: usize) -> CUresult {
-    serve(|driver| {
-        check_device(device).map(|()| _ = driver.mempools.current.insert(device, mempool))
-    })
+    serve(|driver| check_device(device).map(|()| _ = driver.mempools.insert(device, mempool)))
 }
 
 #[unsafe(no_mangle)]
@@ -50,7 +40,7 @@ extern "C" fn cuMemPoolCreate(to: Out<usize>, properties: *const c_void) -> CUre
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPoolDestroy(mempool: usize) -> CUresult {
     serve(|driver| {
-        driver.mempools.current.retain(|_, current| *current != mempool);
+        driver.mempools.retain(|_, current| *current != mempool);
         require(mempool >= CREATED, Code::INVALID_VALUE)
     })
 }

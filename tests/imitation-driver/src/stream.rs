@@ -1,30 +1,16 @@
-//! Streams, the handles that name default ones, and the order that the legacy one imposes.
+//! Streams, the handles that name default ones, the order that the legacy one imposes, and the
+//! calls that ruin a capture.
 
 use std::ffi::c_uint;
 
-use vmpool_sys::{self as sys, CUdevice, CUresult, CUstream};
+use vmpool_sys::{self as sys, CUresult, CUstream};
 
 use crate::backend::host::{Host, Task};
 use crate::backend::{Backend, Code, Outcome, StreamHandle};
-use crate::capture::Capture;
-use crate::context::ContextHandle;
-use crate::driver::{Driver, Out, require, serve};
+use crate::driver::{Capture, ContextHandle, Driver, Kind, Out, Stream, require, serve};
 
-pub struct Stream {
-    pub context: ContextHandle,
-    pub device: CUdevice,
-    pub kind: Kind,
-    pub capture: Option<Capture>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// Its work follows all earlier work on the context's blocking streams.
-    Legacy,
-    /// Its work follows all earlier work on the legacy stream. Each thread's own is of this kind.
-    Blocking,
-    NonBlocking,
-}
+const GLOBAL: c_uint = sys::CU_STREAM_CAPTURE_MODE_GLOBAL;
+const RELAXED: c_uint = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 impl Driver {
     /// The stream that `raw` means on this thread, in its current context.
@@ -95,6 +81,37 @@ impl Driver {
     pub fn destroy_stream(&mut self, stream: StreamHandle) -> Outcome {
         self.streams.remove(&stream);
         self.card.lock().work.destroy_stream(stream)
+    }
+
+    /// For a call that a graph could not replay. It fails, and ruins each capture whose mode and
+    /// the thread's forbid it.
+    pub fn refuse_during_captures(&mut self) -> Outcome {
+        let (thread, mode) = (self.thread_number(), self.thread().capture_mode);
+        if mode == RELAXED {
+            return Ok(());
+        }
+        let forbids = |capture: Capture| match capture.thread == thread {
+            true => capture.mode != RELAXED,
+            false => capture.mode == GLOBAL && mode == GLOBAL,
+        };
+        let offended = self.streams_where(|stream| stream.capture.is_some_and(forbids));
+        offended.iter().for_each(|&stream| self.ruin_capture(stream));
+        require(offended.is_empty(), Code::STREAM_CAPTURE_UNSUPPORTED)
+    }
+
+    fn ruin_capture(&self, stream: StreamHandle) {
+        self.wait_for(stream).expect_err("a wait for a capturing stream ruins its capture");
+    }
+
+    /// Makes what is next queued on `stream` wait for all that is now queued on `earlier`.
+    fn follow(&self, stream: StreamHandle, earlier: StreamHandle) -> Outcome {
+        let event = self.card.create_event()?;
+        // SAFETY: the event is new, and the driver lists only live streams.
+        unsafe {
+            self.card_for(earlier).record(event, earlier)?;
+            self.card_for(stream).wait_event(stream, event)?;
+            self.card.destroy_event(event)
+        }
     }
 
     fn create_stream(&mut self, kind: Kind) -> Outcome<StreamHandle> {
