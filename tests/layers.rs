@@ -1,4 +1,5 @@
-//! The source's shape: a module uses only those before it, and no folder's files form a circle.
+//! The source's shape: each layer uses only those above it in the table of `docs/design.md`, and no
+//! folder's files form a circle.
 //!
 //! It reads the paths that start with `crate`, `super`, `self` or a child module. Comments and test
 //! modules do not count, and a re-exported item counts for the file that defines it.
@@ -6,9 +7,18 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 
-const LAYERS: &str = "vmpool_lock bytes error fork exit backend placement memory sharing classes \
-                      streams heap observe lane pool buffer vec arena plan report neighbours \
-                      cudarc testing internal";
+/// The crates that are checked for circles.
+const CRATES: [&str; 9] = [
+    "src",
+    "capi/src",
+    "cli/src",
+    "crates/lock/src",
+    "crates/plan/src",
+    "crates/preload/src",
+    "python/extension/src",
+    "sys/src",
+    "tests/imitation-driver/src",
+];
 
 /// The names from the crate's root down to a module or an item.
 type Path = Vec<String>;
@@ -72,13 +82,17 @@ fn read_tree(rest: &mut &[String], mut path: Path) -> Vec<(String, Path)> {
     vec![(path.last().cloned().unwrap_or_default(), path)]
 }
 
+/// The name in `mod name;`.
+fn declared(three: &[String]) -> Option<&str> {
+    (three[0] == "mod" && three[2] == ";").then_some(&three[1])
+}
+
 /// Reads the module `at` of the crate in `root`, and all that it declares.
 fn read_module(root: &str, at: Path, modules: &mut BTreeMap<Path, Module>) {
     let stem = format!("{}/{root}/{}", env!("CARGO_MANIFEST_DIR"), at.join("/"));
     let read = |end| fs::read_to_string(format!("{stem}{end}")).ok();
     let tokens = tokens(&[".rs", "/mod.rs", "lib.rs"].into_iter().find_map(read).expect(&stem));
-    let declarations = tokens.windows(3).filter(|it| it[0] == "mod" && it[2] == ";");
-    let children: Vec<&str> = declarations.map(|it| it[1].as_str()).collect();
+    let children: Vec<&str> = tokens.windows(3).filter_map(declared).collect();
 
     let (mut module, mut rest) = (Module::default(), &tokens[..]);
     while let [first, second, ..] = rest {
@@ -99,8 +113,17 @@ fn read_module(root: &str, at: Path, modules: &mut BTreeMap<Path, Module>) {
             }
         }
     }
+    // A module with a `#[path]` is another crate's, and is checked there.
+    let borrowed: Vec<_> = (0..tokens.len())
+        .filter(|&start| tokens[start..].iter().take(3).eq(["#", "[", "path"]))
+        .filter_map(|start| tokens[start..].windows(3).find_map(declared))
+        .collect();
     for child in children {
-        read_module(root, [&at[..], &[child.into()]].concat(), modules);
+        let at = [&at[..], &[child.into()]].concat();
+        match borrowed.contains(&child) {
+            true => _ = modules.insert(at, Module::default()),
+            false => read_module(root, at, modules),
+        }
     }
     modules.insert(at, module);
 }
@@ -141,14 +164,24 @@ fn shortest_circle<'a>(edges: &BTreeSet<(&'a str, &'a str)>) -> Option<Vec<&'a s
     None
 }
 
+/// The modules in the design page's table rows that start with `src/`, from the top down.
+fn layers() -> Vec<&'static str> {
+    let rows = include_str!("../docs/design.md").lines().filter(|row| row.starts_with("| `src/"));
+    let quoted = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    quoted.filter_map(|name| name.trim_start_matches("src/").split(['/', '.']).next()).collect()
+}
+
+/// Every folder must be in the table. A single file that is not in it only has to be in no circle.
 #[test]
-fn a_module_uses_only_those_before_it() {
-    let rank = |name: &String| {
-        let rank = LAYERS.split(' ').position(|layer| layer == name);
-        rank.unwrap_or_else(|| panic!("`{name}` is missing from LAYERS"))
+fn a_layer_uses_only_those_above_it() {
+    let layers = layers();
+    let rank = |path: &Path| {
+        let rank = layers.iter().position(|layer| Some(*layer) == path.first().map(String::as_str));
+        assert!(rank.is_some() || path.len() < 2, "src/{} is not in docs/design.md", path[0]);
+        rank
     };
     let upward: Vec<_> = (uses("src").iter())
-        .filter(|(user, used)| !user.is_empty() && user.first().map(rank) < used.first().map(rank))
+        .filter(|(user, used)| rank(user).zip(rank(used)).is_some_and(|(user, used)| user < used))
         .map(|(user, used)| format!("{} uses {}", user.join("::"), used.join("::")))
         .collect();
     assert!(upward.is_empty(), "{upward:#?}");
@@ -157,7 +190,7 @@ fn a_module_uses_only_those_before_it() {
 #[test]
 fn the_files_of_a_folder_form_no_circle() {
     let mut circles = Vec::new();
-    for root in ["src", "crates/lock/src", "crates/plan/src"] {
+    for root in CRATES {
         let (uses, mut folders) = (uses(root), BTreeMap::<_, BTreeSet<_>>::new());
         for (user, used) in &uses {
             // In the folder that holds both, a subfolder counts as one file.
