@@ -82,7 +82,7 @@ fn growing_and_stitching() {
 }
 
 #[test]
-fn cutting_a_chunk_at_the_end_of_a_block_after_a_trim() {
+fn splitting_a_chunk_at_the_end_of_a_block_after_a_trim() {
     let rig = Rig::new();
     each_call(|probe, n| {
         let pool = rig.probed(probe).limit(32 * MIB).build().unwrap();
@@ -96,7 +96,7 @@ fn cutting_a_chunk_at_the_end_of_a_block_after_a_trim() {
 }
 
 #[test]
-fn moving_memory_aside_for_blocks_that_keep_getting_in_the_way() {
+fn setting_memory_apart_for_blocks_that_keep_landing_between_huge_ones() {
     let rig = Rig::new();
     each_call(|probe, n| {
         let pool = rig.probed(probe).limit(72 * MIB).build().unwrap();
@@ -104,12 +104,12 @@ fn moving_memory_aside_for_blocks_that_keep_getting_in_the_way() {
         alloc(72).unwrap();
         let (hole, kept) = (alloc(32).unwrap(), Stamped::new(pool.stream(), 2 * MIB, 1).unwrap());
         drop(hole);
-        // Two windows, and then the pool has had enough of them.
+        // After two stitches, the pool creates memory for such blocks at its far addresses.
         [40, 44].into_iter().for_each(|mib| _ = alloc(mib).unwrap());
         let lowest = pool.layout()[0].address;
         fails(probe, n, || alloc(48).map(drop));
         if probe.failures() == 0 {
-            assert!(alloc(2).unwrap().address() > lowest + 72 * MIB as u64, "nothing lies aside");
+            assert!(alloc(2).unwrap().address() > lowest + 72 * MIB as u64, "none is set apart");
         }
         Stamped::new(pool.stream(), 70 * MIB, 2).unwrap().verify();
         kept.verify();
@@ -267,7 +267,7 @@ fn allowing_a_peer() {
 }
 
 #[test]
-fn guests_copies_and_drops() {
+fn using_and_dropping_a_block_on_another_stream() {
     sweep(GIB, |world| {
         let mut copy = world.other.alloc::<u32>(4)?;
         copy.copy_from(world.vec.slice(..4)?)?;
@@ -317,10 +317,10 @@ fn requests_that_need_a_callback() {
 fn overflowing() {
     let requests: [fn(&Stream, &Stream) -> Result<()>; 4] = [
         |stream, _| stream.alloc::<u8>(7 * MIB).map(drop),
-        |stream, guest| {
+        |stream, recorded| {
             let _rest = stream.alloc::<u8>(4 * MIB)?;
             let (mut short, _beside) = (stream.alloc::<u8>(KIB)?, stream.alloc::<u8>(KIB)?);
-            short.on(guest)?.fill(1)
+            short.on(recorded)?.fill(1)
         },
         |stream, _| Arena::new(stream).alloc::<u8>(5 * MIB).map(drop),
         |stream, _| {
@@ -419,7 +419,7 @@ fn a_failed_stitch_gives_back_the_memory_that_it_created() {
 }
 
 #[test]
-fn breaking_a_chunk_that_a_window_shows() {
+fn splitting_a_chunk_that_is_also_mapped_in_a_window() {
     let rig = Rig::new();
     each_call(|probe, n| {
         let pool = rig.probed(probe).limit(26 * MIB).build().unwrap();

@@ -18,8 +18,8 @@ struct Shadowed {
 }
 
 impl Shadowed {
-    fn new(stream: &Stream, is_anchored: bool) -> Self {
-        let vec = match is_anchored {
+    fn new(stream: &Stream, has_max_capacity: bool) -> Self {
+        let vec = match has_max_capacity {
             true => DeviceVec::with_max_capacity(stream, 64 * MIB).unwrap(),
             false => DeviceVec::new(stream),
         };
@@ -38,8 +38,8 @@ impl Shadowed {
         self.vec.shrink_to_fit()
     }
 
-    /// Small appends, which have it mapped ahead unasked.
-    fn creep(&mut self, seed: usize) -> vmpool::Result<()> {
+    /// Such appends make the background thread map ahead, with no call of `map_ahead`.
+    fn append_in_small_steps(&mut self, seed: usize) -> vmpool::Result<()> {
         for _ in 0..8 {
             let len = (self.vec.len() + MIB).min(64 * MIB);
             self.vec.reserve(len.saturating_sub(self.vec.len()))?;
@@ -89,7 +89,7 @@ enum Operation {
         vector: usize,
         bytes: usize,
     },
-    Creep(usize),
+    SmallAppends(usize),
     DropVector(usize),
     Block(usize),
     ReplaceStream(usize),
@@ -97,7 +97,7 @@ enum Operation {
     Largest(usize),
     Trim,
     Compact,
-    Nap,
+    SleepAndWake,
 }
 
 fn operation() -> impl Strategy<Value = Operation> {
@@ -113,12 +113,12 @@ fn operation() -> impl Strategy<Value = Operation> {
         5 => (0..VECTORS, 0..VECTORS).prop_map(|(from, to)| Operation::Fork { from, to }),
         3 => (0..VECTORS, any::<usize>()).prop_map(|(vector, at)| Operation::Write { vector, at }),
         1 => (0..VECTORS, bytes()).prop_map(|(vector, bytes)| Operation::MapAhead { vector, bytes }),
-        2 => (0..VECTORS).prop_map(Operation::Creep),
+        2 => (0..VECTORS).prop_map(Operation::SmallAppends),
         2 => (0..VECTORS).prop_map(Operation::DropVector),
         4 => (0..3_usize).prop_map(Operation::Block),
         1 => (0..3_usize).prop_map(Operation::ReplaceStream),
         2 => (0..3_usize).prop_map(Operation::Largest),
-        1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::Nap)],
+        1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::SleepAndWake)],
     ]
 }
 
@@ -179,7 +179,7 @@ fn run(
                 vectors[vector].vec.map_ahead(bytes);
                 Ok(())
             }
-            Operation::Creep(vector) => vectors[vector].creep(seed),
+            Operation::SmallAppends(vector) => vectors[vector].append_in_small_steps(seed),
             Operation::DropVector(vector) => {
                 vectors[vector] = Shadowed::new(&streams[vector % 3], seed % 3 == 0);
                 Ok(())
@@ -201,7 +201,7 @@ fn run(
             }
             Operation::Trim => pool.trim().map(drop),
             Operation::Compact => compact(&pool).map(drop),
-            Operation::Nap => sleep_and_wake(&pool, Sleep::KeepContents),
+            Operation::SleepAndWake => sleep_and_wake(&pool, Sleep::KeepContents),
         };
         prop_assert!(
             outcome.as_ref().err().is_none_or(|error| error.is_out_of_memory()),
@@ -230,7 +230,7 @@ fn run(
         prop_assert!(stats.peak_held <= limit);
         check(&pool);
     }
-    // Late work runs first in one order or the other, and must land only on its own memory.
+    // The work that was held back runs now, and must write only to its own memory.
     blockers.into_iter().rev().for_each(drop);
     drop(hook);
     blocks.append(&mut unpinned.lock().unwrap());

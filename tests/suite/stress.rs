@@ -77,7 +77,7 @@ impl Shared<'_> {
                     Ok(())
                 }
                 0..850 => {
-                    // The last word on a block is a write, which a careless reuse would suffer from.
+                    // A block's last use is a write, which would damage a block that reused it early.
                     let mut block = blocks.swap_remove(rng.usize(..blocks.len()));
                     let old = Some(block.stamp).filter(|_| on_gpu() || rng.bool());
                     let user = if rng.u8(..8) == 0 {

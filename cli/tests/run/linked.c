@@ -511,7 +511,7 @@ static void a_pool_ends_with_its_context(void) {
   CHECK(imitation_bytes() == in_use);
 }
 
-static void so_it_does_with_a_detached_one(void) {
+static void a_pool_ends_with_a_detached_context(void) {
   size_t in_use = imitation_bytes();
   handle own;
   OK(cuCtxCreate_v2(&own, 0, 0));
@@ -621,7 +621,7 @@ static const struct {
     CASE(a_reset_frees_plain_blocks_and_a_new_pool_follows),
     CASE(a_stream_ordered_block_survives_a_reset),
     CASE(a_pool_ends_with_its_context),
-    CASE(so_it_does_with_a_detached_one),
+    CASE(a_pool_ends_with_a_detached_context),
     CASE(one_context_can_have_the_cache_of_another),
     CASE(peers_reach_blocks_of_before_and_after),
     CASE(a_mempool_is_opened_to_a_peer_before_its_first_block),

@@ -45,7 +45,7 @@ cases! {
     a_reset_frees_plain_blocks_and_a_new_pool_follows;
     a_stream_ordered_block_survives_a_reset;
     a_pool_ends_with_its_context;
-    so_it_does_with_a_detached_one;
+    a_pool_ends_with_a_detached_context;
     one_context_can_have_the_cache_of_another "--limit=1024GiB";
     peers_reach_blocks_of_before_and_after;
     a_mempool_is_opened_to_a_peer_before_its_first_block;

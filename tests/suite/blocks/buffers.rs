@@ -10,8 +10,8 @@ use crate::common::*;
 #[test]
 fn copies_and_fills_are_exact_across_chunk_boundaries() {
     let (_rig, pool) = Rig::with_pool();
-    let [mut in_window, mut at_home] = stitched(&pool);
-    for (buffer, edge) in [(&mut in_window, 64 * MIB), (&mut at_home, 32 * MIB)] {
+    let [mut in_window, mut in_primary_mapping] = stitched(&pool);
+    for (buffer, edge) in [(&mut in_window, 64 * MIB), (&mut in_primary_mapping, 32 * MIB)] {
         for over in [1, 128] {
             let pattern: Vec<_> = (0..2 * over).map(|n| (n % 200) as u8 + 1).collect();
             let framed = |middle: &[u8]| [&[0], middle, &[0]].concat();

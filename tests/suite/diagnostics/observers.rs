@@ -64,7 +64,7 @@ fn a_pool_records_its_own_trace() {
 }
 
 #[test]
-fn a_trace_has_each_guest_of_a_block_once() {
+fn a_trace_has_each_recorded_stream_of_a_block_once() {
     let trace = trace_of(Rig::new().builder(), |pool| {
         let [named, lent, copier] = new_streams(pool);
         let mut block = pool.stream().alloc::<u8>(KIB).unwrap();
@@ -90,7 +90,7 @@ fn a_trace_has_the_trims_that_were_asked_for_and_no_others() {
 }
 
 #[test]
-fn a_guest_from_another_pool_is_not_taken_for_a_stream_of_this_one() {
+fn a_recorded_stream_of_another_pool_is_not_taken_for_a_stream_of_this_one() {
     let rig = Rig::new();
     let trace = trace_of(rig.builder(), |pool| {
         pool.stream().alloc::<u8>(KIB).unwrap().record_use(rig.pool().stream()).unwrap();
@@ -99,17 +99,17 @@ fn a_guest_from_another_pool_is_not_taken_for_a_stream_of_this_one() {
 }
 
 #[test]
-fn a_guest_of_an_arenas_slice_is_a_guest_of_every_segment() {
+fn a_stream_recorded_on_an_arenas_slice_is_recorded_on_every_segment() {
     let trace = trace_of(Rig::new().builder(), |pool| {
-        let (arena, guest) = (Arena::new(pool.stream()), pool.create_stream().unwrap());
+        let (arena, recorded) = (Arena::new(pool.stream()), pool.create_stream().unwrap());
         arena.alloc::<u8>(MIB).unwrap();
-        arena.alloc::<u8>(MIB).unwrap().record_use(&guest).unwrap();
+        arena.alloc::<u8>(MIB).unwrap().record_use(&recorded).unwrap();
     });
     assert_eq!(trace, "a 0 1048576 3, a 1 1048576 3, u 1 4, u 0 4, f 0, f 1");
 }
 
 #[test]
-fn a_vector_keeps_its_guests_in_the_trace_when_it_grows() {
+fn a_vector_keeps_its_recorded_streams_in_the_trace_when_it_grows() {
     let trace = trace_of(Rig::new().builder(), |pool| {
         let mut vector = DeviceVec::<u8>::with_capacity(pool.stream(), 2 * MIB).unwrap();
         vector.record_use(&pool.create_stream().unwrap()).unwrap();

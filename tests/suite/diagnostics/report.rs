@@ -27,13 +27,13 @@ fn assert_near(bytes: i64, expected: usize) {
 #[test]
 fn every_kind_of_byte_is_itemised_and_they_add_up_to_what_the_card_says() {
     let (rig, pool) = Rig::with_pool();
-    let (stream, guest) = (pool.stream(), pool.create_stream().unwrap());
+    let (stream, recorded) = (pool.stream(), pool.create_stream().unwrap());
     let before = checked(pool.report().unwrap());
     let _reservation = stream.reserve(16 * MIB).unwrap();
     let [cached, lent] = [64 * MIB, 32 * MIB].map(|bytes| stream.alloc::<u8>(bytes).unwrap());
     let _odd = stream.alloc::<u8>(MIB + 1).unwrap();
-    let _blocker = rig.block(&guest);
-    lent.record_use(&guest).unwrap();
+    let _blocker = rig.block(&recorded);
+    lent.record_use(&recorded).unwrap();
     drop((cached, lent));
 
     let after = checked(pool.report().unwrap());
@@ -81,7 +81,7 @@ fn a_sleeping_pool_has_no_share() {
 }
 
 #[test]
-fn it_prints_as_a_table_with_estimates_labelled_and_changes_signed() {
+fn a_report_prints_as_a_table_with_estimates_labelled_and_changes_signed() {
     let card = HostCard::new(GIB);
     let [pool, other] = [(); 2].map(|()| host_pool(card.clone()));
     let empty = pool.report().unwrap();

@@ -43,19 +43,19 @@ fn another_threads_capture_survives_allocation_and_trimming() {
 }
 
 #[test]
-fn work_on_a_buffer_stays_out_of_a_former_guests_captures() {
+fn work_on_a_buffer_stays_out_of_the_captures_of_a_stream_that_once_used_it() {
     let (rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut buffer = pool.stream().alloc::<u8>(KIB).unwrap();
-    buffer.on(&guest).unwrap().fill(1).unwrap();
-    guest.synchronize().unwrap();
-    // The pool learns here that the stream may capture.
-    guest.as_raw();
+    buffer.on(&recorded).unwrap().fill(1).unwrap();
+    recorded.synchronize().unwrap();
+    // Once the stream's handle has been given out, the pool checks it for captures.
+    recorded.as_raw();
     std::thread::scope(|scope| {
         let filler = scope.spawn(|| (0..50_000).for_each(|_| buffer.fill(2).unwrap()));
         for round in (0..).take_while(|_| !filler.is_finished()) {
-            let _scope = announce(&pool, &guest, round % 2 == 0);
-            rig.capture(&guest, || ());
+            let _scope = announce(&pool, &recorded, round % 2 == 0);
+            rig.capture(&recorded, || ());
         }
     });
     assert_all(&buffer, 2);
@@ -64,10 +64,10 @@ fn work_on_a_buffer_stays_out_of_a_former_guests_captures() {
 #[test]
 fn other_threads_queue_nothing_on_a_stream_that_has_a_scope() {
     let (_rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let buffer = pool.stream().alloc::<u8>(8 * MIB).unwrap();
-    buffer.record_use(&guest).unwrap();
-    let scope = announce(&pool, &guest, true);
+    buffer.record_use(&recorded).unwrap();
+    let scope = announce(&pool, &recorded, true);
     let free_and_trim = || {
         drop(buffer);
         pool.trim().unwrap()
@@ -78,16 +78,16 @@ fn other_threads_queue_nothing_on_a_stream_that_has_a_scope() {
 }
 
 #[test]
-fn another_thread_follows_a_guests_work_before_its_scope_and_is_told_of_any_in_it() {
+fn another_thread_waits_for_work_before_a_scope_and_gets_an_error_for_work_in_it() {
     let (rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut buffer = pool.stream().alloc_zeros::<u8>(KIB).unwrap();
-    let _blocker = rig.block(&guest);
-    buffer.on(&guest).unwrap().fill(1).unwrap();
-    let _scope = announce(&pool, &guest, true);
+    let _blocker = rig.block(&recorded);
+    buffer.on(&recorded).unwrap().fill(1).unwrap();
+    let _scope = announce(&pool, &recorded, true);
     on_new_thread(|| assert_all(&buffer, 1));
 
-    buffer.on(&guest).unwrap().fill(2).unwrap();
+    buffer.on(&recorded).unwrap().fill(2).unwrap();
     assert_fails(on_new_thread(|| buffer.get(0)), ErrorKind::Capturing);
 }
 
@@ -119,10 +119,10 @@ fn a_capture_with_a_branch_ends_while_another_thread_records_fences() {
 fn a_copy_during_a_capture_follows_that_streams_earlier_write() {
     let (rig, pool) = Rig::with_pool();
     let capturing = pool.create_stream().unwrap();
-    for home in [pool.stream(), &capturing] {
+    for owner in [pool.stream(), &capturing] {
         for is_other_thread in [false, true] {
             let [mut buffer, mut captured, mut copy] =
-                [home, &capturing, pool.stream()].map(|on| on.alloc_zeros::<u8>(KIB).unwrap());
+                [owner, &capturing, pool.stream()].map(|on| on.alloc_zeros::<u8>(KIB).unwrap());
             let _blocker = rig.block(&capturing);
             buffer.on(&capturing).unwrap().fill(1).unwrap();
             let _scope = announce(&pool, &capturing, true);
@@ -139,10 +139,10 @@ fn a_copy_during_a_capture_follows_that_streams_earlier_write() {
 #[test]
 fn a_scope_that_opens_never_fails_a_reader_of_earlier_work() {
     let (_rig, pool) = Rig::with_pool();
-    let (guest, memory) = (pool.create_stream().unwrap(), pool.graph_memory());
+    let (recorded, memory) = (pool.create_stream().unwrap(), pool.graph_memory());
     let mut buffer = pool.stream().alloc::<u8>(KIB).unwrap();
     for _ in 0..300 {
-        buffer.on(&guest).unwrap().fill(1).unwrap();
+        buffer.on(&recorded).unwrap().fill(1).unwrap();
         let (is_reading, is_open) = (AtomicBool::new(false), AtomicBool::new(false));
         std::thread::scope(|threads| {
             let reader = threads.spawn(|| {
@@ -154,7 +154,7 @@ fn a_scope_that_opens_never_fails_a_reader_of_earlier_work() {
             while !is_reading.load(SeqCst) {
                 std::thread::yield_now();
             }
-            let scope = memory.scope(&guest);
+            let scope = memory.scope(&recorded);
             is_open.store(true, SeqCst);
             reader.join().unwrap();
             drop(scope.unwrap());
@@ -165,24 +165,24 @@ fn a_scope_that_opens_never_fails_a_reader_of_earlier_work() {
 #[test]
 fn another_threads_poison_queues_no_wait_on_a_stream_that_has_a_scope() {
     let (rig, pool) = Rig::with(|builder| builder.debug(true));
-    let [home, guest] = new_streams(&pool);
-    let _scope = announce(&pool, &home, true);
-    let buffer = home.alloc::<u8>(MIB).unwrap();
-    let blocker = rig.block(&guest);
-    buffer.record_use(&guest).unwrap();
+    let [owner, recorded] = new_streams(&pool);
+    let _scope = announce(&pool, &owner, true);
+    let buffer = owner.alloc::<u8>(MIB).unwrap();
+    let blocker = rig.block(&recorded);
+    buffer.record_use(&recorded).unwrap();
     on_new_thread(|| drop(buffer));
-    home.synchronize().unwrap();
+    owner.synchronize().unwrap();
     assert!(blocker.holds());
 }
 
 #[test]
 fn the_thread_that_opened_a_scope_records_no_fence_for_a_trim() {
     let (_rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let buffer = pool.stream().alloc::<u8>(8 * MIB).unwrap();
-    buffer.record_use(&guest).unwrap();
+    buffer.record_use(&recorded).unwrap();
     // It may have gone to a thread that is about to begin the capture.
-    let scope = announce(&pool, &guest, true);
+    let scope = announce(&pool, &recorded, true);
     drop(buffer);
     assert_eq!(pool.trim().unwrap(), 0);
     on_new_thread(|| drop(scope));

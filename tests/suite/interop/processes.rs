@@ -62,9 +62,9 @@ fn a_forked_child_drops_quietly_and_cannot_allocate() {
 fn after_a_sticky_error_calls_fail_and_drops_are_quiet() {
     in_own_processes(1, |rig| {
         let pool = rig.pool();
-        let (stream, guest) = (pool.stream(), pool.create_stream().unwrap());
+        let (stream, recorded) = (pool.stream(), pool.create_stream().unwrap());
         let survivor = stream.alloc_zeros::<u8>(MIB).unwrap();
-        survivor.record_use(&guest).unwrap();
+        survivor.record_use(&recorded).unwrap();
         // A graph that writes to memory which has since been given back.
         let mut gone = stream.alloc::<u8>(64 * MIB).unwrap();
         let graph = rig.capture(stream, || gone.fill(1).unwrap());

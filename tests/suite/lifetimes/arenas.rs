@@ -179,17 +179,17 @@ fn a_busy_stream_does_not_hold_back_another() {
 #[test]
 fn a_reset_waits_on_the_gpu_for_a_stream_that_borrowed_a_slice() {
     let (rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut arena = Arena::new(pool.stream());
     let mut old = arena.alloc::<u8>(KIB).unwrap();
-    let (address, blocker) = (old.address(), rig.block(&guest));
-    old.on(&guest).unwrap().fill(0xAA).unwrap();
+    let (address, blocker) = (old.address(), rig.block(&recorded));
+    old.on(&recorded).unwrap().fill(0xAA).unwrap();
     arena.reset().unwrap();
 
     let mut new = arena.alloc::<u8>(KIB).unwrap();
     new.fill(0xBB).unwrap();
     assert!(new.address() == address && blocker.holds());
-    guest.synchronize().unwrap();
+    recorded.synchronize().unwrap();
     assert_all(&new, 0xBB);
 }
 

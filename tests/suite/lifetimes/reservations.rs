@@ -21,7 +21,7 @@ fn under_pressure(rig: &Rig, bytes: usize) -> (Pool, Reservation, Vec<DeviceBuff
 }
 
 #[test]
-fn neither_other_users_nor_a_trim_can_take_it() {
+fn neither_other_users_nor_a_trim_can_take_a_reservation() {
     let rig = Rig::new();
     let (pool, reservation, _others) = under_pressure(&rig, 64 * MIB);
     assert_fails(pool.stream().alloc::<u8>(1), ErrorKind::Limit);
@@ -32,7 +32,7 @@ fn neither_other_users_nor_a_trim_can_take_it() {
 }
 
 #[test]
-fn it_cannot_be_overdrawn_even_in_an_empty_pool() {
+fn a_reservation_cannot_be_overdrawn_even_in_an_empty_pool() {
     let rig = Rig::new();
     let reservation = rig.pool().stream().reserve(1000).unwrap();
     let _block = reservation.stream().alloc::<u8>(257).unwrap();
@@ -43,7 +43,7 @@ fn it_cannot_be_overdrawn_even_in_an_empty_pool() {
 }
 
 #[test]
-fn one_that_cannot_be_had_fails_at_once_and_holds_nothing() {
+fn a_reservation_that_cannot_be_had_fails_at_once_and_holds_nothing() {
     let (_rig, pool) = Rig::with_limit(64 * MIB);
     let kind = |bytes| pool.stream().reserve(bytes).unwrap_err().kind();
     assert_eq!([kind(65 * MIB), kind(usize::MAX)], [ErrorKind::Limit, ErrorKind::InvalidRequest]);
@@ -72,7 +72,7 @@ fn mixed_sizes_can_spend_every_byte_again_and_again() {
 }
 
 #[test]
-fn a_checkerboard_inside_one_needs_nothing_from_outside() {
+fn a_checkerboard_inside_a_reservation_needs_nothing_from_outside() {
     let rig = Rig::new();
     for bytes in [2 * MIB, 4 * MIB, 20 * MIB] {
         let (_pool, reservation, _others) = under_pressure(&rig, 160 * MIB);
@@ -81,7 +81,7 @@ fn a_checkerboard_inside_one_needs_nothing_from_outside() {
     }
 }
 
-/// A chunk cannot be cut again under queued work, so this takes chunks of one granule.
+/// A chunk cannot be split under queued work, so this takes chunks of one granule.
 #[test]
 fn a_checkerboard_made_while_its_stream_is_busy_needs_nothing_from_outside() {
     let (rig, pool) = Rig::with(|builder| builder.limit(160 * MIB).max_chunk(2 * MIB));
@@ -103,7 +103,7 @@ fn fragments_under_a_granule_make_a_block_draw_on_the_rest_of_the_pool() {
 }
 
 #[test]
-fn a_free_on_another_thread_credits_the_one_that_paid() {
+fn a_free_on_another_thread_credits_the_reservation_that_paid() {
     let (_rig, pool) = Rig::with_pool();
     let [payer, bystander] = [(); 2].map(|()| pool.stream().reserve(8 * MIB).unwrap());
     let blocks = [KIB, 4 * MIB].map(|bytes| payer.stream().alloc::<u8>(bytes).unwrap());
@@ -117,26 +117,26 @@ fn a_free_on_another_thread_credits_the_one_that_paid() {
 fn a_block_that_another_stream_used_is_reused_after_that_work() {
     let rig = Rig::new();
     let (pool, reservation, _others) = under_pressure(&rig, 4 * MIB);
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut old = reservation.stream().alloc::<u8>(4 * MIB).unwrap();
-    let blocker = rig.block(&guest);
-    old.on(&guest).unwrap().fill(0xAA).unwrap();
+    let blocker = rig.block(&recorded);
+    old.on(&recorded).unwrap().fill(0xAA).unwrap();
     drop(old);
     let mut new = reservation.stream().alloc::<u8>(4 * MIB).unwrap();
     new.fill(0xBB).unwrap();
     assert!(blocker.holds());
-    guest.synchronize().unwrap();
+    recorded.synchronize().unwrap();
     assert_all(&new, 0xBB);
 }
 
 #[test]
-fn what_it_drew_from_the_pool_goes_back_when_others_need_it() {
+fn what_a_reservation_drew_from_the_pool_goes_back_when_others_need_it() {
     let (rig, pool) = Rig::with_limit(32 * MIB);
     let reservation = pool.stream().reserve(8 * MIB).unwrap();
-    let guest = pool.create_stream().unwrap();
-    let _blocker = rig.block(&guest);
+    let recorded = pool.create_stream().unwrap();
+    let _blocker = rig.block(&recorded);
     for _ in 0..4 {
-        reservation.stream().alloc::<u8>(8 * MIB).unwrap().record_use(&guest).unwrap();
+        reservation.stream().alloc::<u8>(8 * MIB).unwrap().record_use(&recorded).unwrap();
     }
     let others = exhaust(&pool);
     assert_eq!(others.iter().map(DeviceBuffer::len).sum::<usize>(), 24 * MIB);

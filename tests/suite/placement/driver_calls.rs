@@ -36,11 +36,13 @@ fn sizes_that_never_repeat_fit_with_little_room() {
 }
 
 #[test]
-fn a_card_that_was_full_of_crumbs_costs_about_what_a_new_one_does() {
+fn a_card_that_was_full_of_single_granules_costs_about_what_a_new_one_does() {
     let rig = Rig::new();
-    let [new, used] = [0, 4096].map(|crumbs| {
+    let [new, used] = [0, 4096].map(|granules| {
         let pool = rig.pool();
-        drop((0..crumbs).map(|_| pool.stream().alloc::<u8>(2 * MIB).unwrap()).collect::<Vec<_>>());
+        drop(
+            (0..granules).map(|_| pool.stream().alloc::<u8>(2 * MIB).unwrap()).collect::<Vec<_>>(),
+        );
         churn(&pool, 5000, 7 * GIB, 1)
     });
     assert!(used < new + new / 2, "{used} calls, against {new}");

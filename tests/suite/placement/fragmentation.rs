@@ -182,7 +182,7 @@ fn a_block_inside_one_chunk_never_shares_a_window() {
     let in_the_way = (alloc(16), alloc(32));
     drop(head);
     pool.stream().synchronize().unwrap();
-    // The graph's own free range borders anyone's, inside the window's first chunk.
+    // Inside the window's first chunk, a free range of the graph's now borders one of the pool's.
     let graph = pool.graph_memory();
     let scope = graph.scope(pool.stream()).unwrap();
     drop(alloc(6));

@@ -8,7 +8,7 @@ fn alloc(stream: &Stream, len: usize) -> DeviceBuffer<u8> {
     stream.alloc(len).unwrap()
 }
 
-/// Quantises a model: each layer leaves a modest block beside a large one. The large ones go, and
+/// Quantises a model: each layer leaves a medium block beside a large one. The large ones go, and
 /// one as large as all of them comes.
 fn quantise(pool: &Pool, layers: usize, weight: usize, scale: usize) {
     let layer = |_| (alloc(pool.stream(), weight), alloc(pool.stream(), scale));
@@ -19,7 +19,7 @@ fn quantise(pool: &Pool, layers: usize, weight: usize, scale: usize) {
 }
 
 #[test]
-fn modest_blocks_that_outlive_large_neighbours_pin_few_granules() {
+fn medium_blocks_that_outlive_large_neighbours_pin_few_granules() {
     let (rig, layers) = (Rig::new(), 200);
     let sizes = [(4096, 300), (5837, 300), (3072, 260), (8192, 600), (11571, 1024)];
     for (weight, scale) in sizes.map(|(weight, scale)| (weight * KIB, scale * KIB)) {
@@ -33,7 +33,7 @@ fn modest_blocks_that_outlive_large_neighbours_pin_few_granules() {
 }
 
 #[test]
-fn the_holes_for_modest_blocks_cost_no_memory_once_they_are_filled() {
+fn the_holes_for_medium_blocks_cost_no_memory_once_they_are_filled() {
     let rig = Rig::new();
     for sizes in [&[700 * KIB][..], &[4 * MIB, 700 * KIB]] {
         let pool = rig.pool();
@@ -43,7 +43,7 @@ fn the_holes_for_modest_blocks_cost_no_memory_once_they_are_filled() {
     }
 }
 
-/// Steps that each have one huge block of a new size, made while the last step's modest result is
+/// Steps that each have one huge block of a new size, made while the last step's medium result is
 /// alive. Returns the driver calls that they took.
 fn logits(pool: &Pool, largest: usize, seed: u64) -> u64 {
     let (mut random, calls) = (fastrand::Rng::with_seed(seed), pool.stats().driver_calls);
@@ -57,7 +57,7 @@ fn logits(pool: &Pool, largest: usize, seed: u64) -> u64 {
 }
 
 #[test]
-fn huge_blocks_of_ever_new_sizes_settle_beside_modest_survivors() {
+fn huge_blocks_of_ever_new_sizes_settle_beside_medium_survivors() {
     let rig = Rig::new();
     for (largest, seed) in [(6 * GIB, 1), (3 * GIB, 2)] {
         for (limit, is_trimmed) in

@@ -145,7 +145,7 @@ fn try_alloc_fails_where_alloc_would_wait() {
     let stream = pool.stream();
     let (blocker, waits) = (rig.block(stream), probe.waits());
     stream.try_alloc::<u8>(64 * MIB).unwrap();
-    // Whole chunks need no wait, but cutting one does.
+    // Whole chunks need no wait, but splitting one does.
     stream.try_alloc::<u8>(32 * MIB).unwrap();
     for size in [KIB, 5 * MIB] {
         assert_fails(stream.try_alloc::<u8>(size), ErrorKind::Limit);

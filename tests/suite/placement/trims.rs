@@ -39,7 +39,7 @@ fn steps_that_each_end_in_a_trim_do_not_pay_for_granules() {
         pool.set_limit(limit).unwrap();
         pool.trim().unwrap();
         let (calls, _) = epoch(&pool, 1, || assert!(pool.trim().unwrap() > peak / 2));
-        // Granules would take as many again to give back.
+        // Chunks of one granule would also take as many calls again to release.
         assert!(calls / 10 < calls_for_granules(&pool, peak) / 3, "{calls} calls");
     }
 }

@@ -111,11 +111,11 @@ fn memory_that_importers_give_back_still_waits_for_the_exporters_work() {
     // Two machines, so that the importer's drop waits for none of that work.
     let [card, other] = [(); 2].map(|()| HostCard::new(8 * MIB));
     let [pool, other] = [card.clone(), other].map(host_pool);
-    for is_guest in [false, true] {
-        let [home, guest, next] = new_streams(&pool);
-        let mut buffer = home.alloc(8 * MIB).unwrap();
+    for is_recorded in [false, true] {
+        let [owner, recorded, next] = new_streams(&pool);
+        let mut buffer = owner.alloc(8 * MIB).unwrap();
         let imported = import(&other, offer(&mut buffer, 1)).unwrap();
-        let writer = if is_guest { &guest } else { &home };
+        let writer = if is_recorded { &recorded } else { &owner };
         let gate = card.block(writer).unwrap();
         buffer.on(writer).unwrap().fill(2).unwrap();
         drop((buffer, imported));

@@ -23,8 +23,9 @@ fn every_kind(pool: &Pool, graph: &vmpool::GraphMemory) -> Vec<DeviceBuffer<u8>>
     let (stream, alloc) = (pool.stream(), |size| pool.stream().alloc::<u8>(size).unwrap());
     let apart = every_other((0..48).map(|_| alloc(2 * MIB)));
     let mut blocks = vec![alloc(SIZES[0])];
-    let is_home = |it: &vmpool::Extent| it.kind == ExtentKind::Block && it.len >= SIZES[0];
-    assert!(!pool.layout().iter().any(is_home), "it is stitched");
+    let is_in_primary_mapping =
+        |it: &vmpool::Extent| it.kind == ExtentKind::Block && it.len >= SIZES[0];
+    assert!(!pool.layout().iter().any(is_in_primary_mapping), "it is stitched");
     drop(apart);
     let _neighbours = [alloc(1000), alloc(MIB + 512)];
     blocks.extend([alloc(SIZES[1]), alloc(SIZES[2]), stream.alloc_dedicated(SIZES[3]).unwrap()]);
@@ -84,7 +85,7 @@ fn every_kind_of_block_is_shared_in_place() {
 
 /// Forks a child that has this process's descriptors, runs `then`, and lingers for as long as the
 /// link's other end lives.
-fn fork_a_lingerer(then: impl FnOnce() -> bool) {
+fn fork_a_lingering_child(then: impl FnOnce() -> bool) {
     let (mut reader, mut writer) = std::io::pipe().unwrap();
     // SAFETY: the child touches only the pool, the heap and descriptors, and then exits.
     if unsafe { libc::fork() } == 0 {
@@ -108,7 +109,7 @@ fn a_killed_exporter_is_gone_though_its_forked_child_lives() {
     let exporter = |rig: Rig, link: Link| {
         let mut held = Some(rig.pool().stream().alloc(8 * MIB).unwrap());
         let ticket = offer(held.as_mut().unwrap(), 6);
-        fork_a_lingerer(|| is_forked(held.take().unwrap().export()));
+        fork_a_lingering_child(|| is_forked(held.take().unwrap().export()));
         link.send(ticket);
         link.meet();
         die();
@@ -183,7 +184,7 @@ fn a_killed_importer_gives_everything_back_though_its_forked_child_lives() {
     in_two_processes(exporter, |rig, link| {
         let (pool, tickets) = (rig.pool(), [link.receive(), link.receive()]);
         let mut imports = Some(tickets.map(|ticket| import(&pool, ticket).unwrap()));
-        fork_a_lingerer(|| {
+        fork_a_lingering_child(|| {
             is_forked(imports.take().unwrap()[0].get(0)) && is_forked(import(&pool, tickets[0]))
         });
         assert_all(&imports.as_ref().unwrap()[0], 1);
@@ -217,7 +218,7 @@ fn a_stopped_exporter_is_an_error_that_ends_no_other_import() {
             fs::read_to_string(task.unwrap().path().join("stat")).unwrap().contains(") T ")
         };
         let kept = import(&pool, early).unwrap();
-        // More ends than the socket has room for.
+        // So many that the messages which end them will not fit in the socket.
         let many: Vec<_> = (0..MANY).map(|_| import(&pool, late).unwrap()).collect();
         signal(libc::SIGSTOP);
         eventually(|| fs::read_dir(format!("/proc/{exporter}/task")).unwrap().all(is_stopped));

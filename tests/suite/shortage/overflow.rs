@@ -105,12 +105,12 @@ fn short_blocks_share_granules_and_come_from_the_card_again_once_it_has_room() {
 }
 
 #[test]
-fn it_outlasts_queued_work_and_then_goes_at_the_next_large_block() {
+fn overflow_outlasts_queued_work_and_then_goes_at_the_next_large_block() {
     let rig = Rig::new();
-    for has_guest in [false, true] {
+    for is_recorded in [false, true] {
         // With no large chunk to break, nothing else makes the host wait.
         let pool = builder(&rig).max_chunk(2 * MIB).build().unwrap();
-        let busy = if has_guest { pool.create_stream().unwrap() } else { pool.stream().clone() };
+        let busy = if is_recorded { pool.create_stream().unwrap() } else { pool.stream().clone() };
         let mut copy = busy.alloc::<u8>(2 * MIB).unwrap();
         let room = pool.stream().alloc::<u8>(4 * MIB).unwrap();
         let mut long = pool.stream().alloc::<u8>(LIMIT).unwrap();
@@ -149,7 +149,7 @@ fn callbacks_come_first_and_their_own_requests_do_not_overflow() {
 }
 
 #[test]
-fn past_its_bound_a_request_fails_and_changes_nothing() {
+fn past_the_bound_a_request_fails_and_changes_nothing() {
     let rig = Rig::new();
     let (pool, _filler) = full(&rig);
     let alloc = |bytes| pool.stream().alloc::<u8>(bytes);
@@ -187,7 +187,7 @@ fn requests_that_never_overflow_say_so() {
 }
 
 #[test]
-fn only_a_pool_that_maps_device_memory_can_have_it() {
+fn only_a_pool_that_maps_device_memory_can_overflow() {
     let rig = Rig::new();
     for builder in [
         builder(&rig).fixed(LIMIT),
@@ -225,7 +225,7 @@ fn a_graph_keeps_an_older_block_that_has_overflowed() {
 }
 
 #[test]
-fn a_vector_grows_into_it_in_place_and_gives_it_up_as_it_shrinks() {
+fn a_vector_grows_into_overflow_in_place_and_gives_it_up_as_it_shrinks() {
     let rig = Rig::new();
     let pool = builder(&rig).build().unwrap();
     let mut vec = DeviceVec::with_max_capacity(pool.stream(), GIB).unwrap();
@@ -264,7 +264,7 @@ fn vectors_overflow_together() {
 }
 
 #[test]
-fn mapping_ahead_keeps_none_that_a_vector_has_given_up() {
+fn mapping_ahead_keeps_no_overflow_that_a_vector_has_given_up() {
     let rig = Rig::new();
     let pool = builder(&rig).build().unwrap();
     let mut vec = DeviceVec::with_max_capacity(pool.stream(), GIB).unwrap();
@@ -303,7 +303,7 @@ fn a_small_vector_on_a_full_card_still_grows_by_doubling() {
 }
 
 #[test]
-fn forks_share_it_and_it_goes_with_the_last_of_them() {
+fn forks_share_overflow_and_it_goes_with_the_last_of_them() {
     let rig = Rig::new();
     for first_to_go in [0, 1] {
         let (pool, filler) = full(&rig);
@@ -328,7 +328,7 @@ fn forks_share_it_and_it_goes_with_the_last_of_them() {
 }
 
 #[test]
-fn an_arena_gives_it_up_at_its_reset() {
+fn an_arena_gives_overflow_up_at_its_reset() {
     let rig = Rig::new();
     let (pool, filler) = full(&rig);
     let mut arena = Arena::new(pool.stream());
@@ -346,7 +346,7 @@ fn an_arena_gives_it_up_at_its_reset() {
 }
 
 #[test]
-fn sleep_and_compaction_leave_it_where_it_is() {
+fn sleep_and_compaction_leave_overflow_where_it_is() {
     let rig = Rig::new();
     let pool = rig.compacting().limit(LIMIT).overflow(BOUND).build().unwrap();
     pool.stream().alloc::<u8>(LIMIT).unwrap();

@@ -64,12 +64,12 @@ fn a_pool_that_may_compact_pays_nothing_ahead_and_compacts_once_at_need() {
     let rig = Rig::new();
     let pool = rig.compacting().limit(128 * MIB).build().unwrap();
     let kept = survivors(&pool, 128 * MIB, 4 * MIB);
-    assert!(pool.stats().driver_calls < 40, "no chunk was broken");
+    assert!(pool.stats().driver_calls < 40, "no chunk was split");
     Stamped::new(pool.stream(), 64 * MIB, 9).unwrap().verify();
     kept.iter().for_each(Stamped::verify);
     drop(kept);
     let _kept = survivors(&pool, 128 * MIB, 2 * MIB);
-    assert_eq!(pool.stats().stranded, 0, "from then on it breaks chunks as any pool does");
+    assert_eq!(pool.stats().stranded, 0, "from then on it splits chunks as any pool does");
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn evicting_goes_on_for_as_long_as_it_frees_something() {
 }
 
 #[test]
-fn a_full_card_calls_it_too() {
+fn a_full_card_calls_the_callback_too() {
     let pool = host_pool(HostCard::new(64 * MIB));
     let (cache, _hook) = evictable(&pool, 3, 16 * MIB);
     pool.stream().alloc::<u8>(24 * MIB).unwrap();
@@ -113,7 +113,7 @@ fn callbacks_that_refuse_panic_or_lie_end_in_the_plain_error() {
 }
 
 #[test]
-fn it_is_not_called_where_it_must_not_wait_or_cannot_help() {
+fn a_callback_is_not_called_where_it_must_not_wait_or_cannot_help() {
     let (rig, pool) = Rig::with_limit(8 * MIB);
     let (stream, reservation) = (pool.stream(), pool.stream().reserve(2 * MIB).unwrap());
     let mut vec = DeviceVec::<u8>::with_capacity(stream, 2 * MIB).unwrap();

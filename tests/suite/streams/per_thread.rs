@@ -71,7 +71,7 @@ fn the_work_of_a_thread_that_has_ended_is_still_waited_for() {
 
 /// That work would go to the legacy stream, and ruin the capture.
 #[test]
-fn a_capture_on_one_default_stream_bars_work_on_another_threads() {
+fn a_capture_on_one_default_stream_refuses_work_on_another_threads() {
     let (rig, pool) = Rig::with_pool();
     let mut buffer = on_new_thread(|| own_stream(&pool).alloc_zeros::<u8>(KIB).unwrap());
     let ours = own_stream(&pool);

@@ -73,7 +73,7 @@ fn remapping_neither_waits_nor_disturbs_queued_work() {
     drop((a, b));
     let mut large = alloc(128);
     large.fill(0xBB).unwrap();
-    // This would break a chunk, if its fence had passed.
+    // This would split a chunk, if its fence had passed.
     drop(large);
     let _odd = alloc(5);
     assert!(blocker.holds());
@@ -108,16 +108,16 @@ fn a_vector_that_moves_keeps_its_old_addresses_for_queued_work() {
 }
 
 #[test]
-fn dropping_the_pool_waits_for_its_own_streams_and_for_guests() {
+fn dropping_the_pool_waits_for_its_own_streams_and_for_recorded_ones() {
     let rig = Rig::new();
     let other = rig.pool();
-    for is_guest_blocked in [false, true] {
+    for is_other_blocked in [false, true] {
         let pool = rig.pool();
         let mut buffer = pool.stream().alloc::<u8>(8 * MIB).unwrap();
-        let _blocker = rig.block(if is_guest_blocked { other.stream() } else { pool.stream() });
+        let _blocker = rig.block(if is_other_blocked { other.stream() } else { pool.stream() });
         let witness =
-            is_guest_blocked.then(|| queue_use(other.stream(), buffer.as_mut_slice(), 0xAA));
-        if !is_guest_blocked {
+            is_other_blocked.then(|| queue_use(other.stream(), buffer.as_mut_slice(), 0xAA));
+        if !is_other_blocked {
             buffer.fill(0xAA).unwrap();
         }
         drop((buffer, pool));
@@ -188,12 +188,12 @@ fn a_new_stream_with_an_old_handle_gets_none_of_its_pending_frees() {
 fn memory_whose_fence_could_not_be_recorded_is_not_reused_early() {
     let (rig, probe) = (Rig::new(), Probe::new());
     let pool = rig.probed(&probe).limit(8 * MIB).build().unwrap();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut buffer = pool.stream().alloc::<u8>(8 * MIB).unwrap();
-    let _blocker = rig.block(&guest);
-    buffer.on(&guest).unwrap().fill(0xAA).unwrap();
+    let _blocker = rig.block(&recorded);
+    buffer.on(&recorded).unwrap().fill(0xAA).unwrap();
     probe.fail_from(0);
-    drop((buffer, guest));
+    drop((buffer, recorded));
     probe.heal();
     assert!(pool.take_error().is_some_and(|error| error.driver_call().is_some()));
     assert_eq!(pool.stats().waiting, 8 * MIB);
@@ -233,23 +233,23 @@ fn idle_streams_share_their_freed_memory_without_pressure() {
 }
 
 #[test]
-fn a_guest_stream_may_be_destroyed_before_the_buffer_that_it_used() {
+fn a_recorded_stream_may_be_destroyed_before_the_buffer_that_it_used() {
     let rig = Rig::new();
     let (pool, maker) = (rig.pool(), rig.pool());
     let mut buffer = pool.stream().alloc_zeros::<u8>(KIB).unwrap();
     let owner = maker.create_stream().unwrap();
     // SAFETY: it is dropped before its owner, and nothing is allocated on it.
-    let guest = unsafe { pool.adopt_stream(owner.as_raw()) }.unwrap();
-    let _blocker = rig.block(&guest);
-    buffer.on(&guest).unwrap().fill(0xAA).unwrap();
-    drop((guest, owner));
+    let recorded = unsafe { pool.adopt_stream(owner.as_raw()) }.unwrap();
+    let _blocker = rig.block(&recorded);
+    buffer.on(&recorded).unwrap().fill(0xAA).unwrap();
+    drop((recorded, owner));
     assert_all(&buffer, 0xAA);
     drop(buffer);
     assert!(pool.take_error().is_none());
 }
 
 #[test]
-fn a_view_on_a_stream_comes_after_earlier_guests() {
+fn a_view_on_a_stream_comes_after_streams_that_were_recorded_earlier() {
     let (rig, pool) = Rig::with_pool();
     let [first, second] = new_streams(&pool);
     let mut buffer = pool.stream().alloc::<u8>(MIB).unwrap();
@@ -261,19 +261,19 @@ fn a_view_on_a_stream_comes_after_earlier_guests() {
 }
 
 #[test]
-fn a_view_on_a_guest_comes_after_work_on_it_in_the_buffers_own_stream() {
+fn a_view_on_another_stream_comes_after_work_on_it_in_the_buffers_own_stream() {
     let (rig, pool) = Rig::with_pool();
-    let (home, guest) = (pool.stream(), pool.create_stream().unwrap());
+    let (owner, recorded) = (pool.stream(), pool.create_stream().unwrap());
     for is_write in [false, true] {
-        let [mut buffer, mut copy] = [(); 2].map(|()| home.alloc_zeros::<u8>(KIB).unwrap());
-        let mut view = buffer.on(&guest).unwrap();
-        let blocker = rig.block(home);
+        let [mut buffer, mut copy] = [(); 2].map(|()| owner.alloc_zeros::<u8>(KIB).unwrap());
+        let mut view = buffer.on(&recorded).unwrap();
+        let blocker = rig.block(owner);
         match is_write {
-            true => view.on(home).unwrap().fill(1).unwrap(),
+            true => view.on(owner).unwrap().fill(1).unwrap(),
             false => copy.copy_from(&view).unwrap(),
         }
         view.fill(2).unwrap();
-        guest.synchronize().unwrap();
+        recorded.synchronize().unwrap();
         drop(blocker);
         assert_all(&copy, 0);
         assert_all(&buffer, 2);

@@ -1,4 +1,4 @@
-//! What several streams cost each other, in memory and in driver calls.
+//! How streams reuse each other's memory, and what that costs in memory and in driver calls.
 
 use std::thread;
 use std::time::Duration;
@@ -64,7 +64,7 @@ fn a_side_stream_leaves_the_main_one_its_memory() {
 }
 
 #[test]
-fn memory_that_is_spared_still_serves_a_shortage() {
+fn memory_that_streams_keep_for_themselves_still_serves_a_shortage() {
     let (_rig, pool) = Rig::with_limit(522 * MIB);
     let (main, side) = (pool.stream(), pool.create_stream().unwrap());
     let _weights = main.alloc::<u8>(256 * MIB).unwrap();
@@ -88,10 +88,11 @@ fn a_miss_asks_no_more_of_many_streams_than_of_a_few_hundred() {
 }
 
 #[test]
-fn frees_that_wait_for_one_guest_do_not_hold_up_those_of_another() {
+fn frees_that_wait_for_one_recorded_stream_do_not_hold_up_those_of_another() {
     let (rig, pool) = Rig::with_pool();
     let [slow, quick] = new_streams(&pool);
-    let lend = |bytes, guest: &Stream| pool.stream().alloc::<u8>(bytes).unwrap().record_use(guest);
+    let lend =
+        |bytes, recorded: &Stream| pool.stream().alloc::<u8>(bytes).unwrap().record_use(recorded);
     let blocker = rig.block(&slow);
     (0..200).for_each(|_| lend(MIB / 2, &slow).unwrap());
     lend(64 * MIB, &quick).unwrap();
@@ -130,15 +131,15 @@ fn idle_threads_hold_little_and_give_it_up_with_time() {
 }
 
 #[test]
-fn a_block_whose_two_guests_have_finished_is_reused_before_the_pool_grows() {
+fn a_block_whose_two_recorded_streams_have_finished_is_reused_before_the_pool_grows() {
     let (rig, pool) = Rig::with_pool();
-    let guests = new_streams::<2>(&pool);
-    let blockers = guests.each_ref().map(|guest| rig.block(guest));
+    let recorded = new_streams::<2>(&pool);
+    let blockers = recorded.each_ref().map(|recorded| rig.block(recorded));
     let block = pool.stream().alloc::<u8>(64 * MIB).unwrap();
-    guests.iter().for_each(|guest| block.record_use(guest).unwrap());
+    recorded.iter().for_each(|recorded| block.record_use(recorded).unwrap());
     drop(block);
     drop(blockers);
-    guests.iter().for_each(|guest| guest.synchronize().unwrap());
+    recorded.iter().for_each(|recorded| recorded.synchronize().unwrap());
     let _again = pool.stream().alloc::<u8>(64 * MIB).unwrap();
     assert_eq!(pool.stats().held / MIB, 64);
 }

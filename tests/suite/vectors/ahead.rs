@@ -23,14 +23,14 @@ fn let_the_thread_catch_up() {
 fn steady_growth_makes_no_driver_call_of_its_own() {
     let (_rig, pool) = Rig::with_pool();
     let mut vec = with_lead(&pool, MIB);
-    // Far enough that `reserve` would otherwise add a lead of its own.
+    // Up to a size at which `reserve` would otherwise add spare capacity of its own.
     for mib in 1..100_usize {
         let mapped = mib.next_multiple_of(2) * MIB;
         eventually(|| pool.stats().live + pool.stats().cached == mapped);
         let calls = pool.stats().driver_calls;
         vec.reserve(MIB).and_then(|()| vec.set_len(mib * MIB)).unwrap();
         assert_eq!(vec.capacity(), mapped);
-        // After the other steps the thread is at work on the next granule.
+        // After an even step, the calls are the background thread's, for the next granule.
         assert!(mib % 2 == 0 || pool.stats().driver_calls == calls, "at {mib} MiB");
     }
     check(&pool);
@@ -118,7 +118,7 @@ fn steady_growth_uses_what_others_have_given_up() {
 }
 
 #[test]
-fn it_stays_under_the_limit_and_is_given_up_in_a_shortage() {
+fn what_is_mapped_ahead_stays_under_the_limit_and_is_given_up_in_a_shortage() {
     let (_rig, pool) = Rig::with_limit(16 * MIB);
     let mut vec = with_lead(&pool, usize::MAX);
     vec.resize(MIB, 1).unwrap();

@@ -17,7 +17,7 @@ unsafe impl bytemuck::Zeroable for Wide {}
 // SAFETY: as above.
 unsafe impl Pod for Wide {}
 
-/// Applies operation `which` to both. `at` may be out of range; `count` is scaled to the type.
+/// Applies operation `which` to both vectors. `at` may be out of range; `count` is scaled to the type.
 fn step<T: Pod + PartialEq + Debug>(
     (ours, model): (&mut DeviceVec<T>, &mut Vec<T>),
     (which, at, count): (u8, usize, usize),
@@ -77,8 +77,8 @@ fn step<T: Pod + PartialEq + Debug>(
 
 fn behaves_like_vec<T: Pod + PartialEq + Debug>(pool: &Pool, make: fn(usize) -> T) {
     let steps = prop::collection::vec((0..16_u8, 0..100_usize, 0..1500_usize), 1..30);
-    let outcome = runner(8).run(&(any::<bool>(), steps), |(is_anchored, steps)| {
-        let mut ours = match is_anchored {
+    let outcome = runner(8).run(&(any::<bool>(), steps), |(has_max_capacity, steps)| {
+        let mut ours = match has_max_capacity {
             true => DeviceVec::with_max_capacity(pool.stream(), 64 * MIB / size_of::<T>().max(1))?,
             false => DeviceVec::new(pool.stream()),
         };
@@ -87,7 +87,7 @@ fn behaves_like_vec<T: Pod + PartialEq + Debug>(pool: &Pool, make: fn(usize) -> 
             let address = ours.address();
             step((&mut ours, &mut model), operation, make)?;
             prop_assert!(ours.to_vec()? == model);
-            prop_assert!(ours.address() == address || !is_anchored || operation.0 == 15);
+            prop_assert!(ours.address() == address || !has_max_capacity || operation.0 == 15);
             prop_assert_eq!(ours.address() % align_of::<T>() as u64, 0);
             check(pool);
         }
@@ -121,7 +121,7 @@ fn insert_and_remove_work_with_almost_no_room_for_scratch() {
 #[test]
 fn held_follows_the_length() {
     let rig = Rig::new();
-    // Mapping ahead holds one more growth.
+    // What is mapped ahead counts as held, and is one more step of growth.
     for growths in [1, 2] {
         let pool = rig.pool();
         let mut vec = DeviceVec::<u8>::new(pool.stream());

@@ -106,12 +106,12 @@ fn a_write_with_no_room_for_its_copy_fails_and_changes_nothing() {
 }
 
 #[test]
-fn a_dropped_forks_guest_still_reads_what_it_was_given() {
+fn a_stream_that_is_reading_a_dropped_fork_still_sees_its_old_contents() {
     let (rig, pool) = Rig::with_pool();
-    let guest = pool.create_stream().unwrap();
+    let recorded = pool.create_stream().unwrap();
     let mut vec = ones(&pool, 4 * MIB, 0);
-    let (fork, mut witness) = (vec.fork().unwrap(), guest.alloc::<u8>(4 * MIB).unwrap());
-    let blocker = rig.block(&guest);
+    let (fork, mut witness) = (vec.fork().unwrap(), recorded.alloc::<u8>(4 * MIB).unwrap());
+    let blocker = rig.block(&recorded);
     witness.copy_from(&fork).unwrap();
     drop(fork);
     vec.fill(2).unwrap();

@@ -1,4 +1,4 @@
-//! What vectors give up goes to others, at little cost.
+//! Memory that vectors give up is reused, with few driver calls.
 
 use vmpool::{DeviceVec, Pool};
 
