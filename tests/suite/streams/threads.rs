@@ -5,9 +5,20 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 
-use vmpool::DeviceVec;
+use vmpool::{
+    Arena, DeviceBuffer, DeviceSlice, DeviceSliceMut, DeviceVec, HostBuffer, Pool, Stream,
+};
 
 use crate::common::*;
+
+/// This compiles only if any thread may have these types.
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<(Pool, Stream, Arena, vmpool::Reservation, vmpool::plan::Placed)>();
+    is_send_and_sync::<(DeviceBuffer<u8>, DeviceVec<u8>, HostBuffer<u8>)>();
+    is_send_and_sync::<(DeviceSlice<u8>, DeviceSliceMut<u8>)>();
+    is_send_and_sync::<(vmpool::GraphMemory, vmpool::CaptureScope, vmpool::Card, vmpool::Error)>();
+};
 
 #[test]
 fn blocks_freed_by_another_thread_are_reused_and_never_stranded() {
