@@ -4,24 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use vmpool::testing::{HostCard, Probe};
 use vmpool::{DeviceVec, PoolBuilder, Sleep, Stream};
 
 use crate::common::*;
-use crate::promise::largest_promised;
-
-/// Seeded. `PROPTEST_CASES` asks for more.
-pub fn runner(cases: u32) -> TestRunner {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    };
-    TestRunner::new(config)
-}
 
 const VECTORS: usize = 4;
 
@@ -32,8 +18,8 @@ struct Shadowed {
 }
 
 impl Shadowed {
-    fn new(stream: &Stream, is_anchored: bool) -> Self {
-        let vec = match is_anchored {
+    fn new(stream: &Stream, has_max_capacity: bool) -> Self {
+        let vec = match has_max_capacity {
             true => DeviceVec::with_max_capacity(stream, 64 * MIB).unwrap(),
             false => DeviceVec::new(stream),
         };
@@ -52,8 +38,8 @@ impl Shadowed {
         self.vec.shrink_to_fit()
     }
 
-    /// Small appends, which have it mapped ahead unasked.
-    fn creep(&mut self, seed: usize) -> vmpool::Result<()> {
+    /// Such appends make the background thread map ahead, with no call of `map_ahead`.
+    fn append_in_small_steps(&mut self, seed: usize) -> vmpool::Result<()> {
         for _ in 0..8 {
             let len = (self.vec.len() + MIB).min(64 * MIB);
             self.vec.reserve(len.saturating_sub(self.vec.len()))?;
@@ -103,7 +89,7 @@ enum Operation {
         vector: usize,
         bytes: usize,
     },
-    Creep(usize),
+    SmallAppends(usize),
     DropVector(usize),
     Block(usize),
     ReplaceStream(usize),
@@ -111,7 +97,7 @@ enum Operation {
     Largest(usize),
     Trim,
     Compact,
-    Nap,
+    SleepAndWake,
 }
 
 fn operation() -> impl Strategy<Value = Operation> {
@@ -127,12 +113,12 @@ fn operation() -> impl Strategy<Value = Operation> {
         5 => (0..VECTORS, 0..VECTORS).prop_map(|(from, to)| Operation::Fork { from, to }),
         3 => (0..VECTORS, any::<usize>()).prop_map(|(vector, at)| Operation::Write { vector, at }),
         1 => (0..VECTORS, bytes()).prop_map(|(vector, bytes)| Operation::MapAhead { vector, bytes }),
-        2 => (0..VECTORS).prop_map(Operation::Creep),
+        2 => (0..VECTORS).prop_map(Operation::SmallAppends),
         2 => (0..VECTORS).prop_map(Operation::DropVector),
         4 => (0..3_usize).prop_map(Operation::Block),
         1 => (0..3_usize).prop_map(Operation::ReplaceStream),
         2 => (0..3_usize).prop_map(Operation::Largest),
-        1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::Nap)],
+        1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::SleepAndWake)],
     ]
 }
 
@@ -144,7 +130,7 @@ fn run(
 ) -> Result<(), TestCaseError> {
     let probe = Probe::new();
     let pool = builder.probe(probe.clone()).build()?;
-    let mut streams = [(); 3].map(|()| pool.create_stream().unwrap());
+    let mut streams = new_streams::<3>(&pool);
     let mut vectors: [_; VECTORS] = std::array::from_fn(|n| Shadowed::new(&streams[n % 3], n == 0));
     let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
     let unpinned = Arc::new(Mutex::new(Vec::<Stamped>::new()));
@@ -193,7 +179,7 @@ fn run(
                 vectors[vector].vec.map_ahead(bytes);
                 Ok(())
             }
-            Operation::Creep(vector) => vectors[vector].creep(seed),
+            Operation::SmallAppends(vector) => vectors[vector].append_in_small_steps(seed),
             Operation::DropVector(vector) => {
                 vectors[vector] = Shadowed::new(&streams[vector % 3], seed % 3 == 0);
                 Ok(())
@@ -214,10 +200,8 @@ fn run(
                 Ok(())
             }
             Operation::Trim => pool.trim().map(drop),
-            // SAFETY: one thread uses the pool.
-            Operation::Compact => unsafe { pool.compact() }.map(drop),
-            // SAFETY: as above.
-            Operation::Nap => unsafe { pool.sleep(Sleep::KeepContents) }.and_then(|_| pool.wake()),
+            Operation::Compact => compact(&pool).map(drop),
+            Operation::SleepAndWake => sleep_and_wake(&pool, Sleep::KeepContents),
         };
         prop_assert!(
             outcome.as_ref().err().is_none_or(|error| error.is_out_of_memory()),
@@ -246,7 +230,7 @@ fn run(
         prop_assert!(stats.peak_held <= limit);
         check(&pool);
     }
-    // Late work runs first in one order or the other, and must land only on its own memory.
+    // The work that was held back runs now, and must write only to its own memory.
     blockers.into_iter().rev().for_each(drop);
     drop(hook);
     blocks.append(&mut unpinned.lock().unwrap());
@@ -272,20 +256,14 @@ fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
     let cases = (settings, prop::collection::vec(operation(), 1..150));
     let outcome = runner(if on_gpu() { 24 } else { 96 }).run(&cases, |(settings, operations)| {
         let ((limit, max_chunk, may_compact, is_card_full), mut rig) = (settings, Rig::new());
-        let builder = match rig.host.as_mut().filter(|_| is_card_full) {
-            Some(card) => {
-                *card = HostCard::new(limit);
-                rig.builder()
-            }
-            None => rig.builder().limit(limit),
-        };
-        let builder = builder.max_chunk(max_chunk);
-        let builder = match may_compact {
-            // SAFETY: one thread uses the pool.
-            true => unsafe { builder.compact_before_out_of_memory() },
-            false => builder,
-        };
-        run(&rig, builder, limit, operations)
+        // A host card can be as small as the limit, and then the pool is given none.
+        let is_card_full = is_card_full && rig.host.is_some();
+        if is_card_full {
+            rig.host = Some(HostCard::new(limit));
+        }
+        let builder = if may_compact { rig.compacting() } else { rig.builder() };
+        let builder = if is_card_full { builder } else { builder.limit(limit) };
+        run(&rig, builder.max_chunk(max_chunk), limit, operations)
     });
     outcome.unwrap();
 }

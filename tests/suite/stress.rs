@@ -77,7 +77,7 @@ impl Shared<'_> {
                     Ok(())
                 }
                 0..850 => {
-                    // The last word on a block is a write, which a careless reuse would suffer from.
+                    // A block's last use is a write, which would damage a block that reused it early.
                     let mut block = blocks.swap_remove(rng.usize(..blocks.len()));
                     let old = Some(block.stamp).filter(|_| on_gpu() || rng.bool());
                     let user = if rng.u8(..8) == 0 {
@@ -133,8 +133,7 @@ impl Shared<'_> {
 
 #[test]
 fn threads_streams_vectors_and_trims_under_a_tight_limit() {
-    let rig = Rig::new();
-    let pool = rig.builder().limit(LIMIT).max_chunk(8 * MIB).build().unwrap();
+    let (rig, pool) = Rig::with(|builder| builder.limit(LIMIT).max_chunk(8 * MIB));
     let streams = (0..4).map(|_| pool.create_stream().unwrap()).collect();
     let errors = pool.stream().alloc_zeros(1).unwrap();
     pool.stream().synchronize().unwrap();
