@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::panic::RefUnwindSafe;
 
-use crate::exclusion::{BiasedGuard, BiasedLock, Bias};
+use crate::exclusion::{Bias, BiasedGuard, BiasedLock};
 use crate::shard::{self, SHARDS};
 use crate::sync::{STREAK, UnsafeCell};
 

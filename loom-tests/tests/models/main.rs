@@ -3,19 +3,19 @@
 //!
 //! `weaken.sh` checks that these models fail when that source is made wrong.
 
-#[path = "../../../src/small/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the models of `lists` drive only what can race")]
-mod small;
 #[path = "../../../src/bytes.rs"]
 #[allow(dead_code, reason = "`tuning` needs it")]
 mod bytes;
-#[path = "../../../src/tuning.rs"]
-#[allow(dead_code, reason = "`small` needs a few")]
-mod tuning;
-mod state;
 mod lists;
 mod locks;
 mod quarantine;
+#[path = "../../../src/small/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the models of `lists` drive only what can race")]
+mod small;
+mod state;
+#[path = "../../../src/tuning.rs"]
+#[allow(dead_code, reason = "`small` needs a few")]
+mod tuning;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;

@@ -93,11 +93,12 @@ impl Heap {
         let mut records = donors.iter().filter_map(|&it| self.streams.get(it)).chain([asker]);
         let is_contended =
             self.budget.has_plenty() && records.any(|it| it.contention.is_competing(held));
-        // Even then, one that has had its turn leaves its memory to the next on its thread.
-        let is_between_turns = |owner| self.space.ranges.outside_slabs(owner) == 0;
+        // Even then, one that has had its turn and has nothing in use leaves its memory to others on
+        // its thread, unless it is a competitor itself.
         let hands_on = |it: &Record| {
             it.contention.is_on_this_thread()
-                && [asking, it.owner].into_iter().all(is_between_turns)
+                && self.space.ranges.outside_slabs(it.owner) == 0
+                && !it.contention.is_competing(held)
         };
         let is_spared = |it: &Record| {
             let is_rival = is_contended && it.contention.is_active(held) && !hands_on(it);

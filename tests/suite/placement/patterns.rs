@@ -76,23 +76,25 @@ fn huge_blocks_of_ever_new_sizes_settle_beside_medium_survivors() {
 }
 
 /// Side streams take turns to fetch a layer's weights, while the pool's own computes with large
-/// activations. If `starts_busy`, that one is behind for the first layers. Returns the peak held.
-fn prefetch(rig: &Rig, streams: usize, starts_busy: bool) -> usize {
+/// activations. That one is behind the host for the first `busy_layers`. Returns the peak held.
+fn prefetch(rig: &Rig, streams: usize, busy_layers: usize) -> usize {
     let pool = rig.pool();
     let side: Vec<_> = (0..streams).map(|_| pool.create_stream().unwrap()).collect();
-    let _input = starts_busy.then(|| alloc(pool.stream(), 64 * MIB));
-    let mut blocker = starts_busy.then(|| rig.block(pool.stream()));
+    let mut blockers = (0..busy_layers).map(|_| rig.block(pool.stream()));
     for _ in 0..10 {
         let (mut random, mut fetched) = (fastrand::Rng::with_seed(1), Vec::new());
         for stream in side.iter().cycle().take(64) {
             fetched.push([48, 48, 48, 48, 130, 130, 130].map(|mib| alloc(stream, mib * MIB)));
+            let blocker = blockers.next();
             for _ in 0..4 {
                 let mut size = || [96, 192, 192, 520, 768][random.usize(..5)] * MIB;
                 drop([(); 5].map(|()| alloc(pool.stream(), size())));
             }
             if fetched.len() > 2 {
-                drop((fetched.remove(0), blocker.take()));
+                fetched.remove(0).iter().for_each(|it| it.record_use(pool.stream()).unwrap());
             }
+            drop(blocker);
+            pool.stream().synchronize().unwrap();
         }
     }
     check(&pool);
@@ -102,10 +104,10 @@ fn prefetch(rig: &Rig, streams: usize, starts_busy: bool) -> usize {
 #[test]
 fn streams_that_take_turns_to_prefetch_hold_what_one_would() {
     let rig = Rig::new();
-    let on_one = prefetch(&rig, 1, false);
-    for starts_busy in [false, true] {
-        let held = prefetch(&rig, 8, starts_busy);
-        assert!(held < on_one + on_one / 7, "{held} against {on_one}, busy: {starts_busy}");
+    let on_one = prefetch(&rig, 1, 0);
+    for busy_layers in [0, 3, 200] {
+        let held = prefetch(&rig, 8, busy_layers);
+        assert!(held < on_one + on_one / 7, "{held} against {on_one}, with {busy_layers} busy");
     }
 }
 

@@ -1,9 +1,8 @@
 //! How streams reuse each other's memory, and what that costs in memory and in driver calls.
 
 use std::thread;
-use std::time::Duration;
 
-use vmpool::Stream;
+use vmpool::{Pool, Stream};
 
 use crate::common::*;
 
@@ -15,6 +14,40 @@ fn streams_that_take_turns_share_their_memory() {
         stream.synchronize().unwrap();
     }
     assert!(pool.stats().peak_held < 2 * 256 * MIB);
+}
+
+#[test]
+fn threads_that_take_turns_share_their_memory() {
+    let (_rig, pool) = Rig::with_pool();
+    for stream in new_streams::<4>(&pool).iter().cycle().take(40) {
+        on_new_thread(|| drop([(); 8].map(|()| stream.alloc::<u8>(128 * MIB).unwrap())));
+        stream.synchronize().unwrap();
+    }
+    assert_eq!(pool.stats().peak_held, GIB);
+}
+
+/// Two threads whose steps overlap: each allocates while the other has its block. Returns the
+/// streams, each with 512 MiB free.
+fn overlapping_steps(pool: &Pool) -> [Stream; 2] {
+    let streams = new_streams::<2>(pool);
+    let alloc = |stream: &Stream| on_new_thread(|| stream.alloc::<u8>(512 * MIB).unwrap());
+    drop(alloc(&streams[0]));
+    streams[0].synchronize().unwrap();
+    let taken = alloc(&streams[1]);
+    drop((alloc(&streams[0]), taken));
+    streams.iter().for_each(|stream| stream.synchronize().unwrap());
+    streams
+}
+
+#[test]
+fn threads_that_work_side_by_side_keep_their_memory_until_they_fall_idle() {
+    let (_rig, pool) = Rig::with_pool();
+    let _streams = overlapping_steps(&pool);
+    assert_eq!(pool.stats().held, GIB);
+    let _first = pool.stream().alloc::<u8>(512 * MIB).unwrap();
+    assert_eq!(pool.stats().held, 1536 * MIB, "they may be about to need it");
+    let _second = pool.stream().alloc::<u8>(GIB).unwrap();
+    assert_eq!(pool.stats().held, 1536 * MIB, "the pool has grown, and they have not allocated");
 }
 
 #[test]
@@ -104,7 +137,7 @@ fn frees_that_wait_for_one_recorded_stream_do_not_hold_up_those_of_another() {
 }
 
 #[test]
-fn idle_threads_hold_little_and_give_it_up_with_time() {
+fn idle_threads_hold_little_and_give_it_up_as_the_pool_grows() {
     let (_rig, pool) = Rig::with_pool();
     let streams = new_streams::<48>(&pool);
     let use_every_class = |stream: &Stream| {
@@ -114,20 +147,9 @@ fn idle_threads_hold_little_and_give_it_up_with_time() {
     let held = pool.stats().held;
     assert!(held < streams.len() * 6 * MIB, "{}", pool.stats());
 
-    // A thread's cache counts as idle if it has not been used between two misses that are a second
-    // apart. That second is what is tested, so this sleeps. How much the threads have left free,
-    // and so when the first miss comes, depends on how they overlapped.
-    let mut wanted = (0..320).map(|_| pool.stream().alloc::<u8>(256 * KIB).unwrap());
-    thread::sleep(Duration::from_millis(1100));
-    let mut blocks = Vec::new();
-    while pool.stats().held == held
-        && let Some(block) = wanted.next()
-    {
-        blocks.push(block);
-    }
-    thread::sleep(Duration::from_millis(1100));
-    blocks.extend(wanted);
-    assert!(pool.stats().held <= held + 20 * MIB, "{}", pool.stats());
+    // A thread's cache counts as idle once the pool has grown a little without its being used.
+    let _blocks = [(); 1280].map(|()| pool.stream().alloc::<u8>(256 * KIB).unwrap());
+    assert!(pool.stats().held <= 340 * MIB, "{}", pool.stats());
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-mod biased;
 mod bias;
+mod biased;
 
-pub use self::biased::{BiasedGuard, BiasedLock};
 pub use self::bias::Bias;
+pub use self::biased::{BiasedGuard, BiasedLock};
