@@ -47,6 +47,7 @@ mod arena;
 mod buffer;
 mod neighbours;
 pub mod plan;
+mod raw;
 mod report;
 pub mod testing;
 mod vec;
@@ -82,6 +83,8 @@ pub use self::vec::DeviceVec;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::exit::{unless_exiting, watch as watch_exit};
+    pub use crate::fork::FirstProcess;
     pub use crate::memory::is_in_driver_call;
     pub use crate::neighbours::{Neighbour, Neighbours};
+    pub use crate::raw::{Entries, Entry, OwnShard, Shard, Table};
 }

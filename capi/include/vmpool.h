@@ -316,10 +316,6 @@ vmpool_status vmpool_reset_peaks(const vmpool_pool *pool);
 // people to read, and valid until this thread's next report.
 vmpool_status vmpool_report(const vmpool_pool *pool, const char **text);
 
-// Why this thread's last failed call failed, or "" if none has. The text is valid until the
-// thread's next failure.
-const char *vmpool_last_error(void);
-
 // Makes an empty vector for work queued on `stream`, and stores it in `*vector`.
 //
 // With a `max_size` it can grow that far, and its address never changes: it takes the addresses
@@ -370,6 +366,10 @@ vmpool_status vmpool_vector_record_use(const vmpool_vector *vector, void *stream
 // # Safety
 // `stream` must stay valid until the vector is destroyed, even if the wait fails.
 vmpool_status vmpool_vector_use_on(const vmpool_vector *vector, void *stream);
+
+// Why this thread's last failed call failed, or "" if none has. The text is valid until the
+// thread's next failure.
+const char *vmpool_last_error(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,39 +1,41 @@
 //! The C interface of vmpool. `include/vmpool.h` is generated from this crate, so its types
 //! carry their C names.
 //!
-//! C frees by pointer alone and names a stream by its handle, so this crate keeps the books that
-//! Rust's values make needless. `ledger` has each thread's blocks, `streams` a pool's streams, and
-//! `usage` its counts. `put_off` holds back a Python program's needless trims. The other modules
-//! are the exported functions.
+//! C frees by pointer alone and names a stream by its handle, so this crate keeps track of what a
+//! Rust value would carry with it. Each module uses only those above it.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `status`, `options` | errors and settings, as C has them |
+//! | `usage` | a pool's live bytes and their peak |
+//! | `put_off` | holds back a Python program's needless trims |
+//! | `pool` | a pool that opens its device at first need |
+//! | `streams` | the caller's streams by handle, and how long each may be touched |
+//! | `blocks` | the live blocks by address |
+//! | `calls` | the functions of the header |
+//! | `internal` | the functions that only the Python package, its shim and `vmpool run` call |
 
 #![allow(non_camel_case_types)]
 
-mod block;
-mod copy;
-mod fork;
-mod graph;
-mod ledger;
+/// cbindgen:ignore
+mod blocks;
+mod calls;
+/// cbindgen:ignore
+mod internal;
 mod options;
 mod pool;
 /// cbindgen:ignore
 mod put_off;
-mod sharing;
-mod sleep;
-mod stats;
 mod status;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod usage;
-mod vector;
 
-pub use block::*;
-pub use copy::*;
-pub use graph::*;
+#[doc(hidden)]
+pub use blocks::user_data;
+pub use calls::*;
+#[doc(hidden)]
+pub use internal::*;
 pub use options::*;
-pub use pool::*;
-pub use sharing::*;
-pub use sleep::*;
-pub use stats::*;
 pub use status::*;
-pub use vector::*;

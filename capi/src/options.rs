@@ -65,6 +65,7 @@ impl vmpool_options {
 }
 
 /// The options, kept for when the pool opens its device.
+#[derive(Default)]
 pub(crate) struct Settings {
     device: u32,
     pub(crate) limit: usize,

@@ -1,56 +1,40 @@
-//! The pool's handle: making, opening and releasing it, and the calls on the pool as a whole.
+//! A pool that opens its device at first need, with the figures that C keeps for it.
 
-use std::ffi::c_void;
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
 
 use once_cell::sync::OnceCell;
 use vmpool::Pool;
 
-use crate::options::{Settings, vmpool_options};
+use crate::options::Settings;
 use crate::put_off::PutOff;
-use crate::status::{Result, required, run, vmpool_status};
-use crate::streams::Streams;
+use crate::status::{PROCESS, Result};
 use crate::usage::Usage;
-use crate::{fork, ledger};
 
-/// A pool of one device's memory.
-pub struct vmpool_pool(pub(crate) Arc<Shared>);
-
-impl vmpool_pool {
-    /// A handle to a pool that Rust code has built. It is for `crates/preload`, and C has no such call.
-    #[doc(hidden)]
-    pub fn around(pool: Pool) -> Box<Self> {
-        fork::watch();
-        Box::new(Self(Arc::new(Shared {
-            // SAFETY: zero is every option's default, which has no path and no terms.
-            settings: unsafe { Settings::new(&std::mem::zeroed()) },
-            limit: AtomicUsize::new(0),
-            pool: OnceCell::with_value(pool),
-            streams: Streams::default(),
-            usage: Usage::default(),
-            put_off: PutOff::default(),
-        })))
-    }
-}
-
-/// What a handle and its blocks have in common.
-pub(crate) struct Shared {
+pub(crate) struct LazyPool {
     pub(crate) settings: Settings,
     /// As it is now, or zero for none.
     pub(crate) limit: AtomicUsize,
     pool: OnceCell<Pool>,
-    pub(crate) streams: Streams,
-    pub(crate) usage: Usage,
-    pub(crate) put_off: PutOff,
+    pub(crate) usage: Arc<Usage>,
+    pub(crate) put_off: Arc<PutOff>,
 }
 
-impl Shared {
+impl LazyPool {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let (limit, usage) = (AtomicUsize::new(settings.limit), Arc::<Usage>::default());
+        let put_off = PutOff::new(Arc::clone(&usage));
+        Self { settings, limit, pool: OnceCell::new(), usage, put_off }
+    }
+
+    pub(crate) fn already_open(pool: Pool) -> Self {
+        PROCESS.claim();
+        Self { pool: OnceCell::with_value(pool), ..Self::new(Settings::default()) }
+    }
+
     pub(crate) fn open(&self) -> Result<&Pool> {
         self.pool.get_or_try_init(|| {
-            fork::watch();
+            PROCESS.claim();
             Ok(self.settings.build()?)
         })
     }
@@ -58,133 +42,4 @@ impl Shared {
     pub(crate) fn opened(&self) -> Option<&Pool> {
         self.pool.get()
     }
-}
-
-/// Makes a pool and stores it in `*pool`.
-///
-/// # Safety
-/// `options` must be NULL or point to `struct_size` readable bytes. Its `trace_path` must be NULL
-/// or a C string. If its `compact` is set, the program must keep to that field's terms.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn vmpool_create(
-    options: *const vmpool_options,
-    pool: Option<&mut MaybeUninit<*mut vmpool_pool>>,
-) -> vmpool_status {
-    let pool = pool.map(|slot| slot.write(std::ptr::null_mut()));
-    run(|| {
-        let pool = required("pool", pool)?;
-        let options = required("options", NonNull::new(options.cast_mut()))?;
-        // SAFETY: passed on to the caller.
-        let options = unsafe { vmpool_options::read(options) }?;
-        let shared = Shared {
-            // SAFETY: passed on to the caller.
-            settings: unsafe { Settings::new(&options) },
-            limit: AtomicUsize::new(options.limit_bytes),
-            pool: OnceCell::new(),
-            streams: Streams::default(),
-            usage: Usage::default(),
-            put_off: PutOff::default(),
-        };
-        if !options.lazy {
-            shared.open()?;
-        }
-        *pool = Box::into_raw(Box::new(vmpool_pool(Arc::new(shared))));
-        Ok(())
-    })
-}
-
-/// Releases the handle and its retained streams. Live blocks stay valid until they are freed.
-/// NULL is ignored.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_destroy(pool: Option<Box<vmpool_pool>>) {
-    destroy(pool, |pool| pool.0.streams.close().iter().for_each(ledger::let_go));
-}
-
-/// Drops a handle after `finish`. A forked child leaks it instead.
-pub(crate) fn destroy<T>(handle: Option<Box<T>>, finish: impl FnOnce(&T)) {
-    let handle = handle.map(ManuallyDrop::new);
-    run(|| {
-        handle.map(ManuallyDrop::into_inner).inspect(|handle| finish(handle));
-        Ok(())
-    });
-}
-
-/// Promises that `stream` stays valid even with no block on it, which saves an event record each
-/// time that its last block is freed. Retaining it again changes nothing. The NULL stream needs no
-/// such call.
-///
-/// # Safety
-/// `stream` must stay valid until `vmpool_release_stream` or `vmpool_destroy`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn vmpool_retain_stream(
-    pool: Option<&vmpool_pool>,
-    stream: *mut c_void,
-) -> vmpool_status {
-    run(|| {
-        let shared = &required("pool", pool)?.0;
-        // SAFETY: passed on to the caller.
-        shared.streams.retain(unsafe { Streams::hold(shared, stream) }?);
-        Ok(())
-    })
-}
-
-/// Undoes `vmpool_retain_stream`, if it was called. The stream may be destroyed once the blocks
-/// that were allocated or used on it are freed, and each graph memory that has served it is
-/// destroyed.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_release_stream(
-    pool: Option<&vmpool_pool>,
-    stream: *mut c_void,
-) -> vmpool_status {
-    run(|| {
-        required("pool", pool)?.0.streams.release(stream).inspect(ledger::let_go);
-        Ok(())
-    })
-}
-
-/// Gives cached memory back to the driver. It waits for the work queued before its frees.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_trim(pool: Option<&vmpool_pool>) -> vmpool_status {
-    run(|| {
-        let shared = &required("pool", pool)?.0;
-        shared.put_off.supersede();
-        shared.opened().map(Pool::trim).transpose()?;
-        Ok(())
-    })
-}
-
-/// Changes the most that the pool may hold, up to the limit that it was made with. Zero restores
-/// that. If it holds more, it trims. Live blocks are left alone.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_set_limit(pool: Option<&vmpool_pool>, bytes: usize) -> vmpool_status {
-    run(|| {
-        let shared = &required("pool", pool)?.0;
-        let least = [bytes, shared.settings.limit].into_iter().filter(|&it| it != 0).min();
-        let opened = shared.open()?;
-        shared.limit.store(least.unwrap_or(0), Relaxed);
-        Ok(opened.set_limit(least.unwrap_or(usize::MAX))?)
-    })
-}
-
-/// Fails if a line of the pool's trace could not be written. Each is written at once.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_flush_trace(pool: Option<&vmpool_pool>) -> vmpool_status {
-    if_open(pool, Pool::flush_trace)
-}
-
-/// Lets kernels on `device` use all of the pool's memory, now and later.
-#[unsafe(no_mangle)]
-pub extern "C" fn vmpool_allow_peer(pool: Option<&vmpool_pool>, device: u32) -> vmpool_status {
-    run(|| Ok(required("pool", pool)?.0.open()?.allow_peer(device)?))
-}
-
-/// Runs an `action` that means nothing to a pool whose device is still untouched.
-pub(crate) fn if_open<T>(
-    pool: Option<&vmpool_pool>,
-    action: impl FnOnce(&Pool) -> vmpool::Result<T>,
-) -> vmpool_status {
-    run(|| {
-        required("pool", pool)?.0.opened().map(action).transpose()?;
-        Ok(())
-    })
 }

@@ -6,8 +6,11 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use vmpool::ErrorKind;
+use vmpool::internal::FirstProcess;
 
-use crate::fork;
+/// Claimed as the first pool opens. A child that is forked later must take none of this library's
+/// locks, since the thread that held one may not exist there.
+pub(crate) static PROCESS: FirstProcess = FirstProcess::unclaimed();
 
 /// The outcome of a call. Later versions may add values.
 #[repr(i32)] // With no fixed type, a new value would be undefined in C++ that is already compiled.
@@ -86,7 +89,7 @@ pub extern "C" fn vmpool_last_error() -> *const c_char {
 /// Runs the body of an exported function, unless this is a forked child.
 #[inline(always)]
 pub(crate) fn run(body: impl FnOnce() -> Result) -> vmpool_status {
-    if fork::in_child() {
+    if PROCESS.is_inherited() {
         let message = "a forked child cannot use vmpool once its parent has";
         return Failure::new(VMPOOL_FORKED, message).report();
     }

@@ -1,9 +1,10 @@
 //! A pool's streams by handle, and when each may be touched.
 //!
-//! The caller vouches for a handle while it has a block, a vector or a graph memory there, or has
-//! retained it. Each such reason is a [`Hold`]. With none left the stream *rests*: it keeps its
-//! caches, but the caller may destroy it. The next hold finds out whether the handle still names
-//! the same stream.
+//! The caller promises that a handle is valid while it has a block, a vector or a graph memory
+//! there, or has retained it. Each such reason is a [`StreamRef`]. With none left the stream is put
+//! to [rest](Stream::rest): it keeps its caches, but the caller may destroy it. The next reference
+//! finds out whether the handle still names the same stream. If not, the old one is *retired*: it
+//! gives up its caches, and is never used again.
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
@@ -16,7 +17,7 @@ use vmpool::Stream;
 use vmpool_lock::Thread;
 use vmpool_lock::sync::Unpoisoned;
 
-use crate::pool::Shared;
+use crate::pool::LazyPool;
 use crate::status::Result;
 
 /// When a new stream finds this many at rest, those are retired. Most will have been destroyed.
@@ -37,86 +38,94 @@ pub(crate) fn handle_of(raw: *mut c_void) -> usize {
     if raw.addr() == PER_THREAD { this_threads() } else { raw.addr() }
 }
 
-/// No warm call comes here: a ledger remembers the streams that its thread uses.
-#[derive(Default)]
+/// A pool with the caller's streams. It lasts as long as the pool's handle or any [`StreamRef`].
 pub(crate) struct Streams {
+    /// No warm call takes this lock: each shard of the table of blocks remembers its streams.
     known: Mutex<FxHashMap<usize, Known>>,
     /// The pool's handle is gone, so a stream is retired as soon as it rests.
     is_closed: AtomicBool,
+    pub(crate) pool: LazyPool,
 }
 
 struct Known {
     adopted: Arc<Adopted>,
-    retained: Option<Hold>,
+    retained: Option<StreamRef>,
 }
 
 /// One of the caller's streams, in one pool.
 pub(crate) struct Adopted {
     handle: usize,
     stream: Stream,
-    /// `None` once retired, which is for good.
-    holds: Mutex<Option<usize>>,
+    /// How many [`StreamRef`]s there are. `None` once it is retired.
+    refs: Mutex<Option<usize>>,
     is_retained: AtomicBool,
-    pool: Arc<Shared>,
+    streams: Arc<Streams>,
 }
 
 /// Keeps a stream from resting. Drop it before the call that ends the caller's promise returns. The
-/// last one calls the driver and may be the end of the pool, so it is never dropped in a ledger.
-pub(crate) struct Hold(Arc<Adopted>);
+/// last one calls the driver and may drop the pool, so it must not go while the table is locked.
+pub(crate) struct StreamRef(Arc<Adopted>);
 
 impl Streams {
+    pub(crate) fn new(pool: LazyPool) -> Arc<Self> {
+        Arc::new(Self { known: Mutex::default(), is_closed: AtomicBool::new(false), pool })
+    }
+
     /// # Safety
     /// `raw` must be null, or a stream that outlives the result.
-    pub(crate) unsafe fn hold(pool: &Arc<Shared>, raw: *mut c_void) -> Result<Hold> {
-        let (opened, handle) = (pool.open()?, handle_of(raw));
-        let mut known = pool.streams.lock();
+    pub(crate) unsafe fn acquire(self: &Arc<Self>, raw: *mut c_void) -> Result<StreamRef> {
+        let (pool, handle) = (self.pool.open()?, handle_of(raw));
+        let mut known = self.lock();
         if let Some(Known { adopted, .. }) = known.get(&handle)
             // SAFETY: passed on to the caller.
-            && let Some(hold) = unsafe { Arc::clone(adopted).hold() }?
+            && let Some(stream) = unsafe { Arc::clone(adopted).acquire() }?
         {
-            return Ok(hold);
+            return Ok(stream);
         }
         known.remove(&handle);
-        // Among many streams only some count, so that the cost of each does not grow with them.
+        // With many streams only some new ones count the resting, so the average cost stays flat.
         let counts = known.len().is_multiple_of((known.len() / MAX_RESTING).next_power_of_two());
         if counts && known.values().filter(|it| it.adopted.is_resting()).count() >= MAX_RESTING {
             known.retain(|_, it| !it.adopted.retire_if_resting());
         }
-        // SAFETY: the stream is valid until the last hold goes, and rests from then on.
-        let stream = unsafe { opened.adopt_stream(raw) }?;
-        let (holds, is_retained) = (Mutex::new(Some(1)), AtomicBool::new(false));
-        let pool = Arc::clone(pool);
-        let hold = Hold(Arc::new(Adopted { handle, stream, holds, is_retained, pool }));
-        let mut entry = Known { adopted: Arc::clone(&hold.0), retained: None };
-        if handle <= LEGACY && !hold.pool().streams.is_closed.load(Relaxed) {
-            entry.retain(&hold);
+        let stream = StreamRef(Arc::new(Adopted {
+            handle,
+            // SAFETY: the stream is valid until the last reference goes, and rests from then on.
+            stream: unsafe { pool.adopt_stream(raw) }?,
+            refs: Mutex::new(Some(1)),
+            is_retained: AtomicBool::new(false),
+            streams: Arc::clone(self),
+        }));
+        let mut entry = Known { adopted: Arc::clone(&stream.0), retained: None };
+        if handle <= LEGACY && !self.is_closed.load(Relaxed) {
+            entry.retain(&stream);
         }
         known.insert(handle, entry);
-        Ok(hold)
+        Ok(stream)
     }
 
-    /// Fails where [`hold`](Self::hold) would.
+    /// Fails where [`acquire`](Self::acquire) would.
     ///
     /// # Safety
     /// `raw` must be null or a stream.
     #[cold]
-    pub(crate) unsafe fn check(pool: &Arc<Shared>, raw: *mut c_void) -> Result {
-        // SAFETY: the hold ends here.
-        unsafe { Self::hold(pool, raw) }.map(drop)
+    pub(crate) unsafe fn check(self: &Arc<Self>, raw: *mut c_void) -> Result {
+        // SAFETY: the reference ends here.
+        unsafe { self.acquire(raw) }.map(drop)
     }
 
-    /// Holds the stream until it is released.
-    pub(crate) fn retain(&self, hold: Hold) {
-        self.lock().entry(hold.0.handle).and_modify(|known| known.retain(&hold));
+    /// Keeps a reference to the stream until it is released.
+    pub(crate) fn retain(&self, stream: StreamRef) {
+        self.lock().entry(stream.handle()).and_modify(|known| known.retain(&stream));
     }
 
-    /// Gives up the hold of a stream that was retained. Ledgers may have more.
-    pub(crate) fn release(&self, raw: *mut c_void) -> Option<Hold> {
+    /// Gives up the reference to a stream that was retained. The table of blocks may have more.
+    pub(crate) fn release(&self, raw: *mut c_void) -> Option<StreamRef> {
         self.lock().get_mut(&handle_of(raw)).filter(|_| raw.addr() > LEGACY)?.release()
     }
 
     /// Releases every stream, and retires each now or when it comes to rest.
-    pub(crate) fn close(&self) -> Vec<Hold> {
+    pub(crate) fn close(&self) -> Vec<StreamRef> {
         let mut known = self.lock();
         self.is_closed.store(true, Relaxed);
         known.retain(|_, it| !it.adopted.retire_if_resting());
@@ -129,12 +138,12 @@ impl Streams {
 }
 
 impl Known {
-    fn retain(&mut self, hold: &Hold) {
-        self.retained.get_or_insert_with(|| hold.clone());
+    fn retain(&mut self, stream: &StreamRef) {
+        self.retained.get_or_insert_with(|| stream.clone());
         self.adopted.is_retained.store(true, Relaxed);
     }
 
-    fn release(&mut self) -> Option<Hold> {
+    fn release(&mut self) -> Option<StreamRef> {
         self.adopted.is_retained.store(false, Relaxed);
         self.retained.take()
     }
@@ -145,39 +154,40 @@ impl Adopted {
     ///
     /// # Safety
     /// The handle names a stream that outlives the result.
-    pub(crate) unsafe fn hold(self: Arc<Self>) -> Result<Option<Hold>> {
-        let mut holds = self.holds.lock().unpoisoned();
+    pub(crate) unsafe fn acquire(self: Arc<Self>) -> Result<Option<StreamRef>> {
+        let mut refs = self.refs.lock().unpoisoned();
         // SAFETY: passed on to the caller.
-        if *holds == Some(0) && !unsafe { self.stream.resume() }? {
-            *holds = None;
+        if *refs == Some(0) && !unsafe { self.stream.resume() }? {
+            *refs = None;
         }
-        let Some(count) = &mut *holds else { return Ok(None) };
+        let Some(count) = &mut *refs else { return Ok(None) };
         *count += 1;
-        drop(holds);
-        Ok(Some(Hold(self)))
+        drop(refs);
+        Ok(Some(StreamRef(self)))
     }
 
     fn is_resting(&self) -> bool {
-        matches!(*self.holds.lock().unpoisoned(), None | Some(0))
+        matches!(*self.refs.lock().unpoisoned(), None | Some(0))
     }
 
     /// Says whether it is retired now.
     fn retire_if_resting(&self) -> bool {
-        let mut holds = self.holds.lock().unpoisoned();
-        holds.take_if(|count| *count == 0);
-        holds.is_none()
+        let mut refs = self.refs.lock().unpoisoned();
+        refs.take_if(|count| *count == 0);
+        refs.is_none()
     }
 }
 
-impl Hold {
+impl StreamRef {
     #[inline]
-    pub(crate) fn stream(&self) -> &Stream {
+    pub(crate) fn get(&self) -> &Stream {
         &self.0.stream
     }
 
+    /// All streams of its pool.
     #[inline]
-    pub(crate) fn pool(&self) -> &Arc<Shared> {
-        &self.0.pool
+    pub(crate) fn streams(&self) -> &Arc<Streams> {
+        &self.0.streams
     }
 
     pub(crate) fn handle(&self) -> usize {
@@ -195,40 +205,40 @@ impl Hold {
         Arc::downgrade(&self.0)
     }
 
-    pub(crate) fn is_of(&self, adopted: &Weak<Adopted>) -> bool {
+    pub(crate) fn refers_to(&self, adopted: &Weak<Adopted>) -> bool {
         Arc::as_ptr(&self.0) == adopted.as_ptr()
     }
 
-    /// Makes sure that `holds` hold this stream.
-    pub(crate) fn join(&self, holds: &mut Vec<Self>) {
-        if !holds.iter().any(|other| Arc::ptr_eq(&other.0, &self.0)) {
-            holds.push(self.clone());
+    /// Adds a reference to `list`, unless that has one to this stream.
+    pub(crate) fn add_to(&self, list: &mut Vec<Self>) {
+        if !list.iter().any(|other| Arc::ptr_eq(&other.0, &self.0)) {
+            list.push(self.clone());
         }
     }
 }
 
-impl Clone for Hold {
+impl Clone for StreamRef {
     fn clone(&self) -> Self {
-        self.0.holds.lock().unpoisoned().iter_mut().for_each(|count| *count += 1);
+        self.0.refs.lock().unpoisoned().iter_mut().for_each(|count| *count += 1);
         Self(Arc::clone(&self.0))
     }
 }
 
-impl Drop for Hold {
+impl Drop for StreamRef {
     #[inline(never)]
     fn drop(&mut self) {
-        let Adopted { handle, stream, holds, pool, .. } = &*self.0;
-        let mut holds = holds.lock().unpoisoned();
-        *holds = holds.map(|count| count - 1);
-        if *holds != Some(0) {
+        let Adopted { handle, stream, refs, streams, .. } = &*self.0;
+        let mut refs = refs.lock().unpoisoned();
+        *refs = refs.map(|count| count - 1);
+        if *refs != Some(0) {
             return;
         }
-        // SAFETY: all memory of the stream has a hold, and only a hold gives out the stream.
+        // SAFETY: all memory of the stream has a reference, and only a reference gives out the stream.
         unsafe { stream.rest() };
-        drop(holds);
-        // If `close` came too early to retire this stream, its lock has shown us the flag.
-        if pool.streams.is_closed.load(Relaxed)
-            && let Entry::Occupied(known) = pool.streams.lock().entry(*handle)
+        drop(refs);
+        // A `close` that found this stream still in use set the flag before it took the lock above.
+        if streams.is_closed.load(Relaxed)
+            && let Entry::Occupied(known) = streams.lock().entry(*handle)
             && known.get().adopted.retire_if_resting()
         {
             known.remove();

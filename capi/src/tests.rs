@@ -61,12 +61,12 @@ impl Rig {
         };
         // SAFETY: the options are whole, and a handle is a box.
         let handle = unsafe { Box::from_raw(stored(|it| vmpool_create(&options, it)).unwrap()) };
-        let card = handle.0.settings.host_card.clone().unwrap();
+        let card = handle.0.pool.settings.host_card.clone().unwrap();
         Self { handle, program: Pool::builder().host(card.clone()).build().unwrap(), card }
     }
 
     fn pool(&self) -> &Pool {
-        self.handle.0.opened().unwrap()
+        self.handle.0.pool.opened().unwrap()
     }
 
     fn stream(&self) -> Stream {
@@ -140,7 +140,7 @@ fn a_live_block_or_retaining_saves_those_calls() {
 }
 
 #[test]
-fn a_released_stream_is_let_go_by_every_thread_that_used_it() {
+fn a_released_stream_is_forgotten_by_every_thread_that_used_it() {
     let rig = Rig::new();
     let stream = rig.stream();
     rig.retain(&stream);
@@ -171,17 +171,17 @@ fn a_handle_that_has_gone_to_another_stream_does_not_get_busy_memory() {
 fn all_memory_of_a_resting_stream_goes_to_another_behind_its_last_work() {
     for size in [128 << 10, 4 * MIB] {
         let rig = Rig::new();
-        let (giver, taker, bystander) = (rig.stream(), rig.stream(), rig.stream());
+        let (first, second, bystander) = (rig.stream(), rig.stream(), rig.stream());
         // The fence of an earlier rest, which has passed, must not answer for the later work.
-        rig.cycle(size, &giver);
-        let blocks: Vec<_> = (0..LIMIT / size).map(|_| rig.alloc(size, &giver).unwrap()).collect();
-        let (work, other_work) = (rig.card.block(&giver), rig.card.block(&bystander));
+        rig.cycle(size, &first);
+        let blocks: Vec<_> = (0..LIMIT / size).map(|_| rig.alloc(size, &first).unwrap()).collect();
+        let (work, other_work) = (rig.card.block(&first), rig.card.block(&bystander));
         blocks.into_iter().for_each(free);
-        rig.destroy(giver);
+        rig.destroy(first);
 
-        let all = rig.alloc(LIMIT, &taker).unwrap();
-        taker.synchronize().unwrap();
-        assert!(!work.unwrap().is_closed(), "the taker's work ran before the giver's");
+        let all = rig.alloc(LIMIT, &second).unwrap();
+        second.synchronize().unwrap();
+        assert!(!work.unwrap().is_closed(), "the second stream's work ran before the first's");
         assert!(other_work.unwrap().is_closed(), "the whole context was waited for");
         free(all);
         rig.assert_empties();
@@ -201,18 +201,18 @@ fn a_fence_that_passed_during_a_rest_does_not_cover_later_frees() {
 }
 
 #[test]
-fn a_block_waits_for_its_guest_though_both_streams_are_gone() {
+fn a_block_waits_for_a_recorded_stream_though_both_streams_are_gone() {
     let rig = Rig::new();
-    let (home, guest, taker) = (rig.stream(), rig.stream(), rig.stream());
-    let block = rig.alloc(LIMIT, &home).unwrap();
-    // SAFETY: the guest outlives the block.
-    assert_eq!(unsafe { vmpool_record_use(block, guest.as_raw()) }, VMPOOL_OK);
-    let work = rig.card.block(&guest).unwrap();
+    let (own, user, second) = (rig.stream(), rig.stream(), rig.stream());
+    let block = rig.alloc(LIMIT, &own).unwrap();
+    // SAFETY: the stream outlives the block.
+    assert_eq!(unsafe { vmpool_record_use(block, user.as_raw()) }, VMPOOL_OK);
+    let work = rig.card.block(&user).unwrap();
     free(block);
-    [home, guest].into_iter().for_each(|stream| rig.destroy(stream));
-    assert_eq!(rig.try_alloc(LIMIT, &taker), Err(VMPOOL_OUT_OF_MEMORY));
+    [own, user].into_iter().for_each(|stream| rig.destroy(stream));
+    assert_eq!(rig.try_alloc(LIMIT, &second), Err(VMPOOL_OUT_OF_MEMORY));
     assert!(work.is_closed());
-    rig.cycle(LIMIT, &taker);
+    rig.cycle(LIMIT, &second);
     assert!(!work.is_closed());
     rig.assert_empties();
 }
@@ -269,7 +269,7 @@ fn resting_streams_do_not_pile_up() {
 #[test]
 fn a_destroyed_pool_ends_with_its_last_block() {
     let rig = Rig::new();
-    let [resting, retained, busy, guest] = [(); 4].map(|()| rig.stream());
+    let [resting, retained, busy, user] = [(); 4].map(|()| rig.stream());
     rig.retain(&retained);
     rig.retain(&busy);
     for stream in [&resting, &retained] {
@@ -278,9 +278,9 @@ fn a_destroyed_pool_ends_with_its_last_block() {
     let block = rig.alloc(3 * MIB, &busy).unwrap();
     vmpool_destroy(Some(rig.handle));
     drop((resting, retained));
-    for guest in [guest.as_raw(), std::ptr::null_mut()] {
-        // SAFETY: the guests outlive the block.
-        assert_eq!(unsafe { vmpool_record_use(block, guest) }, VMPOOL_OK);
+    for user in [user.as_raw(), std::ptr::null_mut()] {
+        // SAFETY: the streams outlive the block.
+        assert_eq!(unsafe { vmpool_record_use(block, user) }, VMPOOL_OK);
     }
     assert!(rig.card.in_use() > 0);
     free(block);
@@ -296,7 +296,7 @@ fn threads_that_make_share_and_destroy_streams_never_touch_a_dead_one() {
             let own = rig.stream();
             let size = [1000, 100_000, 6 * MIB][round % 3];
             let blocks = [&own, &shared].map(|stream| rig.alloc(size, stream).unwrap());
-            // SAFETY: the guest outlives the block.
+            // SAFETY: the stream outlives the block.
             assert_eq!(unsafe { vmpool_record_use(blocks[0], shared.as_raw()) }, VMPOOL_OK);
             blocks.into_iter().for_each(free);
             drop(own);
@@ -353,11 +353,16 @@ fn the_stream_of_a_freed_block_may_go_while_an_importer_has_the_block() {
         assert_eq!(rig.pool().stats().waiting, size);
 
         vmpool_import_close(Some(import));
-        let is_back = |_| {
-            thread::sleep(std::time::Duration::from_millis(1));
-            rig.pool().trim().is_ok_and(|_| rig.pool().stats().held == 0)
+        // The exporter hears of things in order, so by this refusal it has heard of the close.
+        // SAFETY: as above.
+        let again = unsafe {
+            stored(|it| {
+                vmpool_import(pool, Some(ticket.assume_init_ref()), it, Some(address), None)
+            })
         };
-        assert!((0..20_000).any(is_back));
+        assert_eq!(again, Err(VMPOOL_FAILED));
+        rig.pool().trim().unwrap();
+        assert_eq!(rig.pool().stats().held, 0);
         assert!(!gate.is_closed(), "the memory went only after the stream's work");
         rig.assert_empties();
     }
@@ -367,19 +372,19 @@ fn the_stream_of_a_freed_block_may_go_while_an_importer_has_the_block() {
 fn a_vectors_streams_may_be_destroyed_with_it_while_they_are_busy() {
     for size in [1000, 3 * MIB] {
         let rig = Rig::new();
-        let (own, guest) = (rig.stream(), rig.stream());
+        let (own, user) = (rig.stream(), rig.stream());
         // SAFETY: both streams outlive the vector, and a handle is a box.
         let vector = unsafe {
             let made = stored(|it| vmpool_vector_create(Some(&rig.handle), 0, own.as_raw(), it));
             let vector = Box::from_raw(made.unwrap());
             assert_eq!(vmpool_vector_resize(Some(&vector), size), VMPOOL_OK);
-            assert_eq!(vmpool_vector_record_use(Some(&vector), guest.as_raw()), VMPOOL_OK);
+            assert_eq!(vmpool_vector_record_use(Some(&vector), user.as_raw()), VMPOOL_OK);
             vector
         };
-        let gate = rig.card.block(&guest).unwrap();
+        let gate = rig.card.block(&user).unwrap();
         vmpool_vector_destroy(Some(vector));
         rig.destroy(own);
-        rig.destroy(guest);
+        rig.destroy(user);
         assert_eq!(rig.try_alloc(LIMIT, rig.program.stream()), Err(VMPOOL_OUT_OF_MEMORY));
         assert!(gate.is_closed());
         rig.assert_empties();

@@ -1,12 +1,12 @@
 //! A pool's live bytes and their peak, with no counter that threads share.
 //!
-//! Each ledger has an *account* with a *cap*, and the caps add up to the peak. An allocation that
-//! stays under its cap cannot have made a new peak. One that passes it takes the cap that other
-//! accounts are not using, and raises the peak only by what it still lacks. So the peak is exact
-//! while threads take turns.
+//! Each shard of the table of blocks has its own counters, with a *quota* of bytes, and the quotas
+//! add up to the peak. An allocation that stays under its quota cannot have made a new peak. One
+//! that passes it takes the quota that other shards are not using, and raises the peak only by what
+//! it still lacks. So the peak is exact while threads take turns.
 //!
-//! Threads that run at once would pass cap back and forth for ever. So a thread that meets another
-//! takes nothing from it, and raises the peak instead. No cap exceeds its own account's peak.
+//! Threads that run at once would pass quota back and forth for ever. So a thread takes none from a
+//! shard whose bytes are changing, and raises the peak instead. No quota exceeds its shard's own peak.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -18,28 +18,28 @@ use vmpool_lock::sync::Unpoisoned;
 
 #[derive(Default)]
 pub(crate) struct Usage {
-    accounts: [CachePadded<Account>; SHARDS],
-    /// The account of all vectors, which are in no ledger.
-    vectors: Account,
-    /// Held to write that account.
+    shards: [CachePadded<Counters>; SHARDS],
+    /// For all vectors, which are not in the table.
+    vectors: Counters,
+    /// Held to write those counters.
     counting_vectors: Mutex<()>,
     peak: AtomicUsize,
-    /// Held to lower any cap.
+    /// Held to lower any quota.
     taking: Mutex<()>,
 }
 
-/// The counts are written only from inside the account's ledger, so with no locked instruction.
+/// They are written only from inside their shard, so with no locked instruction.
 #[derive(Default)]
-struct Account {
+struct Counters {
     allocations: AtomicUsize,
     frees: AtomicUsize,
     bytes: AtomicUsize,
-    cap: AtomicUsize,
+    quota: AtomicUsize,
     /// The most that `bytes` has been.
     own_peak: AtomicUsize,
 }
 
-impl Account {
+impl Counters {
     #[inline(always)]
     fn remove(&self, size: usize) {
         self.bytes.store(self.bytes.load(Relaxed) - size, Relaxed);
@@ -48,26 +48,26 @@ impl Account {
 }
 
 impl Usage {
-    /// Call from inside the ledger `shard`.
+    /// Call from inside `shard`.
     #[inline(always)]
     pub(crate) fn add(&self, shard: usize, size: usize) {
-        self.add_to(&self.accounts[shard % SHARDS], size);
+        self.add_to(&self.shards[shard % SHARDS], size);
     }
 
     #[inline(always)]
-    fn add_to(&self, account: &Account, size: usize) {
-        let bytes = account.bytes.load(Relaxed) + size;
-        account.bytes.store(bytes, Relaxed);
-        account.allocations.store(account.allocations.load(Relaxed) + 1, Relaxed);
-        if bytes > account.cap.load(Relaxed) {
-            self.raise_cap(account, bytes);
+    fn add_to(&self, counters: &Counters, size: usize) {
+        let bytes = counters.bytes.load(Relaxed) + size;
+        counters.bytes.store(bytes, Relaxed);
+        counters.allocations.store(counters.allocations.load(Relaxed) + 1, Relaxed);
+        if bytes > counters.quota.load(Relaxed) {
+            self.raise_quota(counters, bytes);
         }
     }
 
-    /// Call from inside the ledger `shard`, to which the block was added.
+    /// Call from inside `shard`, to which the block was added.
     #[inline(always)]
     pub(crate) fn remove(&self, shard: usize, size: usize) {
-        self.accounts[shard % SHARDS].remove(size);
+        self.shards[shard % SHARDS].remove(size);
     }
 
     /// Notes a vector's old and new capacity, each `None` if it does not exist then.
@@ -77,23 +77,23 @@ impl Usage {
         new.into_iter().for_each(|size| self.add_to(&self.vectors, size));
     }
 
-    fn all(&self) -> [&Account; SHARDS + 1] {
-        std::array::from_fn(|index| self.accounts.get(index).map_or(&self.vectors, |it| it))
+    fn all(&self) -> [&Counters; SHARDS + 1] {
+        std::array::from_fn(|index| self.shards.get(index).map_or(&self.vectors, |it| it))
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.all().iter().map(|account| account.bytes.load(Relaxed)).sum()
+        self.all().iter().map(|counters| counters.bytes.load(Relaxed)).sum()
     }
 
     pub(crate) fn blocks(&self) -> usize {
         let live =
-            |it: &&Account| it.allocations.load(Relaxed).saturating_sub(it.frees.load(Relaxed));
+            |it: &&Counters| it.allocations.load(Relaxed).saturating_sub(it.frees.load(Relaxed));
         self.all().iter().map(live).sum()
     }
 
     /// All that there have ever been.
     pub(crate) fn allocations(&self) -> usize {
-        self.all().iter().map(|account| account.allocations.load(Relaxed)).sum()
+        self.all().iter().map(|counters| counters.allocations.load(Relaxed)).sum()
     }
 
     pub(crate) fn peak(&self) -> usize {
@@ -102,35 +102,36 @@ impl Usage {
 
     pub(crate) fn reset_peak(&self) {
         let _taking = self.taking.lock().unpoisoned();
-        let change = self.all().iter().fold(0_usize, |change, account| {
-            let bytes = account.bytes.load(Relaxed);
-            account.own_peak.store(bytes, Relaxed);
-            change.wrapping_add(bytes).wrapping_sub(account.cap.swap(bytes, Relaxed))
+        let change = self.all().iter().fold(0_usize, |change, counters| {
+            let bytes = counters.bytes.load(Relaxed);
+            counters.own_peak.store(bytes, Relaxed);
+            change.wrapping_add(bytes).wrapping_sub(counters.quota.swap(bytes, Relaxed))
         });
         self.peak.fetch_add(change, Relaxed);
     }
 
     #[cold]
-    fn raise_cap(&self, account: &Account, bytes: usize) {
-        let own_peak = account.own_peak.load(Relaxed).max(bytes);
-        account.own_peak.store(own_peak, Relaxed);
+    fn raise_quota(&self, counters: &Counters, bytes: usize) {
+        let own_peak = counters.own_peak.load(Relaxed).max(bytes);
+        counters.own_peak.store(own_peak, Relaxed);
         let taking = self.taking.try_lock();
-        let cap = account.cap.load(Relaxed);
+        let quota = counters.quota.load(Relaxed);
         // All that it has ever needed, so that it comes here once a turn and not for each block.
-        let taken = if taking.is_ok() { self.take_unused(own_peak.saturating_sub(cap)) } else { 0 };
-        let lacking = bytes.saturating_sub(cap + taken);
+        let taken =
+            if taking.is_ok() { self.take_unused(own_peak.saturating_sub(quota)) } else { 0 };
+        let lacking = bytes.saturating_sub(quota + taken);
         self.peak.fetch_add(lacking, Relaxed);
-        account.cap.fetch_add(taken + lacking, Relaxed);
+        counters.quota.fetch_add(taken + lacking, Relaxed);
     }
 
-    /// Lowers the caps of accounts that stand still by up to `wanted`, and returns by how much.
+    /// Lowers the quotas of shards whose bytes stand still by up to `wanted`, and returns by how much.
     fn take_unused(&self, wanted: usize) -> usize {
-        let before = self.all().map(|account| account.bytes.load(Relaxed));
+        let before = self.all().map(|counters| counters.bytes.load(Relaxed));
         let mut taken = 0;
-        for (account, bytes) in self.all().iter().zip(before) {
-            let share = account.cap.load(Relaxed).saturating_sub(bytes).min(wanted - taken);
-            if share > 0 && account.bytes.load(Relaxed) == bytes {
-                account.cap.fetch_sub(share, Relaxed);
+        for (counters, bytes) in self.all().iter().zip(before) {
+            let share = counters.quota.load(Relaxed).saturating_sub(bytes).min(wanted - taken);
+            if share > 0 && counters.bytes.load(Relaxed) == bytes {
+                counters.quota.fetch_sub(share, Relaxed);
                 taken += share;
             }
         }

@@ -5,7 +5,6 @@ mod host;
 mod import;
 mod methods;
 mod parts;
-mod raw;
 mod slice;
 mod view;
 

@@ -10,12 +10,11 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use vmpool_lock::Locked;
 
 use super::callbacks::Callbacks;
+use crate::backend::MemoryKind;
 use crate::backend::cuda::Keeper;
-use crate::backend::{Address, MemoryKind};
 use crate::classes::{Drain, Lists};
 use crate::error::Result;
 use crate::fork::Process;
@@ -36,8 +35,6 @@ pub(crate) struct Shared {
     /// Held while the memory is opened to another device.
     pub peering: Mutex<()>,
     pub callbacks: Callbacks,
-    /// The blocks that callers own by address alone.
-    pub raw_blocks: Mutex<FxHashMap<Address, Keeper>>,
     pub observers: Observers,
     pub checks_captures: bool,
     pub born: Process,
@@ -57,7 +54,6 @@ impl Shared {
             is_asleep: AtomicBool::default(),
             peering: Mutex::default(),
             callbacks: Callbacks::default(),
-            raw_blocks: Mutex::default(),
             observers,
             checks_captures,
             born: Process::current(),

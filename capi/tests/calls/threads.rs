@@ -4,7 +4,7 @@ use std::sync::{Barrier, mpsc};
 
 use super::*;
 
-/// More calls than it takes for a thread to get round its ledger's lock.
+/// More calls than it takes for a thread to stop locking its shard of the table.
 const STREAK: usize = 2000;
 
 fn take(pool: &vmpool_pool, size: usize) -> usize {
@@ -64,7 +64,7 @@ fn of_threads_that_free_one_block_just_one_succeeds() {
 }
 
 #[test]
-fn more_threads_than_ledgers_leave_blocks_that_outlive_them() {
+fn more_threads_than_shards_leave_blocks_that_outlive_them() {
     const THREADS: usize = 48;
     let pool = create(options()).unwrap();
     let all_there = Barrier::new(THREADS);

@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Once};
+use std::sync::LazyLock;
 
+use vmpool::internal::FirstProcess;
 use vmpool_sys::CUresult;
 
 use crate::driver::Outcome;
@@ -14,7 +13,7 @@ use crate::settings::Settings;
 static SETTINGS: LazyLock<Option<Settings>> = LazyLock::new(Settings::from_environment);
 
 /// CUDA does not survive a fork, and the thread that held a lock may not exist in the child.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+static PROCESS: FirstProcess = FirstProcess::unclaimed();
 
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -24,7 +23,7 @@ thread_local! {
 /// the pool or the driver calls or looks up meanwhile is the driver's own function.
 #[inline]
 pub fn enter(body: impl FnOnce() -> Outcome) -> Option<Outcome> {
-    if IS_FORKED.load(Relaxed) || SETTINGS.is_none() || IS_INSIDE.replace(true) {
+    if PROCESS.is_inherited() || SETTINGS.is_none() || IS_INSIDE.replace(true) {
         return None;
     }
     let outcome = catch_unwind(AssertUnwindSafe(body));
@@ -45,10 +44,5 @@ pub fn settings() -> &'static Settings {
 /// may start CUDA itself, and then gets a pool.
 #[inline]
 pub fn watch_forks() {
-    extern "C" fn mark_child() {
-        IS_FORKED.store(true, Relaxed);
-    }
-    static WATCHING: Once = Once::new();
-    // SAFETY: the handler only stores to an atomic, which is async-signal-safe.
-    WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(mark_child)) });
+    PROCESS.claim();
 }

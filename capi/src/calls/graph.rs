@@ -8,26 +8,26 @@ use std::sync::{Arc, Mutex};
 use vmpool::{CaptureScope, ErrorKind, GraphMemory, Stream};
 use vmpool_lock::sync::Unpoisoned;
 
-use crate::ledger;
-use crate::pool::{Shared, destroy, vmpool_pool};
+use super::pool::{destroy, streams_of, vmpool_pool};
+use crate::blocks;
 use crate::status::{required, run, vmpool_status};
-use crate::streams::{Hold, Streams};
+use crate::streams::{StreamRef, Streams};
 
 /// The streams that have drawn on a graph memory. The pool uses them until that memory and all
 /// its scopes are gone, so this is dropped after each.
-type Scoped = Arc<Mutex<Vec<Hold>>>;
+type Users = Arc<Mutex<Vec<StreamRef>>>;
 
 /// Part of a pool that stays mapped and reserved, even when freed, so that graphs can replay on it.
 pub struct vmpool_graph_memory {
     memory: GraphMemory,
-    scoped: Scoped,
-    pool: Arc<Shared>,
+    users: Users,
+    streams: Arc<Streams>,
 }
 
 /// While it is open, one stream allocates from a graph memory.
 pub struct vmpool_capture_scope {
     _open: CaptureScope,
-    _scoped: Scoped,
+    _users: Users,
 }
 
 /// Makes an empty graph memory and stores it in `*memory`. Streams and graphs may share one.
@@ -39,11 +39,11 @@ pub extern "C" fn vmpool_graph_memory_create(
     let memory = memory.map(|slot| slot.write(ptr::null_mut()));
     run(|| {
         let memory = required("memory", memory)?;
-        let pool = Arc::clone(&required("pool", pool)?.0);
+        let streams = Arc::clone(streams_of(pool)?);
         let made = vmpool_graph_memory {
-            memory: pool.open()?.graph_memory(),
-            scoped: Scoped::default(),
-            pool,
+            memory: streams.pool.open()?.graph_memory(),
+            users: Users::default(),
+            streams,
         };
         *memory = Box::into_raw(Box::new(made));
         Ok(())
@@ -72,13 +72,13 @@ pub unsafe extern "C" fn vmpool_graph_memory_alloc(
     let block = block.map(|slot| slot.write(ptr::null_mut()));
     run(|| {
         let block = required("block", block)?;
-        let vmpool_graph_memory { memory, scoped, pool } = required("memory", memory)?;
+        let vmpool_graph_memory { memory, users, streams } = required("memory", memory)?;
         // SAFETY: passed on to the caller.
-        unsafe { Streams::hold(pool, stream) }?.join(&mut scoped.lock().unpoisoned());
+        unsafe { streams.acquire(stream) }?.add_to(&mut users.lock().unpoisoned());
         let take = |on: &Stream, size| memory.alloc(on, size);
         if size > 0 {
             // SAFETY: passed on to the caller.
-            let address = unsafe { ledger::allocate(pool, stream, size, take) }?;
+            let address = unsafe { blocks::allocate(streams, stream, size, take) }?;
             *block = ptr::with_exposed_provenance_mut(address);
         }
         Ok(())
@@ -103,17 +103,17 @@ pub unsafe extern "C" fn vmpool_capture_scope_open(
     let scope = scope.map(|slot| slot.write(ptr::null_mut()));
     run(|| {
         let scope = required("scope", scope)?;
-        let vmpool_graph_memory { memory, scoped, pool } = required("memory", memory)?;
+        let vmpool_graph_memory { memory, users, streams } = required("memory", memory)?;
         // The driver needs room for the graph, and no other thread should trim during the capture.
-        pool.put_off.notice();
+        streams.pool.put_off.notice();
         // SAFETY: passed on to the caller.
-        let hold = unsafe { Streams::hold(pool, stream) }?;
-        let opened = memory.scope(hold.stream());
+        let stream = unsafe { streams.acquire(stream) }?;
+        let opened = memory.scope(stream.get());
         // Only a refusal for another scope is sure to leave no trace of the stream in the memory.
         if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Capturing) {
-            hold.join(&mut scoped.lock().unpoisoned());
+            stream.add_to(&mut users.lock().unpoisoned());
         }
-        let opened = vmpool_capture_scope { _open: opened?, _scoped: Arc::clone(scoped) };
+        let opened = vmpool_capture_scope { _open: opened?, _users: Arc::clone(users) };
         *scope = Box::into_raw(Box::new(opened));
         Ok(())
     })

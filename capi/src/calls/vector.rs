@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use vmpool::DeviceVec;
 use vmpool_lock::sync::Unpoisoned;
 
-use crate::pool::{Shared, destroy, vmpool_pool};
+use super::pool::{destroy, streams_of, vmpool_pool};
 use crate::status::{Result, required, run, vmpool_status};
-use crate::streams::{Hold, Streams};
+use crate::streams::{StreamRef, Streams};
 
 /// Bytes that grow by mapping more memory after them. In the statistics it is one block, of its
 /// capacity, but no call on blocks takes its address.
@@ -19,13 +19,13 @@ pub struct vmpool_vector(Mutex<Vector>);
 struct Vector {
     bytes: DeviceVec<u8>,
     /// Its own stream and those that have used it. Dropped after `bytes`, whose free touches them.
-    streams: Vec<Hold>,
-    pool: Arc<Shared>,
+    users: Vec<StreamRef>,
+    streams: Arc<Streams>,
 }
 
 impl Drop for Vector {
     fn drop(&mut self) {
-        self.pool.usage.change_vector(Some(self.bytes.capacity()), None);
+        self.streams.pool.usage.change_vector(Some(self.bytes.capacity()), None);
     }
 }
 
@@ -46,15 +46,15 @@ pub unsafe extern "C" fn vmpool_vector_create(
     let vector = vector.map(|slot| slot.write(ptr::null_mut()));
     run(|| {
         let vector = required("vector", vector)?;
-        let pool = Arc::clone(&required("pool", pool)?.0);
+        let streams = Arc::clone(streams_of(pool)?);
         // SAFETY: passed on to the caller.
-        let hold = unsafe { Streams::hold(&pool, stream) }?;
+        let stream = unsafe { streams.acquire(stream) }?;
         let bytes = match max_size {
-            0 => DeviceVec::new(hold.stream()),
-            max => DeviceVec::with_max_capacity(hold.stream(), max)?,
+            0 => DeviceVec::new(stream.get()),
+            max => DeviceVec::with_max_capacity(stream.get(), max)?,
         };
-        pool.usage.change_vector(None, Some(bytes.capacity()));
-        let made = Vector { bytes, streams: vec![hold], pool };
+        streams.pool.usage.change_vector(None, Some(bytes.capacity()));
+        let made = Vector { bytes, users: vec![stream], streams };
         *vector = Box::into_raw(Box::new(vmpool_vector(Mutex::new(made))));
         Ok(())
     })
@@ -125,11 +125,11 @@ pub unsafe extern "C" fn vmpool_vector_record_use(
     vector: Option<&vmpool_vector>,
     stream: *mut c_void,
 ) -> vmpool_status {
-    with(vector, |Vector { bytes, streams, pool }| {
+    with(vector, |Vector { bytes, users, streams }| {
         // SAFETY: passed on to the caller.
-        let guest = unsafe { Streams::hold(pool, stream) }?;
-        bytes.record_use(guest.stream())?;
-        guest.join(streams);
+        let stream = unsafe { streams.acquire(stream) }?;
+        bytes.record_use(stream.get())?;
+        stream.add_to(users);
         Ok(())
     })
 }
@@ -148,12 +148,12 @@ pub unsafe extern "C" fn vmpool_vector_use_on(
     vector: Option<&vmpool_vector>,
     stream: *mut c_void,
 ) -> vmpool_status {
-    with(vector, |Vector { bytes, streams, pool }| {
+    with(vector, |Vector { bytes, users, streams }| {
         // SAFETY: passed on to the caller.
-        let guest = unsafe { Streams::hold(pool, stream) }?;
+        let stream = unsafe { streams.acquire(stream) }?;
         // First, since a wait that fails leaves the use recorded.
-        guest.join(streams);
-        bytes.on(guest.stream())?;
+        stream.add_to(users);
+        bytes.on(stream.get())?;
         Ok(())
     })
 }
@@ -167,11 +167,11 @@ fn edit(
     vector: Option<&vmpool_vector>,
     step: impl FnOnce(&mut DeviceVec<u8>) -> vmpool::Result<()>,
 ) -> vmpool_status {
-    with(vector, |Vector { bytes, pool, .. }| {
+    with(vector, |Vector { bytes, streams, .. }| {
         let before = bytes.capacity();
         let outcome = step(bytes);
         if bytes.capacity() != before {
-            pool.usage.change_vector(Some(before), Some(bytes.capacity()));
+            streams.pool.usage.change_vector(Some(before), Some(bytes.capacity()));
         }
         Ok(outcome?)
     })

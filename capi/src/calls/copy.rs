@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use crate::pool::vmpool_pool;
-use crate::status::{required, run};
+use super::pool::{pool_of, vmpool_pool};
+use crate::status::run;
 
 /// Queues a copy of `size` bytes on `stream` with the pool's kernel, which is faster than
 /// `cudaMemcpyAsync` over memory of many small chunks, and returns true. It never waits, and may be
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn vmpool_try_copy(
 ) -> bool {
     let (to, from, mut is_queued) = (to.addr() as u64, from.addr() as u64, false);
     run(|| {
-        let opened = required("pool", pool)?.0.opened();
+        let opened = pool_of(pool)?.opened();
         // SAFETY: passed on to the caller.
         is_queued = opened.is_some_and(|it| unsafe { it.try_copy_raw(to, from, size, stream) });
         Ok(())

@@ -1,14 +1,37 @@
-//! Buffers that are owned by their address alone, as foreign code owns memory.
+//! `DeviceBuffer::into_raw` and `from_raw`.
 
-use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use bytemuck::Pod;
+use once_cell::race::OnceBox;
 
-use super::device::DeviceBuffer;
+use super::table::Table;
+use crate::buffer::DeviceBuffer;
 use crate::error::{Error, Result};
+use crate::fork::Process;
 use crate::lane::{Block, Shape};
 use crate::pool::Pool;
-use crate::sync::Unpoisoned;
+
+/// The raw blocks of all pools that one process has made.
+struct RawBlocks {
+    process: Process,
+    table: Table<Option<Block>>,
+    /// A forked child starts afresh, since this table may have been locked at the fork.
+    in_child: OnceBox<Self>,
+}
+
+fn table() -> &'static Table<Option<Block>> {
+    static FIRST: OnceBox<RawBlocks> = OnceBox::new();
+    let new = || {
+        let (process, table) = (Process::current(), Table::empty());
+        Box::new(RawBlocks { process, table, in_child: OnceBox::new() })
+    };
+    let mut blocks = FIRST.get_or_init(new);
+    while !blocks.process.is_current() {
+        blocks = blocks.in_child.get_or_init(new);
+    }
+    &blocks.table
+}
 
 impl<T: Pod> DeviceBuffer<T> {
     /// Gives up the buffer without freeing it, and returns its address, which is 0 if it has no
@@ -26,12 +49,12 @@ impl<T: Pod> DeviceBuffer<T> {
     #[must_use = "losing the address leaks the buffer and its pool"]
     pub fn into_raw(self) -> u64 {
         let block = self.into_block();
-        let (address, shared) = (block.address, block.stream().lane().shared.clone());
-        if block.bytes == 0 {
+        let (address, bytes) = (block.address, block.bytes);
+        if bytes == 0 {
             return 0;
         }
-        if shared.born.is_current() {
-            shared.raw_blocks.lock().unpoisoned().insert(address, Box::new(block));
+        if block.stream().lane().shared.born.is_current() {
+            table().insert(address, bytes, Some(block));
         }
         address as u64
     }
@@ -52,15 +75,16 @@ impl<T: Pod> DeviceBuffer<T> {
         if address == 0 && bytes == 0 {
             return pool.stream().alloc(len);
         }
-        let suits = |it: &Block| bytes <= it.bytes && it.address.is_multiple_of(align_of::<T>());
-        let found = match shared.raw_blocks.lock().unpoisoned().entry(address as usize) {
-            Entry::Occupied(it) if it.get().downcast_ref().is_some_and(suits) => Some(it.remove()),
-            _ => None,
+        let suits = |block: &Block| {
+            Arc::ptr_eq(&block.stream().lane().shared, shared)
+                && bytes <= block.bytes
+                && block.address.is_multiple_of(align_of::<T>())
         };
-        let block = found.and_then(|it| it.downcast().ok()).ok_or_else(|| {
+        let found = table().remove_if(address as usize, |it| it.as_ref().is_some_and(suits));
+        let block = found.flatten().ok_or_else(|| {
             let name = std::any::type_name::<T>();
             Error::invalid(format_args!("the pool has no raw `[{name}; {len}]` at {address:#x}"))
         })?;
-        Ok(Self::new(*block, len))
+        Ok(Self::new(block, len))
     }
 }

@@ -6,9 +6,9 @@ use std::ptr;
 
 use vmpool::{Import, Ticket};
 
-use crate::block::unknown;
-use crate::ledger;
-use crate::pool::{destroy, vmpool_pool};
+use super::block::unknown;
+use super::pool::{destroy, pool_of, vmpool_pool};
+use crate::blocks;
 use crate::status::{required, run, vmpool_status};
 
 /// Names an exported block. Send it to the importer by any means. Equal bytes mean the same block.
@@ -37,7 +37,7 @@ pub extern "C" fn vmpool_export(
     let ticket = ticket.map(|slot| slot.write(vmpool_ticket { bytes: [0; 64] }));
     run(|| {
         let ticket = required("ticket", ticket)?;
-        ticket.bytes = ledger::export(block.addr()).ok_or_else(|| unknown(block))??.to_bytes();
+        ticket.bytes = blocks::export(block.addr()).ok_or_else(|| unknown(block))??.to_bytes();
         Ok(())
     })
 }
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn vmpool_import(
         let (import, address) = (required("import", import)?, required("address", address)?);
         let ticket = Ticket::from_bytes(&required("ticket", ticket)?.bytes)?;
         // SAFETY: passed on to the caller.
-        let memory = unsafe { required("pool", pool)?.0.open()?.stream().import(&ticket) }?;
+        let memory = unsafe { pool_of(pool)?.open()?.stream().import(&ticket) }?;
         *address = ptr::with_exposed_provenance_mut(memory.address() as usize);
         size.into_iter().for_each(|size| *size = memory.len());
         *import = Box::into_raw(Box::new(vmpool_import_handle { _memory: memory }));

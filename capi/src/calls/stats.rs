@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool::Pool;
 
-use crate::pool::{Shared, vmpool_pool};
+use super::pool::{pool_of, vmpool_pool};
+use crate::pool::LazyPool;
 use crate::status::{Result, c_text, check_struct_size, required, run, vmpool_status};
 
 /// What a pool holds and has handed out.
@@ -55,30 +56,30 @@ pub unsafe extern "C" fn vmpool_get_stats(
     stats: *mut vmpool_stats,
 ) -> vmpool_status {
     run(|| {
-        let shared = &required("pool", pool)?.0;
-        shared.put_off.notice();
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
         // SAFETY: passed on to the caller.
-        unsafe { fill_stats(shared, stats) }
+        unsafe { fill_stats(pool, stats) }
     })
 }
 
 /// # Safety
 /// As for [`vmpool_get_stats`].
-pub(crate) unsafe fn fill_stats(shared: &Shared, stats: *mut vmpool_stats) -> Result {
+pub(crate) unsafe fn fill_stats(pool: &LazyPool, stats: *mut vmpool_stats) -> Result {
     let stats = required("stats", NonNull::new(stats))?;
     // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
     let struct_size = unsafe { stats.cast::<usize>().read() };
     check_struct_size::<vmpool_stats>(struct_size, FIRST_SIZE)?;
-    let figures = shared.opened().map(Pool::stats).unwrap_or_default();
-    let live_bytes = shared.usage.bytes();
+    let figures = pool.opened().map(Pool::stats).unwrap_or_default();
+    let live_bytes = pool.usage.bytes();
     let filled = vmpool_stats {
         struct_size,
         live_bytes,
-        peak_live_bytes: shared.usage.peak().max(live_bytes),
+        peak_live_bytes: pool.usage.peak().max(live_bytes),
         held_bytes: figures.held,
         peak_held_bytes: figures.peak_held,
-        live_blocks: shared.usage.blocks(),
-        limit_bytes: shared.limit.load(Relaxed),
+        live_blocks: pool.usage.blocks(),
+        limit_bytes: pool.limit.load(Relaxed),
         waiting_bytes: figures.waiting,
         stranded_bytes: figures.stranded,
         created_bytes: figures.created,
@@ -94,10 +95,10 @@ pub(crate) unsafe fn fill_stats(shared: &Shared, stats: *mut vmpool_stats) -> Re
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_reset_peaks(pool: Option<&vmpool_pool>) -> vmpool_status {
     run(|| {
-        let shared = &required("pool", pool)?.0;
-        shared.put_off.notice();
-        shared.usage.reset_peak();
-        shared.opened().map(Pool::reset_peak);
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
+        pool.usage.reset_peak();
+        pool.opened().map(Pool::reset_peak);
         Ok(())
     })
 }
@@ -115,9 +116,9 @@ pub extern "C" fn vmpool_report(
     let text = text.map(|slot| slot.write(c"".as_ptr()));
     run(|| {
         let text = required("text", text)?;
-        let shared = &required("pool", pool)?.0;
-        shared.put_off.notice();
-        let report = shared.open()?.report()?;
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
+        let report = pool.open()?.report()?;
         LAST_REPORT.set(c_text(report.to_string()));
         *text = LAST_REPORT.with_borrow(|report| report.as_ptr());
         Ok(())

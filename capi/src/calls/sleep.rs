@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use vmpool::{Pool, Sleep};
 
-use crate::pool::{if_open, vmpool_pool};
+use super::pool::{if_open, pool_of, vmpool_pool};
 use crate::status::{required, run, vmpool_status};
 
 /// Waits for all work on the device, and gives all of the pool's memory back to the card. Blocks
@@ -24,10 +24,10 @@ pub unsafe extern "C" fn vmpool_sleep(
 ) -> vmpool_status {
     let contents = if keep_contents { Sleep::KeepContents } else { Sleep::DiscardContents };
     run(|| {
-        let shared = &required("pool", pool)?.0;
-        shared.put_off.notice();
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
         // SAFETY: passed on to the caller.
-        unsafe { shared.open()?.sleep(contents) }?;
+        unsafe { pool.open()?.sleep(contents) }?;
         Ok(())
     })
 }
@@ -47,8 +47,7 @@ pub extern "C" fn vmpool_is_asleep(
 ) -> vmpool_status {
     let asleep = asleep.map(|slot| slot.write(false));
     run(|| {
-        *required("asleep", asleep)? =
-            required("pool", pool)?.0.opened().is_some_and(Pool::is_asleep);
+        *required("asleep", asleep)? = pool_of(pool)?.opened().is_some_and(Pool::is_asleep);
         Ok(())
     })
 }

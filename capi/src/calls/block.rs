@@ -6,11 +6,10 @@ use std::ptr;
 
 use vmpool::{DeviceBuffer, Stream};
 
-use crate::pool::vmpool_pool;
+use super::pool::{streams_of, vmpool_pool};
+use crate::blocks;
 use crate::status::vmpool_status::{self, VMPOOL_OK, VMPOOL_UNKNOWN_POINTER};
-use crate::status::{Failure, required, run, run_in_parent};
-use crate::streams::Streams;
-use crate::{fork, ledger};
+use crate::status::{Failure, PROCESS, required, run, run_in_parent};
 
 /// Allocates `size` bytes, aligned to 256, for work queued on `stream` from now on, and stores
 /// their address in `*block`. A size of zero, or a failure, stores NULL.
@@ -85,13 +84,13 @@ unsafe fn allocate(
         #[inline(always)]
         || {
             let block = required("block", block)?;
-            let pool = &required("pool", pool)?.0;
+            let streams = streams_of(pool)?;
             if size == 0 {
                 // SAFETY: passed on to the caller.
-                return unsafe { Streams::check(pool, stream) };
+                return unsafe { streams.check(stream) };
             }
             // SAFETY: passed on to the caller.
-            let address = unsafe { ledger::allocate(pool, stream, size, take) }?;
+            let address = unsafe { blocks::allocate(streams, stream, size, take) }?;
             *block = ptr::with_exposed_provenance_mut(address);
             Ok(())
         },
@@ -102,12 +101,12 @@ unsafe fn allocate(
 /// NULL is ignored, and so is every block in a forked child.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_free(block: *mut c_void) -> vmpool_status {
-    if block.is_null() || fork::in_child() {
+    if block.is_null() || PROCESS.is_inherited() {
         return VMPOOL_OK;
     }
     run_in_parent(
         #[inline(always)]
-        || ledger::free(block.addr()).ok_or_else(|| unknown(block)),
+        || blocks::free(block.addr()).ok_or_else(|| unknown(block)),
     )
 }
 
@@ -126,10 +125,10 @@ pub unsafe extern "C" fn vmpool_record_use(
         return VMPOOL_OK;
     }
     run(|| {
-        let pool = ledger::pool_of(block.addr()).ok_or_else(|| unknown(block))?;
+        let streams = blocks::streams_of(block.addr()).ok_or_else(|| unknown(block))?;
         // SAFETY: passed on to the caller.
-        let guest = unsafe { Streams::hold(&pool, stream) }?;
-        Ok(ledger::record_use(block.addr(), &guest).ok_or_else(|| unknown(block))??)
+        let stream = unsafe { streams.acquire(stream) }?;
+        Ok(blocks::record_use(block.addr(), &stream).ok_or_else(|| unknown(block))??)
     })
 }
 
@@ -140,14 +139,14 @@ pub extern "C" fn vmpool_block_size(
     size: Option<&mut MaybeUninit<usize>>,
 ) -> vmpool_status {
     run(|| {
-        let bytes = ledger::size_of(block.addr()).ok_or_else(|| unknown(block))?;
+        let bytes = blocks::size_of(block.addr()).ok_or_else(|| unknown(block))?;
         required("size", size)?.write(bytes);
         Ok(())
     })
 }
 
 #[cold]
-pub(crate) fn unknown(block: *mut c_void) -> Failure {
+pub(super) fn unknown(block: *mut c_void) -> Failure {
     let causes = "it was already freed, points inside a block, or is not from vmpool";
     Failure::new(
         VMPOOL_UNKNOWN_POINTER,

@@ -1,0 +1,194 @@
+//! Allocating and freeing.
+//!
+//! The pool may block, so it is never called from inside a shard of the table. Each call enters the
+//! shard once before the pool's work and once after, and has the block's entry to itself in between.
+
+use std::ffi::c_void;
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use vmpool::{DeviceBuffer, Stream};
+
+use super::stream_counts::Key;
+use super::table::{BLOCKS, Entry, OwnShard, Shard};
+use crate::status::{Failure, Result};
+use crate::streams::{StreamRef, Streams, handle_of};
+
+/// An entry for a block to come, and its stream. The entry is already counted, which keeps that
+/// stream valid until the entry is recycled.
+type Reserved = (&'static mut Entry, NonNull<Stream>);
+
+/// Enters a block of `size` bytes that `take` allocates, and returns its address.
+///
+/// # Safety
+/// `raw` must be null, or a stream that stays valid until the block is freed.
+#[inline(always)]
+pub(crate) unsafe fn allocate(
+    streams: &Arc<Streams>,
+    raw: *mut c_void,
+    size: usize,
+    take: impl FnOnce(&Stream, usize) -> vmpool::Result<DeviceBuffer<u8>>,
+) -> Result<usize> {
+    let own = BLOCKS.own();
+    let (entry, stream) = if let Some(own) = &own
+        // SAFETY: nothing that runs inside a shard enters one.
+        && let Some(mut shard) = unsafe { own.enter() }
+        && let Some(reserved) = reserve(&mut shard, Key::new(streams, handle_of(raw)))
+    {
+        reserved
+    } else {
+        // SAFETY: passed on to the caller.
+        unsafe { reserve_cold(streams, raw) }?
+    };
+    entry.size = size;
+    // SAFETY: the entry is counted.
+    let buffer = match take(unsafe { stream.as_ref() }, size) {
+        Ok(buffer) => buffer,
+        Err(error) => return Err(cancel(entry, error)),
+    };
+    let address = buffer.address() as usize;
+    (entry.address, entry.value.user_data) = (address, 0);
+    // A spare entry has no buffer, and this saves the test for one to drop.
+    mem::forget(entry.value.buffer.replace(buffer));
+    enter_again(own, entry, move |shard, entry| {
+        streams.pool.usage.add(entry.shard(), entry.size);
+        shard.entries.insert(entry);
+    });
+    Ok(address)
+}
+
+/// Frees the block at `address`, if there is one. Of two threads that try, one finds it.
+#[inline(always)]
+pub(crate) fn free(address: usize) -> Option<()> {
+    let mut own = BLOCKS.own();
+    let entry = if let Some(own) = &own
+        // SAFETY: nothing that runs inside a shard enters one.
+        && let Some(mut shard) = unsafe { own.enter() }
+        && let Some(entry) = remove(&mut shard, address)
+    {
+        entry
+    } else {
+        own = None;
+        remove_cold(address)?
+    };
+    // The buffer goes first: a stream may rest only once the pool has taken note of the free.
+    entry.value.buffer = None;
+    if !entry.value.recorded_streams.is_empty() {
+        drop_recorded_streams(entry);
+    }
+    drop(enter_again(own, entry, finish_free));
+    Some(())
+}
+
+/// Drops the references that shards have kept to a stream only because it was retained.
+pub(crate) fn forget_released(stream: &StreamRef) {
+    for mut shard in BLOCKS.lock_each() {
+        // It is not the last reference, since the caller has one.
+        shard.local.find(Key::of(stream)).and_then(|(_, count)| count.take_needless_stream());
+    }
+}
+
+/// `None` unless the shard has a reference to that stream, and a spare entry.
+#[inline(always)]
+fn reserve(shard: &mut Shard, key: Key) -> Option<Reserved> {
+    let (index, count) = shard.local.find(key)?;
+    let stream = NonNull::from(count.stream.as_ref()?.get());
+    let entry = shard.entries.take_spare()?;
+    count.blocks += 1;
+    entry.value.counted_in = index;
+    Some((entry, stream))
+}
+
+#[inline(always)]
+fn remove(shard: &mut Shard, address: usize) -> Option<&'static mut Entry> {
+    shard.entries.remove_if(address, |block| block.buffer.is_some())
+}
+
+#[inline(always)]
+fn finish_free(shard: &mut Shard, entry: &'static mut Entry) -> Option<StreamRef> {
+    let stream = shard.local[entry.value.counted_in].stream.as_ref()?;
+    stream.streams().pool.usage.remove(entry.shard(), entry.size);
+    recycle(shard, entry)
+}
+
+/// Undoes [`reserve`]. Returns the shard's reference to the stream if nothing needs it now, to be
+/// dropped outside the shard.
+#[inline(always)]
+fn recycle(shard: &mut Shard, entry: &'static mut Entry) -> Option<StreamRef> {
+    let count = &mut shard.local[entry.value.counted_in];
+    count.blocks -= 1;
+    shard.entries.put_spare(entry);
+    count.take_needless_stream()
+}
+
+/// Runs `step` in the shard of `entry`, which is `own` if there is one.
+#[inline(always)]
+fn enter_again<R>(
+    own: Option<OwnShard>,
+    entry: &'static mut Entry,
+    step: impl FnOnce(&mut Shard, &'static mut Entry) -> R,
+) -> R {
+    #[cold]
+    #[inline(never)]
+    fn under_lock<R>(
+        entry: &'static mut Entry,
+        step: impl FnOnce(&mut Shard, &'static mut Entry) -> R,
+    ) -> R {
+        step(&mut BLOCKS.lock(entry.shard()), entry)
+    }
+    if let Some(own) = &own
+        // SAFETY: nothing that runs inside a shard enters one.
+        && let Some(mut shard) = unsafe { own.enter() }
+    {
+        return step(&mut shard, entry);
+    }
+    under_lock(entry, step)
+}
+
+/// For a thread that must lock its shard, or a shard with no spare entry or no reference to the
+/// stream.
+///
+/// # Safety
+/// As for [`allocate`].
+#[cold]
+#[inline(never)]
+unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Result<Reserved> {
+    // From here on a forked child knows to keep out of the table.
+    streams.pool.open()?;
+    let key = Key::new(streams, handle_of(raw));
+    let mut shard = BLOCKS.lock_to_insert();
+    if let Some(reserved) = reserve(&mut shard, key) {
+        return Ok(reserved);
+    }
+    let last_used = shard.local.find(key).and_then(|(_, count)| count.last_used.upgrade());
+    drop(shard);
+    // SAFETY: the shard keeps the reference only while it has a block or the stream is retained.
+    let stream = unsafe {
+        let again = last_used.map(|adopted| adopted.acquire()).transpose()?.flatten();
+        again.map_or_else(|| streams.acquire(raw), Ok)?
+    };
+    let mut shard = BLOCKS.lock_to_insert();
+    shard.local.install(stream);
+    Ok(reserve(&mut shard, key).expect("the shard has just been given all that it needs"))
+}
+
+#[cold]
+#[inline(never)]
+fn cancel(entry: &'static mut Entry, error: vmpool::Error) -> Failure {
+    drop(enter_again(None, entry, recycle));
+    error.into()
+}
+
+#[cold]
+#[inline(never)]
+fn remove_cold(address: usize) -> Option<&'static mut Entry> {
+    // SAFETY: `remove` uses only the shard that it is given.
+    unsafe { BLOCKS.search_quickly(address, |shard| remove(shard, address)) }
+}
+
+#[cold]
+#[inline(never)]
+fn drop_recorded_streams(entry: &mut Entry) {
+    entry.value.recorded_streams.clear();
+}

@@ -1,0 +1,110 @@
+//! How many of a shard's blocks are on each stream.
+//!
+//! A [`StreamRef`] for each block would cost locked instructions. So a shard counts its blocks with
+//! a plain number, and has one reference for them all. It keeps that with no block left only if the
+//! stream is retained.
+
+use std::ops::{Index, IndexMut};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::streams::{Adopted, StreamRef, Streams};
+
+/// A pool and a stream's handle. Both values are used again, but not while a reference lasts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key(usize, usize);
+
+impl Key {
+    #[inline(always)]
+    pub fn new(streams: &Arc<Streams>, handle: usize) -> Self {
+        Self(Arc::as_ptr(streams).addr(), handle)
+    }
+
+    pub fn of(stream: &StreamRef) -> Self {
+        Self::new(stream.streams(), stream.handle())
+    }
+}
+
+#[repr(align(64))] // So that the counts of two threads share no cache line.
+pub(super) struct StreamCount {
+    key: Key,
+    /// Those being allocated or freed included.
+    pub blocks: usize,
+    pub stream: Option<StreamRef>,
+    /// Gives the next reference without the lock on all of the pool's streams.
+    pub last_used: Weak<Adopted>,
+}
+
+impl StreamCount {
+    /// Gives up the reference, if nothing needs it any more.
+    #[inline(always)]
+    pub fn take_needless_stream(&mut self) -> Option<StreamRef> {
+        if self.blocks > 0 { None } else { self.stream.take_if(|stream| !stream.is_retained()) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StreamCounts {
+    all: Vec<StreamCount>,
+    indices: FxHashMap<Key, usize>,
+    /// The one that was found last, and so is tried first.
+    last: usize,
+}
+
+impl StreamCounts {
+    #[inline(always)]
+    pub fn find(&mut self, key: Key) -> Option<(usize, &mut StreamCount)> {
+        if self.all.get(self.last).is_some_and(|count| count.key == key) {
+            return Some((self.last, &mut self.all[self.last]));
+        }
+        self.look_up(key)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(&mut self, key: Key) -> Option<(usize, &mut StreamCount)> {
+        self.last = *self.indices.get(&key)?;
+        Some((self.last, &mut self.all[self.last]))
+    }
+
+    /// Gives `stream` to its count, in place of any reference that another thread gave meanwhile.
+    pub fn install(&mut self, stream: StreamRef) {
+        let key = Key::of(&stream);
+        let index = self.find(key).map(|(index, _)| index).unwrap_or_else(|| self.add(key));
+        let count = &mut self.all[index];
+        if !stream.refers_to(&count.last_used) {
+            count.last_used = stream.downgrade();
+        }
+        count.stream = Some(stream);
+    }
+
+    /// Takes the place of a count whose stream is gone, if there is one.
+    fn add(&mut self, key: Key) -> usize {
+        let count = StreamCount { key, blocks: 0, stream: None, last_used: Weak::new() };
+        let vacant = self.all.iter().position(|count| count.last_used.strong_count() == 0);
+        let index = vacant.unwrap_or(self.all.len());
+        match self.all.get_mut(index) {
+            Some(old) => _ = self.indices.remove(&std::mem::replace(old, count).key),
+            None => self.all.push(count),
+        }
+        self.indices.insert(key, index);
+        index
+    }
+}
+
+impl Index<usize> for StreamCounts {
+    type Output = StreamCount;
+
+    #[inline(always)]
+    fn index(&self, index: usize) -> &StreamCount {
+        &self.all[index]
+    }
+}
+
+impl IndexMut<usize> for StreamCounts {
+    #[inline(always)]
+    fn index_mut(&mut self, index: usize) -> &mut StreamCount {
+        &mut self.all[index]
+    }
+}

@@ -1,0 +1,25 @@
+//! The table of blocks, and what it keeps for each.
+
+use vmpool::DeviceBuffer;
+use vmpool::internal::{self, Table};
+
+use super::stream_counts::StreamCounts;
+use crate::streams::StreamRef;
+
+pub(super) static BLOCKS: Table<Block, StreamCounts> = Table::empty();
+
+pub(super) type Entry = internal::Entry<Block>;
+pub(super) type Shard = internal::Shard<Block, StreamCounts>;
+pub(super) type OwnShard = internal::OwnShard<'static, Block, StreamCounts>;
+
+#[derive(Default)]
+pub(super) struct Block {
+    /// `None` in a spare entry, and in one that is there only for its user data.
+    pub buffer: Option<DeviceBuffer<u8>>,
+    /// Which of the shard's stream counts includes it.
+    pub counted_in: usize,
+    /// The other streams that have used it.
+    pub recorded_streams: Vec<StreamRef>,
+    /// An exposed pointer, or zero.
+    pub user_data: usize,
+}

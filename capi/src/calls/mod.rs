@@ -1,0 +1,20 @@
+//! The functions of the header, by subject. Each checks its arguments, and turns an error or a
+//! panic into a status.
+
+mod block;
+mod copy;
+mod graph;
+mod pool;
+mod sharing;
+mod sleep;
+mod stats;
+mod vector;
+
+pub use self::block::*;
+pub use self::copy::*;
+pub use self::graph::*;
+pub use self::pool::*;
+pub use self::sharing::*;
+pub use self::sleep::*;
+pub use self::stats::*;
+pub use self::vector::*;
