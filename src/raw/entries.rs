@@ -41,7 +41,7 @@ pub struct Entries<T: 'static> {
     made: usize,
     /// The addresses in order, once [`containing`](Self::containing) has needed them. Few programs
     /// ask that, and the rest do not pay for it.
-    ordered: Option<Box<BTreeSet<usize>>>,
+    ordered: Option<BTreeSet<usize>>,
 }
 
 /// Spreads keys over `0..places`. Addresses end in zeros, so it goes by the top bits of a product.
@@ -136,7 +136,7 @@ impl<T> Entries<T> {
 
     fn last_start_before(&mut self, address: usize) -> Option<usize> {
         if self.ordered.is_none() {
-            self.ordered = Some(Box::new(self.iter().map(|entry| entry.address).collect()));
+            self.ordered = Some(self.iter().map(|entry| entry.address).collect());
         }
         self.ordered.as_ref()?.range(..address).next_back().copied()
     }

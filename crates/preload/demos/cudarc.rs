@@ -33,7 +33,8 @@ fn copy(stream: &Arc<CudaStream>, source: &CudaSlice<u32>, len: usize) -> Result
 fn main() -> Result<()> {
     let only_copies = std::env::args().any(|argument| argument == "copies");
     let context = CudaContext::new(0)?;
-    let module = context.load_module(include_str!("../../../examples/kernels/primes.ptx").into())?;
+    let module =
+        context.load_module(include_str!("../../../examples/kernels/primes.ptx").into())?;
     let kernel = module.load_function("append_primes")?;
     let streams = [context.new_stream()?, context.new_stream()?];
     let source = streams[0].clone_htod(&Vec::from_iter(0..WORDS))?;

@@ -8,7 +8,7 @@ use std::ptr::{null_mut, without_provenance_mut};
 
 use vmpool_sys::{self as sys, CUresult, Driver};
 
-use crate::loader::driver_function;
+use super::loader::driver_function;
 use crate::report::say_once;
 
 pub type Outcome<T = ()> = Result<T, CUresult>;

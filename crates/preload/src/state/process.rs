@@ -3,13 +3,11 @@
 use std::sync::{Arc, LazyLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use vmpool_lock::sync::Unpoisoned;
-use vmpool_sys::CUdeviceptr;
 
-use crate::books::Block;
+use super::mempool::MemPool;
+use super::pool::ContextPool;
 use crate::driver::{Context, Device, MemPoolHandle, Stream};
 use crate::entry::watch_forks;
-use crate::mempool::MemPool;
-use crate::pool::ContextPool;
 
 static STATE: LazyLock<RwLock<State>> = LazyLock::new(|| {
     watch_forks();
@@ -18,7 +16,7 @@ static STATE: LazyLock<RwLock<State>> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub struct State {
-    /// Only `pools` clones these, under the context's gate.
+    /// Only `pools` clones these, under the context's lock.
     pub pools: Vec<Arc<ContextPool>>,
     /// The contexts whose pool has left that list, and is still being closed.
     pub closing: Vec<Context>,
@@ -31,8 +29,6 @@ pub struct State {
     pub mempools: Vec<Arc<MemPool>>,
     pub grants: Vec<Grant>,
     pub captures: Vec<Capture>,
-    /// Stream-ordered blocks whose context has ended. They stay mapped until the process does.
-    pub survivors: Vec<Block>,
     /// The device of each pool that was ever opened.
     opened: Vec<Device>,
 }
@@ -85,15 +81,5 @@ impl State {
 
     pub fn grants_of(&self, owner: Device) -> Vec<Grant> {
         self.grants.iter().copied().filter(|grant| grant.owner == owner).collect()
-    }
-
-    /// The block that `address` lies in, with its pool's context unless it has outlived that.
-    pub fn block_around(&self, address: CUdeviceptr) -> Option<(Block, Option<Context>)> {
-        let in_pool = |pool: &Arc<ContextPool>| {
-            Some((pool.books().around(address)?.clone(), Some(pool.context)))
-        };
-        let holds = |it: &&Block| (it.start..it.start + it.len as u64).contains(&address);
-        let survivor = || Some((self.survivors.iter().find(holds)?.clone(), None));
-        self.pools.iter().find_map(in_pool).or_else(survivor)
     }
 }

@@ -5,9 +5,8 @@
 use vmpool_sys::{self as sys, CUmemAccessDesc, CUresult};
 
 use crate::driver::{Context, Device, MemPoolHandle, Outcome};
-use crate::pools;
 use crate::report::say;
-use crate::state::{self, Grant};
+use crate::state::{self, Grant, pools};
 
 /// `cuCtxEnablePeerAccess`.
 pub fn enable(owner: Context, driver: impl Fn() -> Outcome) -> Outcome {
@@ -43,9 +42,9 @@ fn grant(grant: Grant) -> Outcome {
         state.grants.push(grant);
     }
     drop(state);
-    // PyTorch grants again before each copy, and should then wait at no gate.
+    // PyTorch grants again before each copy, and should then wait for no context's lock.
     let mut owners =
-        pools::hold_each(|pool| pool.device == grant.owner && !pool.is_open_to(grant.peer));
+        pools::lock_each(|pool| pool.device == grant.owner && !pool.is_open_to(grant.peer));
     owners.try_for_each(|pool| pool.allow_peer(grant.peer)).map_err(|error| {
         state::write().grants.retain(|&it| it != grant);
         say(format_args!("cannot open the pool to another device: {error}"));

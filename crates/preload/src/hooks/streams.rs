@@ -1,9 +1,7 @@
 //! The hooks on streams: their end, and the captures on them.
 
-use crate::books::Fate;
 use crate::driver::{Context, Outcome, Stream};
-use crate::state::{self, Capture};
-use crate::{gate, pools};
+use crate::state::{self, Capture, Destroy, context_lock, pools};
 
 /// `cuStreamDestroy`.
 pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
@@ -14,12 +12,12 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     if capture_on(stream).is_some() {
         _ = end_capture(stream, || stream.abandon_capture());
     }
-    let fate = pools::hold_each(|pool| pool.books().knows(stream))
+    let when = pools::lock_each(|pool| pool.streams().knows(stream))
         .next()
         .map(|pool| pool.give_up_stream(stream));
-    match fate {
-        Some(Fate::GoesWithItsLastBlock) => return Ok(()),
-        Some(Fate::GoesNow) => {}
+    match when {
+        Some(Destroy::WithItsLastBlock) => return Ok(()),
+        Some(Destroy::Now) => {}
         None => pools::wait_for_closing(stream),
     }
     // The driver may have let only the thread that began it end it.
@@ -30,7 +28,7 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
 /// `cuStreamBeginCapture` and `cuStreamBeginCaptureToGraph`.
 pub fn begin_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     let context = stream.context().unwrap_or_default();
-    let _gate = gate::exclude_others(context);
+    let _guard = context_lock::exclusive(context);
     // Listed first, so that the other contexts keep clear of it from its start.
     let capture = Capture { context, stream };
     state::write().captures.push(capture);
@@ -40,7 +38,7 @@ pub fn begin_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
 /// `cuStreamEndCapture`. Some of its errors end the capture and some do not, so the stream is asked.
 pub fn end_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     let Some(capture) = capture_on(stream) else { return driver() };
-    let _gate = gate::exclude_others(capture.context);
+    let _guard = context_lock::exclusive(capture.context);
     let was_capturing = stream.is_capturing() == Ok(true);
     let outcome = driver();
     if was_capturing && stream.is_capturing() != Ok(true) {

@@ -4,12 +4,12 @@ use std::ffi::{c_uint, c_void};
 
 use vmpool_sys::{CUdeviceptr, CUresult};
 
-use crate::books::Block;
+use super::shortage::complete_put_off_trims;
 use crate::driver::{Context, MemPoolHandle, Outcome};
 use crate::entry::settings;
 use crate::report::say_once;
-use crate::shortage::complete_put_off_trims;
 use crate::state;
+use crate::state::blocks::{self, Block};
 
 // The attributes of a pointer that differ between a block and a chunk.
 const CONTEXT: c_uint = 1;
@@ -56,7 +56,7 @@ pub unsafe fn address_range(
     address: CUdeviceptr,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
-    let Some((block, _)) = look_up(address) else { return driver() };
+    let Some(block) = blocks::containing(address) else { return driver() };
     // SAFETY: passed on to the caller.
     unsafe {
         put(start.cast(), block.start);
@@ -76,9 +76,9 @@ pub unsafe fn attribute(
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     let outcome = driver();
-    let Some((block, context)) = look_up(address).filter(|_| !to.is_null()) else { return outcome };
+    let Some(block) = blocks::containing(address).filter(|_| !to.is_null()) else { return outcome };
     // SAFETY: passed on to the caller.
-    let is_answered = unsafe { describe(to, which, &block, context) };
+    let is_answered = unsafe { describe(to, which, &block) };
     // The driver may refuse to tell of a chunk what it would tell of a block.
     if is_answered && outcome == Err(CUresult::INVALID_VALUE) { Ok(()) } else { outcome }
 }
@@ -95,10 +95,10 @@ pub unsafe fn attributes(
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     driver()?;
-    if let Some((block, context)) = look_up(address) {
+    if let Some(block) = blocks::containing(address) {
         for index in 0..count as usize {
             // SAFETY: the driver has just read both lists, and written each attribute.
-            unsafe { describe(*to.add(index), *which.add(index), &block, context) };
+            unsafe { describe(*to.add(index), *which.add(index), &block) };
         }
     }
     Ok(())
@@ -107,7 +107,7 @@ pub unsafe fn attributes(
 /// `cuPointerSetAttribute`, which drivers refuse for mapped memory.
 pub fn set_attribute(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
     let outcome = driver();
-    if outcome == Err(CUresult::NOT_SUPPORTED) && look_up(address).is_some() {
+    if outcome == Err(CUresult::NOT_SUPPORTED) && blocks::containing(address).is_some() {
         say_once!(
             "SYNC_MEMOPS cannot be set on the pool's memory. Set it on the context, or {WAY_OUT}"
         );
@@ -117,7 +117,7 @@ pub fn set_attribute(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outc
 
 /// `cuIpcGetMemHandle`.
 pub fn ipc_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    if look_up(address).is_none() {
+    if blocks::containing(address).is_none() {
         return driver();
     }
     say_once!(
@@ -129,26 +129,22 @@ pub fn ipc_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome
 /// `cuMemRetainAllocationHandle`. It fails as for the driver's own allocations: a library that got
 /// a chunk's handle would take it for the whole block, and share the wrong bytes.
 pub fn chunk_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    if look_up(address).is_some() { Err(CUresult::INVALID_VALUE) } else { driver() }
-}
-
-/// The block around `address`, and its context. That is null for a stream-ordered block.
-fn look_up(address: CUdeviceptr) -> Option<(Block, Context)> {
-    let (block, context) = state::read().block_around(address)?;
-    let context = context.filter(|_| block.mempool.is_none());
-    Some((block, context.unwrap_or_default()))
+    if blocks::containing(address).is_some() { Err(CUresult::INVALID_VALUE) } else { driver() }
 }
 
 /// Writes an attribute, and says so, if it is one for us to answer.
 ///
 /// # Safety
 /// `to` is null, or has room for the attribute.
-unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block, context: Context) -> bool {
+unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block) -> bool {
     let mempool = || block.mempool.as_ref().map_or(MemPoolHandle::default(), |it| it.handle);
     // SAFETY: each value has its attribute's type.
     unsafe {
         match which {
-            CONTEXT => put(to, context),
+            // A stream-ordered block belongs to no context.
+            CONTEXT => {
+                put(to, block.context.filter(|_| block.mempool.is_none()).unwrap_or_default())
+            }
             // The driver calls overflow host memory, but the host cannot reach it.
             MEMORY_TYPE => put(to, DEVICE_MEMORY),
             DEVICE_ORDINAL => put(to, block.device),

@@ -1,7 +1,4 @@
 //! The pool of one context.
-//!
-//! A stream must outlive its blocks in the C interface, and need not in CUDA. So one that the
-//! program destroys early is kept until its last block is freed.
 
 use std::ffi::CStr;
 use std::mem::{self, MaybeUninit};
@@ -17,10 +14,11 @@ use vmpool_c::{self as c, vmpool_pool, vmpool_stats};
 use vmpool_lock::sync::Unpoisoned;
 use vmpool_sys::{CUdeviceptr, CUresult};
 
-use crate::books::{Block, Books, Fate};
+use super::blocks::{self, Block};
+use super::mempool::MemPool;
+use super::stream_uses::{Destroy, StreamUses};
 use crate::driver::{Context, Device, Outcome, Stream};
 use crate::entry::settings;
-use crate::mempool::MemPool;
 use crate::report::{Report, say, say_once};
 
 /// What textures need of an address or a pitch. Programs count on the driver to give it.
@@ -38,7 +36,7 @@ pub struct ContextPool {
     served: AtomicU64,
     pool: Pool,
     handle: Box<vmpool_pool>,
-    books: Mutex<Books>,
+    streams: Mutex<StreamUses>,
     /// The devices that it is open to.
     peers: Mutex<Vec<Device>>,
 }
@@ -83,12 +81,22 @@ impl ContextPool {
         }
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
-        let (left_to_driver, served, books, peers) = Default::default();
-        Ok(Self { context, device, is_primary, left_to_driver, served, pool, handle, books, peers })
+        let (left_to_driver, served, streams, peers) = Default::default();
+        Ok(Self {
+            context,
+            device,
+            is_primary,
+            left_to_driver,
+            served,
+            pool,
+            handle,
+            streams,
+            peers,
+        })
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unpoisoned()
+    pub fn streams(&self) -> MutexGuard<'_, StreamUses> {
+        self.streams.lock().unpoisoned()
     }
 
     /// A block that any stream may use at once.
@@ -109,7 +117,7 @@ impl ContextPool {
     ) -> Result<CUdeviceptr, Refusal> {
         let (handle, raw, mut start) =
             (Some(&*self.handle), stream.as_raw(), MaybeUninit::uninit());
-        // SAFETY: the stream is not destroyed while the books have a block on it.
+        // SAFETY: the stream is not destroyed while a block is counted on it.
         match unsafe { c::vmpool_alloc_aligned(handle, len, ALIGNMENT, raw, Some(&mut start)) } {
             VMPOOL_OK => {}
             VMPOOL_OUT_OF_MEMORY if settings().limit.is_some() => {
@@ -123,8 +131,9 @@ impl ContextPool {
         // SAFETY: the call has written it.
         let start = unsafe { start.assume_init() }.addr() as CUdeviceptr;
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        let block = Block { start, len, id, device: self.device, stream, mempool };
-        if self.books().insert(block) && stream != Stream::PER_THREAD {
+        let (device, context) = (self.device, Some(self.context));
+        blocks::insert(Block { start, len, id, device, context, stream, mempool });
+        if self.streams().note_allocated(stream) && stream != Stream::PER_THREAD {
             // SAFETY: it is released before it is destroyed. A failure only costs time later.
             unsafe { c::vmpool_retain_stream(handle, raw) };
         }
@@ -146,10 +155,10 @@ impl ContextPool {
         {
             other.synchronize()?;
         }
-        // It leaves the books first, since another thread may get the address at once.
-        let block = self.books().remove(start).ok_or(CUresult::INVALID_VALUE)?;
+        // It is forgotten first, since another thread may get the address at once.
+        let block = blocks::remove(start, Some(self.context)).ok_or(CUresult::INVALID_VALUE)?;
         let is_freed = c::vmpool_free(pointer) == VMPOOL_OK;
-        if self.books().note_freed(block.stream) {
+        if self.streams().note_freed(block.stream) {
             c::vmpool_release_stream(Some(&self.handle), block.stream.as_raw());
             // The program has been told that this worked.
             _ = self.context.destroy_stream(block.stream);
@@ -158,12 +167,12 @@ impl ContextPool {
     }
 
     /// Call before the driver is asked to destroy `stream`.
-    pub fn give_up_stream(&self, stream: Stream) -> Fate {
-        let fate = self.books().note_destroyed(stream);
-        if fate == Fate::GoesNow {
+    pub fn give_up_stream(&self, stream: Stream) -> Destroy {
+        let when = self.streams().note_destroyed(stream);
+        if when == Destroy::Now {
             c::vmpool_release_stream(Some(&self.handle), stream.as_raw());
         }
-        fate
+        when
     }
 
     /// The bytes that are held and free, and that a request of any size could have.
@@ -220,17 +229,18 @@ impl ContextPool {
         });
     }
 
-    /// Frees what the end of the context frees. The stream-ordered blocks stay mapped.
+    /// Frees what the end of the context frees. The stream-ordered blocks stay mapped until the
+    /// process ends.
     pub fn close(self) {
-        let (survivors, plain): (Vec<_>, Vec<_>) =
-            self.books().blocks().cloned().partition(|block| block.mempool.is_some());
+        let plain = blocks::end_context(self.context);
         if !plain.is_empty() {
             // It fails if the context is dead, and then nothing runs.
             _ = self.context.synchronize();
         }
-        plain.iter().for_each(|block| _ = self.free(block.start));
+        plain.into_iter().for_each(|start| _ = self.free(start));
+        let is_empty = !self.streams().has_blocks();
         let Self { pool, handle, device, is_primary, .. } = self;
-        if survivors.is_empty() {
+        if is_empty {
             c::vmpool_destroy(Some(handle));
             drop(pool);
         } else {

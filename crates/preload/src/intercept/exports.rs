@@ -7,11 +7,11 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use vmpool_sys::{CUdeviceptr, CUmemAccessDesc, CUresult};
 
+use super::hook::{Hook, get_proc_address, hooks};
 use crate::driver::{Context, Device, MemPoolHandle, Stream};
-use crate::hook::{Hook, get_proc_address, hooks};
-use crate::mempool_calls::{self, Properties};
-use crate::shortage::retry;
-use crate::{allocate, contexts, free, peers, queries, streams};
+use crate::hooks::mempools::{self, Properties};
+use crate::hooks::shortage::retry;
+use crate::hooks::{allocate, contexts, free, peers, queries, streams};
 
 /// A pointer or a handle that is only passed on.
 type Opaque = *mut c_void;
@@ -64,15 +64,15 @@ hooks! {
 
     // The driver's own pools.
     cuMemPoolCreate 11020 (to: *mut MemPoolHandle, properties: *const Properties)
-        => |driver| mempool_calls::create(to, properties, driver);
+        => |driver| mempools::create(to, properties, driver);
     cuMemPoolDestroy 11020 (mempool: MemPoolHandle)
-        => |driver| mempool_calls::destroy(mempool, driver);
+        => |driver| mempools::destroy(mempool, driver);
     cuMemPoolTrimTo 11020 (mempool: MemPoolHandle, keep: usize)
-        => |driver| mempool_calls::trim(mempool, keep, driver);
+        => |driver| mempools::trim(mempool, keep, driver);
     cuMemPoolGetAttribute 11020 (mempool: MemPoolHandle, which: c_uint, to: Opaque)
-        => |driver| mempool_calls::attribute(mempool, which, to, driver);
+        => |driver| mempools::attribute(mempool, which, to, driver);
     cuMemPoolSetAttribute 11020 (mempool: MemPoolHandle, which: c_uint, value: Opaque)
-        => |driver| mempool_calls::set_attribute(mempool, which, driver);
+        => |driver| mempools::set_attribute(mempool, which, driver);
 
     // Other devices.
     cuCtxEnablePeerAccess 4000 (owner: Context, flags: c_uint)

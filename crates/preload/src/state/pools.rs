@@ -1,28 +1,28 @@
-//! Opens, lends and closes the pools, each under its context's gate.
+//! Opens, locks and closes the pools, each under its context's lock.
 
 use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
+use super::context_lock::{self, Exclusive};
+use super::mempool::MemPool;
+use super::pool::ContextPool;
+use super::process::{self, State};
 use crate::driver::{Context, Device, Stream};
 use crate::entry::enter;
-use crate::gate::{self, Exclusive};
-use crate::mempool::MemPool;
-use crate::pool::ContextPool;
 use crate::report::say;
-use crate::state::{self, State};
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// A pool that stays open, in a context where no capture begins or ends.
-pub struct Held {
-    // It is dropped first, so whoever gets the gate to itself has the only reference.
+pub struct PoolGuard {
+    // It is dropped first, so whoever gets the lock exclusively has the only reference.
     pool: Arc<ContextPool>,
-    _gate: gate::Shared,
+    _guard: context_lock::Shared,
 }
 
-impl Deref for Held {
+impl Deref for PoolGuard {
     type Target = ContextPool;
 
     fn deref(&self) -> &ContextPool {
@@ -30,47 +30,47 @@ impl Deref for Held {
     }
 }
 
-pub fn hold(context: Context) -> Option<Held> {
-    let gate = gate::share(context);
-    Some(Held { pool: Arc::clone(state::read().pool_of(context)?), _gate: gate })
+/// The context's pool, if it has one.
+pub fn lock(context: Context) -> Option<PoolGuard> {
+    let guard = context_lock::shared(context);
+    Some(PoolGuard { pool: Arc::clone(process::read().pool_of(context)?), _guard: guard })
 }
 
 /// Each pool that `is_wanted` picks, one at a time. Drop one before asking for the next.
-pub fn hold_each(is_wanted: impl Fn(&ContextPool) -> bool) -> impl Iterator<Item = Held> {
-    let state = state::read();
+pub fn lock_each(is_wanted: impl Fn(&ContextPool) -> bool) -> impl Iterator<Item = PoolGuard> {
+    let state = process::read();
     let contexts = state.pools.iter().filter(|pool| is_wanted(pool)).map(|pool| pool.context);
-    Vec::from_iter(contexts).into_iter().filter_map(hold).filter(move |pool| is_wanted(pool))
+    Vec::from_iter(contexts).into_iter().filter_map(lock).filter(move |pool| is_wanted(pool))
 }
 
-/// As [`hold`], once `context` has a pool if it can have one.
-pub fn hold_or_open(context: Context) -> Option<Held> {
-    hold(context).or_else(|| {
+/// As [`lock`], once `context` has a pool if it can have one.
+pub fn lock_or_open(context: Context) -> Option<PoolGuard> {
+    lock(context).or_else(|| {
         open(context);
-        hold(context)
+        lock(context)
     })
 }
 
 /// Closes the context's pool, if there is one and `is_due` agrees.
-pub fn close(gate: &Exclusive, is_due: impl Fn(&ContextPool) -> bool) {
-    let mut state = state::write();
-    let is_it = |pool: &Arc<ContextPool>| pool.context == gate.context && is_due(pool);
+pub fn close(guard: &Exclusive, is_due: impl Fn(&ContextPool) -> bool) {
+    let mut state = process::write();
+    let is_it = |pool: &Arc<ContextPool>| pool.context == guard.context && is_due(pool);
     let Some(index) = state.pools.iter().position(is_it) else { return };
-    let pool = Arc::into_inner(state.pools.remove(index)).expect("others need the gate");
-    state.survivors.extend(pool.books().blocks().filter(|it| it.mempool.is_some()).cloned());
-    state.closing.push(gate.context);
+    let pool = Arc::into_inner(state.pools.remove(index)).expect("others need the context's lock");
+    state.closing.push(guard.context);
     drop(state);
     if !is_exiting() {
         pool.report();
     }
     pool.close();
-    state::write().closing.retain(|&it| it != gate.context);
+    process::write().closing.retain(|&it| it != guard.context);
 }
 
 /// If the pool of the stream's context has left the list, waits until it has let go of the stream.
 pub fn wait_for_closing(stream: Stream) {
-    let closing = state::read().closing.clone();
+    let closing = process::read().closing.clone();
     let own = closing.into_iter().find(|&context| stream.context() == Ok(context));
-    drop(own.map(gate::share));
+    drop(own.map(context_lock::shared));
 }
 
 pub fn is_exiting() -> bool {
@@ -84,16 +84,16 @@ fn may_open(state: &State, context: Context) -> bool {
 }
 
 fn open(context: Context) {
-    if !may_open(&state::read(), context) {
+    if !may_open(&process::read(), context) {
         return;
     }
-    let gate = gate::exclude_others(context);
+    let guard = context_lock::exclusive(context);
     // Another thread may have been first.
-    if !may_open(&state::read(), context) {
+    if !may_open(&process::read(), context) {
         return;
     }
     let Ok(device) = context.device() else { return };
-    let is_primary = !state::read().created.contains(&context);
+    let is_primary = !process::read().created.contains(&context);
     if is_primary {
         let Some(primary) = device.retain_if_active() else { return };
         if primary != context {
@@ -101,22 +101,22 @@ fn open(context: Context) {
             return;
         }
     }
-    if let Err(error) = add(&gate, device, is_primary) {
+    if let Err(error) = add(&guard, device, is_primary) {
         say(format_args!("device {} is left to the driver: {error}", device.0));
-        state::write().failed.push(context);
+        process::write().failed.push(context);
     }
 }
 
 /// The pool of a primary context takes over the caller's count on it, which a failure releases.
-fn add(gate: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()> {
-    let earlier = state::write().count_opening(device);
+fn add(guard: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()> {
+    let earlier = process::write().count_opening(device);
     // SAFETY: a created context ends only in a hook that closes its pool first. So does a primary
     // one, since the pool has a count on it.
-    let pool = unsafe { ContextPool::open(gate.context, device, is_primary, earlier) };
+    let pool = unsafe { ContextPool::open(guard.context, device, is_primary, earlier) };
     let pool = Arc::new(pool.inspect_err(|_| _ = is_primary.then(|| device.release()))?);
     let default = device.default_mempool().ok();
 
-    let mut state = state::write();
+    let mut state = process::write();
     let unknown = default.filter(|&handle| state.mempool(handle).is_none());
     state.mempools.extend(unknown.map(|handle| Arc::new(MemPool::new(handle, device))));
     // Whoever makes a later grant finds the pool in the list.
@@ -127,7 +127,7 @@ fn add(gate: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()>
 
     let outcome = grants.iter().try_for_each(|grant| pool.allow_peer(grant.peer));
     drop(pool);
-    outcome.inspect_err(|_| close(gate, |_| true))
+    outcome.inspect_err(|_| close(guard, |_| true))
 }
 
 /// The handler runs before those of the driver and the runtime, which were there first.
@@ -135,8 +135,8 @@ fn watch_exit() {
     extern "C" fn at_exit() {
         enter(|| {
             IS_EXITING.store(true, Relaxed);
-            // It takes no gate, since a thread that has one may be waiting for good.
-            state::read().pools.iter().for_each(|pool| pool.report());
+            // It takes no context's lock, since a thread that has one may never let it go.
+            process::read().pools.iter().for_each(|pool| pool.report());
             Ok(())
         });
     }

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use vmpool_sys::CUresult;
 
 use crate::driver::{Context, Outcome};
-use crate::pools::{self, Held};
 use crate::state;
+use crate::state::pools::{self, PoolGuard};
 
 /// Completes the trims that the Python package has put off. Its pools are in another library.
 static SUBSCRIBER: OnceLock<extern "C" fn()> = OnceLock::new();
@@ -36,7 +36,7 @@ pub fn retry(driver: impl Fn() -> Outcome) -> Outcome {
 #[cold]
 fn trim_all() -> bool {
     let current = Context::current().and_then(Context::device);
-    let trimmed = pools::hold_each(|_| true)
+    let trimmed = pools::lock_each(|_| true)
         .filter(|pool| if Ok(pool.device) == current { trim(pool) } else { pool.try_trim() });
     (trimmed.count() > 0) | complete_put_off_trims()
 }
@@ -44,11 +44,11 @@ fn trim_all() -> bool {
 /// Trims the other pools on the context's device, whose caches may be what fills the card.
 pub fn trim_neighbours(context: Context) -> bool {
     let device = context.device();
-    let others = pools::hold_each(|pool| Ok(pool.device) == device && pool.context != context);
+    let others = pools::lock_each(|pool| Ok(pool.device) == device && pool.context != context);
     others.filter(trim).count() > 0
 }
 
 /// A trim that waits may have to wait for the whole context, which would ruin a capture.
-fn trim(pool: &Held) -> bool {
+fn trim(pool: &PoolGuard) -> bool {
     if state::has_capture() { pool.try_trim() } else { pool.trim() }
 }

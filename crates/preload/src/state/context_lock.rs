@@ -1,10 +1,10 @@
 //! A lock for each context, which is the only one that is held while a thread waits for the GPU.
 //!
-//! A thread that uses the context or its pool shares the gate. One that ends the context, opens its
-//! pool, or begins or ends a capture in it has the gate to itself. So threads can allocate beside a
-//! capture that has no scope, and a wait holds up only the calls that need its context.
+//! A thread that uses the context or its pool takes it shared. One that ends the context, opens its
+//! pool, or begins or ends a capture in it takes it exclusively. So threads can allocate beside a
+//! capture that has no scope, and a wait delays only the calls that need its context.
 //!
-//! A thread has one gate at most, and takes it before the lock of `state`.
+//! A thread holds the lock of one context at most.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -22,19 +22,19 @@ pub struct Exclusive {
     _guard: RwLockWriteGuard<'static, ()>,
 }
 
-pub fn share(context: Context) -> Shared {
+pub fn shared(context: Context) -> Shared {
     of(context).read().unpoisoned()
 }
 
-pub fn exclude_others(context: Context) -> Exclusive {
+pub fn exclusive(context: Context) -> Exclusive {
     Exclusive { context, _guard: of(context).write().unpoisoned() }
 }
 
-/// A gate outlasts its context, and serves the next one that has the same handle.
+/// A lock outlasts its context, and serves the next one that has the same handle.
 fn of(context: Context) -> &'static RwLock<()> {
-    static GATES: Mutex<BTreeMap<Context, &RwLock<()>>> = Mutex::new(BTreeMap::new());
+    static LOCKS: Mutex<BTreeMap<Context, &RwLock<()>>> = Mutex::new(BTreeMap::new());
     watch_forks();
     // A library's constructor may allocate, with the loader's lock held. So that lock comes first.
     driver::find_all();
-    GATES.lock().unpoisoned().entry(context).or_insert_with(|| Box::leak(Box::default()))
+    LOCKS.lock().unpoisoned().entry(context).or_insert_with(|| Box::leak(Box::default()))
 }

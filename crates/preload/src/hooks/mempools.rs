@@ -6,8 +6,7 @@ use std::sync::Arc;
 use vmpool_sys::{self as sys, CUmemLocation};
 
 use crate::driver::{Device, MemPoolHandle, Outcome};
-use crate::mempool::MemPool;
-use crate::{pools, state};
+use crate::state::{self, MemPool, pools};
 
 /// A `CUmemPoolProps`.
 #[repr(C)]
@@ -62,7 +61,7 @@ pub fn trim(handle: MemPoolHandle, keep: usize, driver: impl Fn() -> Outcome) ->
     driver()?;
     let mempool = state::read().mempool(handle).cloned();
     if let Some(mempool) = mempool.filter(|it| keep as u64 <= it.used()) {
-        pools::hold_each(|pool| pool.device == mempool.device).for_each(|pool| _ = pool.try_trim());
+        pools::lock_each(|pool| pool.device == mempool.device).for_each(|pool| _ = pool.try_trim());
     }
     Ok(())
 }

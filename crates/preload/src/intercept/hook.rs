@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use vmpool_sys::CUresult;
 
 use crate::driver::Outcome;
-use crate::loader::driver_function;
+use crate::driver::loader::driver_function;
 
 /// The flags of `cuGetProcAddress` that say what the null stream is.
 const LEGACY_STREAM: u64 = 1;
@@ -72,7 +72,7 @@ pub unsafe fn get_proc_address(
 macro_rules! hooks {
     ($($name:ident $since:literal ($($argument:ident: $type:ty),*) => |$driver:ident| $body:expr;)*) => {
         pub static HOOKS: &[Hook] = &[$(
-            Hook { symbol: $crate::loader::symbol!($name), since: $since, function: $name as _ }
+            Hook { symbol: $crate::driver::loader::symbol!($name), since: $since, function: $name as _ }
         ),*];
 
         $(
@@ -81,7 +81,7 @@ macro_rules! hooks {
             unsafe extern "C" fn $name($($argument: $type),*) -> CUresult {
                 // SAFETY: the hook has the function's signature, and the program answers for the
                 // arguments as it would to the driver.
-                let find = || unsafe { $crate::loader::driver_function!($name($($type),*)) };
+                let find = || unsafe { $crate::driver::loader::driver_function!($name($($type),*)) };
                 // SAFETY: as above.
                 let $driver = || unsafe { find().ok_or(CUresult::NOT_SUPPORTED)?($($argument),*).ok() };
                 let body = || {

@@ -8,10 +8,10 @@ use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{NonNull, null_mut};
 
+use super::exports::HOOKS;
+use super::hook::Hook;
+use crate::driver::loader::{self, Dlsym, real_dlsym};
 use crate::entry::is_inside;
-use crate::hook::Hook;
-use crate::hooks::HOOKS;
-use crate::loader::{self, Dlsym, real_dlsym};
 
 // SAFETY: it keeps both arguments, the stack and the return address as they came, with the stack
 // aligned for the call in between. So `route`'s result runs as if it had been called in its place.

@@ -5,11 +5,11 @@ use std::sync::{Mutex, MutexGuard};
 
 use vmpool_lock::sync::Unpoisoned;
 
+use super::shortage::retry;
 use crate::driver::{Context, Device, Outcome};
 use crate::entry::watch_forks;
-use crate::gate::{self, Exclusive};
-use crate::shortage::retry;
-use crate::{pools, state};
+use crate::state::context_lock::{self, Exclusive};
+use crate::state::{self, pools};
 
 /// The counts that the program has been seen to take on each primary context.
 fn counts() -> MutexGuard<'static, BTreeMap<Device, isize>> {
@@ -27,20 +27,20 @@ pub unsafe fn create(context: *const Context, driver: impl Fn() -> Outcome) -> O
     // SAFETY: the driver has just written it.
     let context = unsafe { *context };
     // Another thread may still be ending a context that had this handle.
-    let _gate = gate::share(context);
+    let _guard = context_lock::shared(context);
     state::write().created.push(context);
     Ok(())
 }
 
 /// `cuCtxDestroy`, which the driver refuses for a primary context.
 pub fn destroy(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
-    end(&gate::exclude_others(context), driver)
+    end(&context_lock::exclusive(context), driver)
 }
 
-fn end(gate: &Exclusive, driver: impl Fn() -> Outcome) -> Outcome {
-    pools::close(gate, |pool| !pool.is_primary);
+fn end(guard: &Exclusive, driver: impl Fn() -> Outcome) -> Outcome {
+    pools::close(guard, |pool| !pool.is_primary);
     driver()?;
-    forget(gate.context);
+    forget(guard.context);
     Ok(())
 }
 
@@ -57,7 +57,7 @@ fn forget(ended: Context) {
 /// # Safety
 /// `context` is the pointer that `driver` passes.
 pub unsafe fn attach(context: *const Context, driver: impl Fn() -> Outcome) -> Outcome {
-    let _gate = gate::share(Context::current().unwrap_or_default());
+    let _guard = context_lock::shared(Context::current().unwrap_or_default());
     driver()?;
     // SAFETY: the driver has just written it.
     let context = unsafe { *context };
@@ -70,9 +70,9 @@ pub unsafe fn attach(context: *const Context, driver: impl Fn() -> Outcome) -> O
 
 /// `cuCtxDetach`. A created context ends with its last count.
 pub fn detach(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
-    let gate = gate::exclude_others(context);
+    let guard = context_lock::exclusive(context);
     if state::read().created.iter().filter(|&&it| it == context).count() == 1 {
-        return end(&gate, driver);
+        return end(&guard, driver);
     }
     driver()?;
     let created = &mut state::write().created;
@@ -85,8 +85,8 @@ pub fn detach(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
 /// `cuDevicePrimaryCtxReset`.
 pub fn reset(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     let Some(context) = device.primary() else { return driver() };
-    let gate = gate::exclude_others(context);
-    pools::close(&gate, |_| true);
+    let guard = context_lock::exclusive(context);
+    pools::close(&guard, |_| true);
     driver()?;
     forget(context);
     Ok(())
@@ -111,14 +111,14 @@ pub fn release(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     let Some(context) = primary.filter(|_| left <= 0 && !pools::is_exiting()) else {
         return Ok(());
     };
-    let gate = gate::exclude_others(context);
+    let guard = context_lock::exclusive(context);
     if !state::has_capture() {
-        pools::close(&gate, |pool| pool.books().blocks().next().is_none());
+        pools::close(&guard, |pool| !pool.streams().has_blocks());
     }
     if device.primary().is_none() {
         forget(context);
     }
-    drop(gate);
-    pools::hold(context).inspect(|pool| _ = pool.try_trim());
+    drop(guard);
+    pools::lock(context).inspect(|pool| _ = pool.try_trim());
     Ok(())
 }

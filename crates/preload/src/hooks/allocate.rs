@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool_sys::{CUdeviceptr, CUresult};
 
+use super::shortage::{retry, trim_neighbours};
 use crate::driver::{Context, MemPoolHandle, Outcome, Stream};
-use crate::pool::{ALIGNMENT, ContextPool, Refusal};
-use crate::shortage::{retry, trim_neighbours};
-use crate::{pools, state};
+use crate::state::{self, ALIGNMENT, ContextPool, Refusal, pools};
 
 /// The widest row that a two-dimensional copy accepts.
 const MAX_PITCH: usize = i32::MAX as usize;
@@ -83,7 +82,7 @@ unsafe fn serve(
 ) -> Option<Outcome> {
     let context = context.ok().filter(|_| !to.is_null() && len > 0)?;
     let attempt = || {
-        let pool = pools::hold_or_open(context).ok_or(Refusal::AskTheDriver)?;
+        let pool = pools::lock_or_open(context).ok_or(Refusal::AskTheDriver)?;
         // Only the driver can make a graph's memory, or knows what a capture forbids to this thread.
         let outcome = if state::has_capture() { Err(Refusal::AskTheDriver) } else { take(&pool) };
         if matches!(outcome, Err(Refusal::AskTheDriver)) {

@@ -1,0 +1,6 @@
+//! The real driver, reached past this library's hooks.
+
+mod handles;
+pub mod loader;
+
+pub use self::handles::{Context, Device, MemPoolHandle, Outcome, Stream, find_all};

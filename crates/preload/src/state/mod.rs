@@ -1,0 +1,17 @@
+//! The pools, and what is known of the program's contexts, streams and blocks.
+//!
+//! Locks are taken in this order: a context's, the process's, and then one inside a pool or the C
+//! interface.
+
+pub mod blocks;
+pub mod context_lock;
+mod mempool;
+mod pool;
+pub mod pools;
+mod process;
+mod stream_uses;
+
+pub use self::mempool::MemPool;
+pub use self::pool::{ALIGNMENT, ContextPool, Refusal};
+pub use self::process::{Capture, Grant, State, has_capture, read, write};
+pub use self::stream_uses::Destroy;
