@@ -71,8 +71,10 @@ struct Block {
   PoolId pool = kNoPool;
   Context context;
   // The streams that the shim must wait for after the free. vmpool knows of any others.
-  std::vector<CUDAStream> guests;
+  std::vector<CUDAStream> recorded_streams;
   bool is_freed = false;
+  // In a private pool, the stream that its memory was taken on. It may be a stand-in for `stream`.
+  cudaStream_t allocated_on = nullptr;
 
   size_t size() const { return round_up(requested); }
 

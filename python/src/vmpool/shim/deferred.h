@@ -16,7 +16,8 @@ class Deferred {
   void add(Block block) { waiting_.push_back({std::move(block), {}}); }
   bool empty() const { return waiting_.empty(); }
 
-  // Returns the blocks whose guests are done, which with `wait` is all. No capture may be open.
+  // Returns the blocks whose recorded streams are done, which with `wait` is all. No capture may be
+  // open.
   std::vector<Block> collect(bool wait) {
     c10::cuda::CUDAStreamCaptureModeGuard spare_other_captures(cudaStreamCaptureModeRelaxed);
     auto has_passed = [&](const Event& event) {
@@ -31,8 +32,8 @@ class Deferred {
     std::vector<Block> done;
     waiting_.remove_if([&](Waiting& waiting) {
       auto& [block, events] = waiting;
-      while (events.size() < block.guests.size())
-        events.push_back(record(block.guests[events.size()]));
+      while (events.size() < block.recorded_streams.size())
+        events.push_back(record(block.recorded_streams[events.size()]));
       if (!std::all_of(events.begin(), events.end(), has_passed)) return false;
       done.push_back(std::move(block));
       return true;
@@ -45,7 +46,7 @@ class Deferred {
 
   struct Waiting {
     Block block;
-    std::vector<Event> events;  // For its guests, in order.
+    std::vector<Event> events;  // For its recorded streams, in order.
   };
 
   static Event record(CUDAStream stream) {

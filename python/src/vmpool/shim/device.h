@@ -19,8 +19,8 @@ class Device {
   vmpool_pool* const pool;
   const DeviceIndex index;
 
-  Device(vmpool_pool* pool, DeviceIndex index, Books& books)
-      : pool(pool), index(index), books_(books) {}
+  Device(vmpool_pool* pool, DeviceIndex index, Registry& registry)
+      : pool(pool), index(index), registry_(registry) {}
 
   // Sets the block's address, which is null if memory has run out, and its pool.
   void place(Block& block, CUDAStream stream) {
@@ -39,14 +39,14 @@ class Device {
     Lock lock(mutex_);
     for (auto& [id, lender] : pools_) {
       if (block.address != nullptr || !lender.lends) continue;
-      block.address = lender.allocate_cached(block.size(), block.stream, block.context);
+      lender.allocate_cached(block, block.stream);
       if (block.address != nullptr) block.pool = id;
     }
   }
 
-  // Takes a block that the books have just seen freed.
+  // Takes a block that the registry has just seen freed.
   void free(const Block& block) {
-    bool is_plain = block.pool == kNoPool && block.guests.empty();
+    bool is_plain = block.pool == kNoPool && block.recorded_streams.empty();
     C10_LIKELY(is_plain) ? check(vmpool_free(block.address)) : free_under_lock(block);
   }
 
@@ -56,7 +56,7 @@ class Device {
   // wait for the device. That would ruin a capture, so during one it does nothing.
   void sweep(PoolId only = kNoPool) {
     Lock lock(mutex_);
-    tidy();
+    clean_up();
     if (routes_.has_capture()) return;
     if (only == kNoPool) finish_frees(true);
     for (auto entry = pools_.begin(); entry != pools_.end();) {
@@ -74,7 +74,7 @@ class Device {
   void begin_route(PoolId id, Routes::Filter filter) {
     CUDAStream origin = c10::cuda::getCurrentCUDAStream(index);
     Lock lock(mutex_);
-    tidy(origin);
+    clean_up(origin);
     PrivatePool& target = open(id);
     routes_.begin(id, target.memory(), origin, std::move(filter));
     target.users += 1;
@@ -111,10 +111,10 @@ class Device {
     has_tree_ = true;
     auto saved = std::make_shared<Checkpoint>();
     saved->pool = id;
-    saved->blocks = books_.live_in(index, id);
+    saved->blocks = registry_.live_in(index, id);
     for (Block& block : saved->blocks) {
       open(id).keep(block);
-      block.guests.clear();
+      block.recorded_streams.clear();
     }
     return saved;
   }
@@ -124,15 +124,15 @@ class Device {
     Lock lock(mutex_);
     TORCH_CHECK(!routes_.has_capture(), "vmpool: cannot restore a checkpoint during a capture");
     std::vector<void*> freed;
-    for (const Block& live : books_.live_in(index, saved.pool)) {
-      Block block = books_.free(live.address, nullptr);
-      block.guests.empty() ? give_back(block) : deferred_.add(std::move(block));
+    for (const Block& live : registry_.live_in(index, saved.pool)) {
+      Block block = registry_.free(live.address, nullptr);
+      block.recorded_streams.empty() ? give_back(block) : deferred_.add(std::move(block));
       freed.push_back(live.address);
     }
     finish_frees(true);
     for (const Block& block : saved.blocks) {
       open(saved.pool).restore(block);
-      books_.add(block);
+      registry_.add(block);
     }
     return freed;
   }
@@ -140,31 +140,30 @@ class Device {
  private:
   C10_NOINLINE bool place_by_route(Block& block, CUDAStream stream) {
     Lock lock(mutex_);
-    tidy();
+    clean_up();
     auto [id, on] = routes_.find(stream);
     block.pool = id;
-    if (id != kNoPool) block.address = open(id).allocate(block.size(), on, block.context);
+    if (id != kNoPool) open(id).allocate(block, on);
     return id != kNoPool;
   }
 
   C10_NOINLINE void free_under_lock(const Block& block) {
     Lock lock(mutex_);
-    if (block.guests.empty()) return give_back(block);
+    if (block.recorded_streams.empty()) return give_back(block);
     deferred_.add(block);
-    tidy();
+    clean_up();
   }
 
   PrivatePool& open(PoolId id) {
-    return pools_.try_emplace(id, pool, books_, index, id).first->second;
+    return pools_.try_emplace(id, pool, registry_, index, id).first->second;
   }
 
   void give_back(const Block& block) {
-    block.pool == kNoPool ? check(vmpool_free(block.address))
-                          : open(block.pool).free(block.address);
+    block.pool == kNoPool ? check(vmpool_free(block.address)) : open(block.pool).free(block);
   }
 
   // Forgets failed captures, and finishes the frees that can be. `wanted` is about to capture.
-  void tidy(std::optional<cudaStream_t> wanted = {}) {
+  void clean_up(std::optional<cudaStream_t> wanted = {}) {
     for (PoolId id : routes_.drop_failed(wanted)) open(id).users -= 1;
     if (!routes_.has_capture()) finish_frees(false);
     needs_lock_ = !routes_.empty() || !deferred_.empty();
@@ -173,14 +172,14 @@ class Device {
   void finish_frees(bool wait) {
     if (deferred_.empty()) return;
     for (const Block& block : deferred_.collect(wait)) {
-      books_.finish(block);
+      registry_.finish(block);
       give_back(block);
     }
   }
 
   static constexpr size_t kMaxListed = 256 << 10;
 
-  Books& books_;
+  Registry& registry_;
   std::atomic<bool> has_tree_{false};
   std::atomic<bool> needs_lock_{false};  // There may be a route or a deferred free.
   std::mutex mutex_;

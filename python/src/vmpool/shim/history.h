@@ -7,7 +7,7 @@
 
 namespace vmpool_torch {
 
-// The caller holds the books' lock for every method but `gather`.
+// The caller holds the registry's lock for every method but `gather`.
 class History {
  public:
   using Entry = caching::TraceEntry;

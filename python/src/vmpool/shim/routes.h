@@ -27,7 +27,7 @@ class Routes {
     // Only a capture's filter refuses the current stream, since the capture has yet to begin.
     route.is_resumed = is_capturing(origin) && !has_scope(origin);
     route.is_capture = route.is_resumed || !route.filter(origin);
-    if (route.is_capture && !route.shuns(origin)) admit(route, origin);
+    if (route.is_capture && !route.must_avoid(origin)) admit(route, origin);
     routes_.push_front(std::move(route));
   }
 
@@ -50,7 +50,7 @@ class Routes {
     for (Route& route : routes_) {
       if (!route.filter(stream)) continue;
       if (found.pool == kNoPool) found.pool = route.pool;
-      if (route.shuns(stream)) return {found.pool, stand_in_for(stream)};
+      if (route.must_avoid(stream)) return {found.pool, stand_in_for(stream)};
       if (route.is_capture) admit(route, stream);
     }
     return found;
@@ -95,7 +95,7 @@ class Routes {
     bool is_of_this_thread() const { return thread == std::this_thread::get_id(); }
 
     // The stream of a conditional node's body is destroyed long before the pool.
-    bool shuns(CUDAStream stream) const { return is_resumed && is_external(stream); }
+    bool must_avoid(CUDAStream stream) const { return is_resumed && is_external(stream); }
   };
 
   static bool is_capturing(cudaStream_t stream) {

@@ -75,7 +75,7 @@ class Snapshot {
 };
 
 // Adds the segments of `device` to `info`: all, or those of the pool `only`. vmpool holds `held`.
-inline void describe(Device& device, Books& books, PoolId only, size_t held,
+inline void describe(Device& device, Registry& registry, PoolId only, size_t held,
                      caching::SnapshotInfo& info, bool with_history) {
   auto is_wanted = [&](PoolId id) { return only == kNoPool || only == id; };
   Snapshot snapshot;
@@ -86,7 +86,7 @@ inline void describe(Device& device, Books& books, PoolId only, size_t held,
         snapshot.add({start, size, stream, device.index, id, family.serial != 0}, family.serial);
       }
     }
-    books.inspect([&](const std::vector<const Block*>& blocks, const History& history) {
+    registry.inspect([&](const std::vector<const Block*>& blocks, const History& history) {
       for (const Block* block : blocks) {
         if (block->device == device.index && is_wanted(block->pool)) snapshot.add(*block);
       }

@@ -5,7 +5,7 @@
 
 namespace vmpool_torch {
 
-class Tally {
+class Statistics {
   using Stat = c10::CachingAllocator::Stat;
   using StatArray = c10::CachingAllocator::StatArray;
 
