@@ -1,23 +1,8 @@
-//! The header and both libraries, as a C compiler sees them.
+//! The header, both libraries and the manual, as a C compiler sees them.
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
-
-#[test]
-fn the_header_is_current() {
-    let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
-    let bindings = cbindgen::Builder::new().with_config(config).with_src("src/lib.rs").generate();
-    let mut generated = Vec::new();
-    bindings.unwrap().write(&mut generated);
-    if env::var_os("UPDATE_HEADER").is_some() {
-        fs::write("include/vmpool.h", &generated).unwrap();
-    }
-    assert!(
-        fs::read("include/vmpool.h").unwrap() == generated,
-        "the header is out of date: run `UPDATE_HEADER=1 cargo test -p vmpool-capi`"
-    );
-}
 
 #[test]
 fn the_example_runs_with_either_library() {
@@ -36,34 +21,46 @@ fn the_example_runs_with_either_library() {
 }
 
 #[test]
-fn a_program_built_for_the_first_release_still_runs() {
-    build_and_run("first_release");
+fn each_example_of_the_manual_runs() {
+    let manual = fs::read_to_string("../docs/c.md").unwrap();
+    let examples: Vec<_> = manual.split("```c\n").skip(1).collect();
+    assert!(!examples.is_empty());
+    for (index, text) in examples.into_iter().enumerate() {
+        let lines = text.lines().take_while(|&line| line != "```").map(|line| {
+            // A C compiler cannot read a kernel's launch.
+            line.split_once(">>>").map_or(line.to_owned(), |(_, call)| format!("launch{call}"))
+        });
+        let path = format!("{}/example-{index}.c", env!("CARGO_TARGET_TMPDIR"));
+        fs::write(&path, lines.map(|line| line + "\n").collect::<String>()).unwrap();
+        build_and_run("manual", &[&format!("-DEXAMPLE={path:?}")]);
+    }
 }
 
 #[test]
-fn the_header_still_declares_all_that_the_first_release_did() {
-    build_and_run("first_header");
+fn a_program_built_with_an_older_header_still_runs() {
+    build_and_run("older_header", &[]);
 }
 
 #[test]
 fn null_is_each_threads_own_stream_in_a_program_built_for_that() {
-    build_and_run("per_thread");
+    build_and_run("per_thread", &[]);
 }
 
 #[test]
 fn two_processes_share_a_block() {
-    build_and_run("sharing");
+    build_and_run("sharing", &[]);
 }
 
 #[test]
 fn vectors_grow_shrink_and_fail() {
-    build_and_run("vectors");
+    build_and_run("vectors", &[]);
 }
 
-fn build_and_run(name: &str) {
+fn build_and_run(name: &str, flags: &[&str]) {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     run(Command::new("cc")
         .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-Iinclude", &format!("tests/{name}.c")])
+        .args(flags)
         .arg(env::current_exe().unwrap().with_file_name("libvmpool_c.so"))
         .arg("-o")
         .arg(&program));

@@ -14,6 +14,7 @@
 
 enum { SIZE = 3000000 };
 
+static const vmpool_options options = {.struct_size = sizeof options, .host_card_bytes = 1 << 30};
 static vmpool_pool *pool;
 static int other;
 
@@ -45,7 +46,8 @@ static void exporter(void) {
   memset(next, 3, SIZE);
   CHECK(!vmpool_free(next) && held_after_trim() >= SIZE);
   meet();
-  for (int tries = 0; held_after_trim() > 0; ++tries) CHECK(tries < 20000 && !usleep(1000));
+  meet();
+  CHECK(held_after_trim() == 0);
 }
 
 static void importer(void) {
@@ -72,10 +74,13 @@ static void importer(void) {
   vmpool_destroy(pool);
   CHECK(((char *)block)[0] == 2 && ((char *)block)[SIZE - 1] == 1);
   vmpool_import_close(import);
+  // The exporter hears of things in order, so by this refusal it has heard of the close.
+  CHECK(!vmpool_create(&options, &pool));
+  CHECK(vmpool_import(pool, &ticket, &second, &address, &size) == VMPOOL_FAILED);
+  meet();
 }
 
 int main(void) {
-  vmpool_options options = {.struct_size = sizeof options, .host_card_bytes = 1 << 30};
   int ends[2], status;
   CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
   int is_child = fork() == 0;

@@ -88,3 +88,34 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(Self::new(block, len))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+
+    use super::*;
+    use crate::testing::HostCard;
+
+    #[test]
+    fn a_child_forked_while_the_table_is_locked_can_use_a_pool_of_its_own() {
+        let round_trip = || {
+            let pool = Pool::builder().host(HostCard::new(1 << 30)).build()?;
+            let address = pool.stream().alloc::<u8>(1)?.into_raw();
+            // SAFETY: the address has no other owner.
+            unsafe { DeviceBuffer::<u8>::from_raw(&pool, address, 1) }.map(drop)
+        };
+        round_trip().unwrap();
+        let (_locked, mut status) = (table().lock_to_insert(), -1);
+        // SAFETY: the child never returns, and is killed if it hangs.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    libc::alarm(10);
+                    libc::_exit(i32::from(!matches!(catch_unwind(round_trip), Ok(Ok(())))))
+                }
+                child => libc::waitpid(child, &mut status, 0),
+            };
+        }
+        assert_eq!(status, 0);
+    }
+}

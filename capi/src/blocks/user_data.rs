@@ -18,6 +18,7 @@ fn data_of(block: &Block) -> Option<UserData> {
 }
 
 /// The data at `address`.
+#[inline]
 pub fn get(address: usize) -> Option<UserData> {
     let look = |shard: &mut Shard| Some(data_of(&shard.entries.get(address)?.value));
     // SAFETY: `look` uses only the shard that it is given.
@@ -29,6 +30,7 @@ pub fn get(address: usize) -> Option<UserData> {
 /// No block need start there: the caller may have cut one up, or have memory from elsewhere. The
 /// address then gets an entry of its own until the data is taken. The caller must see to it that no
 /// other thread sets the same address at once.
+#[inline]
 pub fn set(address: usize, data: UserData) {
     let user_data = data.as_ptr().expose_provenance();
     let look =
@@ -41,6 +43,7 @@ pub fn set(address: usize, data: UserData) {
 }
 
 /// Removes the data at `address`. Of two threads that try, one gets it.
+#[inline]
 pub fn take(address: usize) -> Option<UserData> {
     // SAFETY: `take_from` uses only the shard that it is given.
     unsafe { BLOCKS.search_quickly(address, |shard| take_from(shard, address, |_| true)) }?

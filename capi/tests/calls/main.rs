@@ -3,6 +3,7 @@
 mod copy;
 mod sleep;
 mod threads;
+mod user_data;
 
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;

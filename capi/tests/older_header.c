@@ -1,37 +1,27 @@
-// A caller with the declarations of version 0.1.0. Its options have garbage in their padding, and
-// end where an unreadable page begins.
+// A program built with the oldest header has shorter structures. Here each has garbage in its
+// padding, and ends where an inaccessible page begins.
 
 #include <assert.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "vmpool.h"
+
 #define MIB ((size_t)1 << 20)
 
-typedef struct {
-  size_t struct_size;
-  uint32_t device;
-  bool lazy;
-  size_t limit_bytes, headroom_bytes, max_chunk_bytes, host_card_bytes;
-  const char *trace_path;
-} vmpool_options;
-
-typedef struct vmpool_pool vmpool_pool;
-enum { VMPOOL_OK = 0, VMPOOL_OUT_OF_MEMORY = 2 };
-int32_t vmpool_create(const vmpool_options *options, vmpool_pool **pool);
-int32_t vmpool_alloc(const vmpool_pool *pool, size_t size, void *stream, void **block);
-
-int main(void) {
+// Its `struct_size` is set.
+static void *short_struct(size_t size) {
   size_t page = sysconf(_SC_PAGESIZE);
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   assert(pages != MAP_FAILED);
   memset(pages, 0xA5, page);
   assert(mprotect(pages + page, page, PROT_NONE) == 0);
+  return memcpy(pages + page - size, &size, sizeof size);
+}
 
-  vmpool_options *options = (vmpool_options *)(pages + page) - 1;
-  options->struct_size = sizeof *options;
+int main(void) {
+  vmpool_options *options = short_struct(offsetof(vmpool_options, compact));
   options->device = 0;
   options->lazy = false;
   options->limit_bytes = 64 * MIB;
@@ -44,4 +34,8 @@ int main(void) {
   assert(vmpool_create(options, &pool) == VMPOOL_OK);
   assert(vmpool_alloc(pool, 65 * MIB, NULL, &block) == VMPOOL_OUT_OF_MEMORY);
   assert(vmpool_alloc(pool, 64 * MIB, NULL, &block) == VMPOOL_OK);
+
+  vmpool_stats *stats = short_struct(offsetof(vmpool_stats, waiting_bytes));
+  assert(vmpool_get_stats(pool, stats) == VMPOOL_OK);
+  assert(stats->live_bytes == 64 * MIB && stats->limit_bytes == 64 * MIB);
 }
