@@ -233,7 +233,7 @@ impl Drop for StreamRef {
         if *refs != Some(0) {
             return;
         }
-        // SAFETY: all memory of the stream has a reference, and only a reference gives out the stream.
+        // SAFETY: all memory of the stream has a reference, and only those give out the stream.
         unsafe { stream.rest() };
         drop(refs);
         // A `close` that found this stream still in use set the flag before it took the lock above.

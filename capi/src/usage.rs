@@ -6,7 +6,8 @@
 //! it still lacks. So the peak is exact while threads take turns.
 //!
 //! Threads that run at once would pass quota back and forth for ever. So a thread takes none from a
-//! shard whose bytes are changing, and raises the peak instead. No quota exceeds its shard's own peak.
+//! shard whose bytes are changing, and raises the peak instead. No quota exceeds the peak of its
+//! own shard.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -124,7 +125,7 @@ impl Usage {
         counters.quota.fetch_add(taken + lacking, Relaxed);
     }
 
-    /// Lowers the quotas of shards whose bytes stand still by up to `wanted`, and returns by how much.
+    /// Lowers the quotas of idle shards by up to `wanted` in all, and returns by how much.
     fn take_unused(&self, wanted: usize) -> usize {
         let before = self.all().map(|counters| counters.bytes.load(Relaxed));
         let mut taken = 0;

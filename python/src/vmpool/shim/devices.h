@@ -24,7 +24,7 @@ class Devices {
   }
 
   // The stream's handle, made ready for the pool. A thread seldom changes its stream.
-  C10_ALWAYS_INLINE cudaStream_t handle_of(CUDAStream stream) {
+  cudaStream_t handle_of(CUDAStream stream) {
     thread_local std::optional<std::pair<CUDAStream, cudaStream_t>> last;
     if (C10_UNLIKELY(!last || last->first != stream)) {
       // An external stream is left to go with its last block.
@@ -34,7 +34,7 @@ class Devices {
     return last->second;
   }
 
-  C10_ALWAYS_INLINE void* allocate(CUDAStream stream, size_t size) {
+  void* allocate(CUDAStream stream, size_t size) {
     if (size == 0) return nullptr;
     Block block{nullptr, size, handle_of(stream), stream.device_index()};
     block.context = registry.gather(When::STATE);
@@ -45,7 +45,7 @@ class Devices {
     return block.address;
   }
 
-  C10_ALWAYS_INLINE void free(void* address) {
+  void free(void* address) {
     Block block = registry.free(address, registry.gather(When::ALL));
     at(block.device).free(block);
     if (c10::memoryProfilingEnabled()) profile(block, -1);
