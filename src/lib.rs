@@ -30,7 +30,7 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("vmpool supports 64-bit Linux only");
 
-// Each module uses only those above it. docs/design.md has the table.
+// docs/design.md gives the order of these layers.
 mod alloc;
 mod arena;
 mod buffer;
@@ -49,6 +49,7 @@ mod overflow;
 mod placement;
 pub mod plan;
 mod pool;
+mod raw;
 mod relocate;
 mod report;
 mod small;
@@ -81,5 +82,7 @@ pub use self::vec::DeviceVec;
 pub mod internal {
     pub use crate::driver::is_in_driver_call;
     pub use crate::exit::{unless_exiting, watch as watch_exit};
+    pub use crate::fork::FirstProcess;
     pub use crate::neighbours::{Neighbour, Neighbours};
+    pub use crate::raw::{Entries, Entry, OwnShard, Shard, Table};
 }

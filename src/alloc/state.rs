@@ -10,12 +10,11 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use vmpool_lock::Locked;
 
 use super::callbacks::Callbacks;
 use crate::driver::cuda::Keeper;
-use crate::driver::{Address, Device, MemoryKind};
+use crate::driver::{Device, MemoryKind};
 use crate::error::Result;
 use crate::fork::Process;
 use crate::heap::{HeapGuard, HeapLock, Settings};
@@ -36,8 +35,6 @@ pub(crate) struct Shared {
     pub own_stream: Arc<RawStream>,
     pub peers: Peers,
     pub callbacks: Callbacks,
-    /// The blocks that callers own by address alone.
-    pub raw_blocks: Mutex<FxHashMap<Address, Keeper>>,
     pub observers: Observers,
     pub checks_captures: bool,
     pub born: Process,
@@ -61,7 +58,6 @@ impl Shared {
             own_stream,
             peers: Peers::default(),
             callbacks: Callbacks::default(),
-            raw_blocks: Mutex::default(),
             observers,
             checks_captures,
             settings,

@@ -1,4 +1,4 @@
-//! The lock of the C interface's ledger, which favours the shard's owner.
+//! The lock of the C interface's table of blocks, which favours the shard's owner.
 
 use std::rc::Rc;
 

@@ -1,0 +1,126 @@
+//! Statistics and the memory report.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+
+use vmpool::Pool;
+
+use super::pool::{pool_of, vmpool_pool};
+use crate::pool::LazyPool;
+use crate::status::{Result, c_text, check_struct_size, required, run, vmpool_status};
+
+/// What a pool holds and has handed out.
+#[repr(C)]
+#[derive(Debug, Default)]
+pub struct vmpool_stats {
+    /// `sizeof(vmpool_stats)`, set by the caller.
+    pub struct_size: usize,
+    /// Asked for and not yet freed.
+    pub live_bytes: usize,
+    /// The most that `live_bytes` has been. If threads' calls overlap, it is an estimate of at most
+    /// the sum of each thread's own peak.
+    pub peak_live_bytes: usize,
+    /// Taken from the driver, cached memory included.
+    pub held_bytes: usize,
+    /// The most that `held_bytes` has been.
+    pub peak_held_bytes: usize,
+    /// Allocations not yet freed.
+    pub live_blocks: usize,
+    /// The pool's limit, or zero if it has none.
+    pub limit_bytes: usize,
+    /// Freed, but of use to no stream until the GPU has caught up.
+    pub waiting_bytes: usize,
+    /// Free, but beside something live, so that a trim cannot give it back.
+    pub stranded_bytes: usize,
+    /// All that the pool has ever taken from the driver.
+    pub created_bytes: u64,
+    /// Host memory that stands in for the card's. It is not part of `held_bytes`.
+    pub overflow_bytes: usize,
+    /// The most that `overflow_bytes` has been.
+    pub peak_overflow_bytes: usize,
+}
+
+/// The size of the statistics in version 0.1.0.
+const FIRST_SIZE: usize = offset_of!(vmpool_stats, waiting_bytes);
+
+/// Fills in `*stats`, whose `struct_size` must be set.
+///
+/// # Safety
+/// `stats` must be NULL or point to `struct_size` writable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_get_stats(
+    pool: Option<&vmpool_pool>,
+    stats: *mut vmpool_stats,
+) -> vmpool_status {
+    run(|| {
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
+        // SAFETY: passed on to the caller.
+        unsafe { fill_stats(pool, stats) }
+    })
+}
+
+/// # Safety
+/// As for [`vmpool_get_stats`].
+pub(crate) unsafe fn fill_stats(pool: &LazyPool, stats: *mut vmpool_stats) -> Result {
+    let stats = required("stats", NonNull::new(stats))?;
+    // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
+    let struct_size = unsafe { stats.cast::<usize>().read() };
+    check_struct_size::<vmpool_stats>(struct_size, FIRST_SIZE)?;
+    let figures = pool.opened().map(Pool::stats).unwrap_or_default();
+    let live_bytes = pool.usage.bytes();
+    let filled = vmpool_stats {
+        struct_size,
+        live_bytes,
+        peak_live_bytes: pool.usage.peak().max(live_bytes),
+        held_bytes: figures.held,
+        peak_held_bytes: figures.peak_held,
+        live_blocks: pool.usage.blocks(),
+        limit_bytes: pool.limit.load(Relaxed),
+        waiting_bytes: figures.waiting,
+        stranded_bytes: figures.stranded,
+        created_bytes: figures.created,
+        overflow_bytes: figures.overflow,
+        peak_overflow_bytes: figures.peak_overflow,
+    };
+    // SAFETY: both structures have at least `struct_size` bytes.
+    unsafe { stats.cast::<u8>().copy_from(NonNull::from(&filled).cast(), struct_size) };
+    Ok(())
+}
+
+/// Starts the peaks again from the present figures.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_reset_peaks(pool: Option<&vmpool_pool>) -> vmpool_status {
+    run(|| {
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
+        pool.usage.reset_peak();
+        pool.opened().map(Pool::reset_peak);
+        Ok(())
+    })
+}
+
+/// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
+/// people to read, and valid until this thread's next report.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_report(
+    pool: Option<&vmpool_pool>,
+    text: Option<&mut MaybeUninit<*const c_char>>,
+) -> vmpool_status {
+    thread_local! {
+        static LAST_REPORT: RefCell<CString> = RefCell::default();
+    }
+    let text = text.map(|slot| slot.write(c"".as_ptr()));
+    run(|| {
+        let text = required("text", text)?;
+        let pool = pool_of(pool)?;
+        pool.put_off.notice();
+        let report = pool.open()?.report()?;
+        LAST_REPORT.set(c_text(report.to_string()));
+        *text = LAST_REPORT.with_borrow(|report| report.as_ptr());
+        Ok(())
+    })
+}
