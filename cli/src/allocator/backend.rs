@@ -2,11 +2,12 @@
 
 use clap::ValueEnum;
 use serde::Serialize;
+use vmpool_settings::parse_size;
 
 use crate::card::Card;
 use crate::error::{Error, Result};
 use crate::output;
-use crate::size::{self, Bytes};
+use crate::size::Bytes;
 
 const HOST_CARD: u64 = 80 << 30;
 const HOST_GRANULE: u64 = 2 << 20;
@@ -32,7 +33,7 @@ pub struct BackendArgs {
 }
 
 fn card_size(text: &str) -> Result<u64, String> {
-    let size = size::parse(text)?;
+    let size = parse_size(text)?;
     (size >= HOST_GRANULE).then_some(size).ok_or("must be at least a granule, 2MiB".into())
 }
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use indicatif::ProgressBar;
+use vmpool_settings::parse_size;
 
 use self::measure::measure;
 use self::report::{Report, Row, Workload};
@@ -16,7 +17,7 @@ use crate::allocator::{Backend, BackendArgs, MemAlloc, MemAllocAsync, Pooled, Se
 use crate::error::{Error, Result};
 use crate::picture::Page;
 use crate::trace::Trace;
-use crate::{output, progress, size};
+use crate::{output, progress};
 
 const DEFAULT_SIZE: u64 = 8 << 30;
 
@@ -62,7 +63,7 @@ enum Contender {
 }
 
 fn scenario_size(text: &str) -> Result<u64, String> {
-    let size = size::parse(text)?;
+    let size = parse_size(text)?;
     (256 << 20..=1 << 40)
         .contains(&size)
         .then_some(size)

@@ -7,6 +7,7 @@ mod verify;
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
+use vmpool_settings::parse_size;
 
 use self::kernel::EveryGranule;
 use self::report::Report;
@@ -17,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::picture::{Page, Recording};
 use crate::player::{Observer, Player};
 use crate::trace::Trace;
-use crate::{output, progress, size};
+use crate::{output, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,13 +30,13 @@ pub struct Args {
     #[command(flatten)]
     backend: BackendArgs,
     /// The most that the pool may hold, in bytes or as 8GiB, 1.5G
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     limit: Option<u64>,
     /// The most host memory that may make up for what the card or the limit lacks
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     overflow: Option<u64>,
     /// The largest chunk that the pool takes from the driver
-    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_chunk: Option<u64>,
     /// How many times to play the trace through the same pool
     #[arg(long, value_name = "N", default_value_t = 1)]

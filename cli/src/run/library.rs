@@ -16,7 +16,8 @@ use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
 
-static LIBRARY: &[u8] = vmpool_embed::preload_library!();
+/// Built by build.rs. It is empty on a target that the library does not support.
+static LIBRARY: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 
 const PREFIX: &str = "libvmpool_preload-";
 

@@ -1,9 +1,6 @@
 //! `vmpool run`: becomes another program, with the library of `crates/preload` between it and the driver.
 
 mod library;
-#[path = "../../../crates/preload/src/settings.rs"]
-#[allow(dead_code, reason = "the library uses the other half")]
-mod settings;
 mod sigpipe;
 
 use std::ffi::{OsStr, OsString};
@@ -13,9 +10,10 @@ use std::path::{self, Path, PathBuf};
 use std::process::{self, Command};
 use std::{env, io};
 
-use self::settings::Settings;
+use vmpool_settings::{RunSettings, parse_size};
+
 use crate::error::{Error, Result};
-use crate::size::{self, Bytes};
+use crate::size::Bytes;
 
 /// The granule of current cards. No pool can hold less.
 const SMALLEST_LIMIT: u64 = 2 << 20;
@@ -45,7 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     let Args { limit, overflow, trace, report, command } = args;
     let trace = trace.map(|path| writable(&path).map_err(|why| Error::in_file(&path, why)));
     let settings =
-        Settings { program: process::id(), limit, overflow, trace: trace.transpose()?, report };
+        RunSettings { program: process::id(), limit, overflow, trace: trace.transpose()?, report };
 
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).env("LD_PRELOAD", preloads_with(&library::install()?));
@@ -64,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn parse_limit(text: &str) -> Result<usize, String> {
-    match size::parse(text)? {
+    match parse_size(text)? {
         ..SMALLEST_LIMIT => Err(format!("a pool needs at least {}", Bytes(SMALLEST_LIMIT))),
         bytes => Ok(bytes as usize),
     }
