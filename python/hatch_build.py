@@ -1,4 +1,4 @@
-"""Builds the C library, the extension module and the command with cargo, for the wheel."""
+"""Builds the extension module and the command with cargo, for the wheel."""
 
 import json
 import os
@@ -20,10 +20,9 @@ class CargoHook(BuildHookInterface[Any]):
         else:
             build_data["tag"] = f"cp310-abi3-{sysconfig.get_platform().replace('-', '_')}"
         build_data["pure_python"] = False
-        built = build("vmpool-capi", "vmpool-python", "vmpool-cli")
+        built = build("vmpool-python", "vmpool-cli")
         build_data["shared_scripts"] = {built["vmpool"]: "vmpool"}
         build_data["force_include"] = {
-            built["libvmpool_c.so"]: "vmpool/libvmpool_c.so",
             built["libvmpool_python.so"]: "vmpool/_extension.so",
             str(WORKSPACE / "capi/include/vmpool.h"): "vmpool/shim/vmpool.h",
         }

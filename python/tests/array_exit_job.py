@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from dlpack_consumer import View
 from vmpool import GrowableArray, _install
-from vmpool._native import Pool
+from vmpool._pool import Pool
 from vmpool._settings import Settings
 
 _install._frameworks["any"] = SimpleNamespace(current_device=lambda: 0, open_device=id)

@@ -8,7 +8,7 @@ import pytest
 
 import cupy_stand_in
 from vmpool import _install
-from vmpool._native import Pool
+from vmpool._pool import Pool
 from vmpool._settings import Settings
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 
 import cupy_stand_in
-from vmpool._native import Pool
+from vmpool._pool import Pool
 from vmpool._settings import Settings
 
 sys.modules["cupy"] = cupy_stand_in.Cupy()

@@ -11,6 +11,7 @@ import pytest
 import vmpool
 from dlpack_consumer import View
 from vmpool import GrowableArray, _install
+from vmpool._extension import RawVector
 
 pytestmark = pytest.mark.usefixtures("installed")
 MIB = 2**20
@@ -151,14 +152,14 @@ def test_bad_arguments_are_named(arguments, error, message):
 
 def test_an_interrupted_resize_loses_no_row(monkeypatch):
     array = marked(40)
-    before, set_size = state(array), array._vector._set_size
+    before, resize = state(array), RawVector.resize
 
-    def interrupted(size):
-        set_size(size)
+    def interrupted(vector, size):
+        resize(vector, size)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(array._vector, "_set_size", interrupted)
+        patch.setattr(RawVector, "resize", interrupted)
         array.resize(0)
     array.shrink_to_fit()
     assert state(array) == before

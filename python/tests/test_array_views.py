@@ -14,7 +14,7 @@ import cupy_stand_in
 import vmpool
 from dlpack_consumer import OnCpu, View, name_of
 from vmpool import GrowableArray, _dlpack
-from vmpool._vector import Vector
+from vmpool._extension import RawVector
 
 pytestmark = pytest.mark.usefixtures("installed")
 either_capsule = pytest.mark.parametrize("max_version", [None, (1, 0)])
@@ -31,7 +31,7 @@ def sized(dtype="float32", rows=5):
 def uses(monkeypatch):
     """The streams given to `vmpool_vector_use_on`. Python can make none on the host card."""
     streams = []
-    monkeypatch.setattr(Vector, "_use_on", lambda _, stream: streams.append(stream))
+    monkeypatch.setattr(RawVector, "use_on", lambda _, stream: streams.append(stream))
     return streams
 
 
@@ -146,7 +146,7 @@ def test_a_growth_counts_only_once_every_stream_has_waited(uses, monkeypatch):
     array.__dlpack__(stream=0x70)
     capacity = array.capacity
     with monkeypatch.context() as patch:
-        patch.setattr(Vector, "_use_on", refuse)
+        patch.setattr(RawVector, "use_on", refuse)
         for grow in (array.resize, array.reserve):
             with pytest.raises(vmpool.Error, match="capturing"):
                 grow(MIB // 2)

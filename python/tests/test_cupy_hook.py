@@ -10,7 +10,7 @@ import pytest
 
 import cupy_stand_in
 import vmpool
-from vmpool._native import Pool
+from vmpool._pool import Pool
 
 MIB = 2**20
 LIMIT = 64 * MIB

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from vmpool import _put_off
-from vmpool._native import GraphMemory
+from vmpool._extension import GraphMemory
 
 MIB = 2**20
 

@@ -3,7 +3,7 @@
 import pytest
 
 import vmpool
-from vmpool._settings import Settings, parse_size
+from vmpool._settings import Settings, _size
 
 
 @pytest.mark.parametrize(
@@ -15,13 +15,16 @@ from vmpool._settings import Settings, parse_size
         ("8GiB", 8 * 2**30),
         (" 1.5 g ", 3 * 2**29),
         ("500MB", 500 * 10**6),
+        ("1.7K", 1741),
     ],
 )
 def test_sizes_are_read_as_the_command_reads_them(size, expected):
-    assert parse_size("limit", size) == expected
+    assert _size("limit", size) == expected
 
 
-@pytest.mark.parametrize("size", [0, -1, 2**64, "", "0.8", "-1G", "8 gigs", "0GiB", 0.8, True])
+@pytest.mark.parametrize(
+    "size", [0, -1, 2**64, "", "0.8", "-1G", "8 gigs", "0GiB", "9E", "99E", 0.8, True]
+)
 def test_a_bad_size_names_its_argument(size):
     with pytest.raises((TypeError, ValueError), match="limit must be"):
         vmpool.install("torch", limit=size)

@@ -1,89 +1,16 @@
-//! `vmpool_alloc_aligned` and `vmpool_free`, as a Python object that frees its memory when it goes.
+//! A block of the pool, as a Python object that frees its memory when it goes.
 
-use std::mem::ManuallyDrop;
-use std::path::PathBuf;
+use std::ffi::c_void;
 
-use libloading::Library;
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyOverflowError};
+use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
+use vmpool_c::{vmpool_alloc_aligned, vmpool_free, vmpool_pool};
 
 use crate::exit;
-
-// As in vmpool.h, with integers for the pointers that are only passed on.
-type Status = i32;
-type Alloc = unsafe extern "C" fn(
-    pool: usize,
-    size: usize,
-    align: usize,
-    stream: usize,
-    &mut usize,
-) -> Status;
-type Free = unsafe extern "C" fn(block: usize) -> Status;
-
-const OK: Status = 0;
+use crate::status::output;
 
 /// As CuPy's own pool gives. A texture over a linear array needs it.
 pub const ALIGNMENT: usize = 512;
-
-/// Where the blocks of one pool come from.
-#[pyclass(frozen, module = "vmpool._extension")]
-pub struct BlockSource {
-    pool: usize,
-    alloc: Alloc,
-    free: Free,
-    /// Gives the exception for the status of a call that has just failed on this thread.
-    exception_for: Py<PyAny>,
-}
-
-#[pymethods]
-impl BlockSource {
-    /// `pool` is a handle from the C library at `library`, and is never destroyed.
-    #[new]
-    fn new(library: PathBuf, pool: usize, exception_for: Py<PyAny>) -> PyResult<Self> {
-        // SAFETY: the package has loaded this library already, so no initialiser runs. It is never
-        // unloaded, and the two functions have these types.
-        let load = || unsafe {
-            let library = ManuallyDrop::new(Library::new(&library)?);
-            let (alloc, free) =
-                (*library.get(b"vmpool_alloc_aligned")?, *library.get(b"vmpool_free")?);
-            Ok(Self { pool, alloc, free, exception_for })
-        };
-        load().map_err(|error: libloading::Error| PyOSError::new_err(error.to_string()))
-    }
-
-    /// Allocates on `stream`, and keeps its `owner` alive until the block is freed.
-    fn alloc(
-        &self,
-        size: &Bound<'_, PyAny>,
-        stream: usize,
-        owner: &Bound<'_, PyAny>,
-    ) -> PyResult<Block> {
-        self.alloc_bytes(bytes(size)?, stream, owner)
-    }
-}
-
-impl BlockSource {
-    #[inline(always)]
-    pub fn alloc_bytes(
-        &self,
-        size: usize,
-        stream: usize,
-        owner: &Bound<'_, PyAny>,
-    ) -> PyResult<Block> {
-        let (py, mut address) = (owner.py(), 0);
-        // A shortage may wait for the GPU, and the GPU for a stream callback that needs the GIL.
-        // SAFETY: the pool is never destroyed, and `owner` keeps the stream until the free.
-        let status =
-            py.detach(|| unsafe { (self.alloc)(self.pool, size, ALIGNMENT, stream, &mut address) });
-        match status {
-            OK => Ok(Block {
-                memory: Allocation { address, free: self.free },
-                stream_owner: owner.clone().unbind(),
-            }),
-            status => Err(PyErr::from_value(exit::call(self.exception_for.bind(py), (status,))?)),
-        }
-    }
-}
 
 /// Reads a size. One that no pool could ever serve is out of memory too.
 #[inline(always)]
@@ -109,27 +36,40 @@ pub struct Block {
 impl Block {
     #[getter]
     pub fn address(&self) -> usize {
-        self.memory.address
+        self.memory.0
     }
 }
 
 impl Block {
-    /// Drops it outside a call that came through PyO3, where PyO3 would keep the stream till later.
+    /// Allocates on `stream`, and keeps its `owner` alive until the block is freed.
+    #[inline(always)]
+    pub fn new(
+        pool: &vmpool_pool,
+        size: usize,
+        stream: usize,
+        owner: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        // SAFETY: `owner` keeps the stream valid until the block is freed.
+        let address = output(owner.py(), |address| unsafe {
+            vmpool_alloc_aligned(Some(pool), size, ALIGNMENT, stream as *mut c_void, address)
+        })?;
+        Ok(Self { memory: Allocation(address.addr()), stream_owner: owner.clone().unbind() })
+    }
+
+    /// Frees it and releases the stream's owner at once. Outside a call that came through PyO3, a
+    /// plain drop would only queue that release.
     pub fn free(self, py: Python<'_>) {
         drop(self.memory);
         exit::release(self.stream_owner.into_bound(py));
     }
 }
 
-struct Allocation {
-    address: usize,
-    free: Free,
-}
+/// The address of a live block, or zero for an empty one.
+struct Allocation(usize);
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         // This never waits for the GPU, so it keeps the GIL.
-        // SAFETY: the address is null or a live block, and its stream's owner goes after this.
-        unsafe { (self.free)(self.address) };
+        vmpool_free(self.0 as *mut c_void);
     }
 }

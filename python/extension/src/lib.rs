@@ -1,28 +1,36 @@
-//! `vmpool._extension`: what CuPy calls for each array, where Python and ctypes take too long, and
-//! the DLPack capsules, whose deleters must run without Python.
+//! `vmpool._extension`: the Python package's only way to the pool.
 //!
-//! It holds no pool of its own. It calls the same `libvmpool_c.so` as the rest of the package and
-//! the PyTorch shim, so that all of them share one pool for each device.
+//! It links vmpool's C interface in, and exports that interface's symbols. The PyTorch shim links
+//! against this module, so PyTorch and Python share one pool for each device.
 
-mod account;
-mod allocator;
 mod block;
+mod cupy;
 mod dlpack;
 mod exit;
-mod field;
-mod helper;
-mod memory;
-mod retype;
+mod graph;
+mod pool;
+mod status;
 mod vector;
 
-#[pyo3::pymodule]
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// Reads a size such as "8GiB", as the `vmpool` command does.
+#[pyfunction]
+fn parse_size(text: &str) -> PyResult<u64> {
+    vmpool_settings::parse_size(text).map_err(PyValueError::new_err)
+}
+
+#[pymodule]
 mod _extension {
     #[pymodule_export]
-    use crate::allocator::CupyAllocator;
-    #[pymodule_export]
-    use crate::block::{Block, BlockSource};
-    #[pymodule_export]
-    use crate::retype::retype;
-    #[pymodule_export]
-    use crate::vector::VectorOwner;
+    use crate::{
+        block::Block,
+        cupy::{CupyAllocator, retype::retype},
+        graph::GraphMemory,
+        parse_size,
+        pool::{RawPool, complete_trims},
+        status::Error,
+        vector::RawVector,
+    };
 }

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import Literal, Protocol, cast
 
 from . import _inherit, _put_off
-from ._native import Error, Pool, Stats
+from ._extension import Error
+from ._pool import Pool, Stats
 from ._settings import Settings
 
 _NAMES = ("torch", "cupy")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from types import FrameType
 
-from ._native import complete_trims
+from ._extension import complete_trims
 from ._startup.sitecustomize import when_imported
 
 

@@ -3,11 +3,9 @@
 import dataclasses
 import operator
 import os
-import re
-from fractions import Fraction
 from pathlib import Path
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
+from ._extension import parse_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +38,12 @@ class Settings:
         if not isinstance(compact, bool):
             raise TypeError(f"compact must be True or False, not {compact!r}")
         return cls(
-            limit=parse_size("limit", limit),
-            headroom=parse_size("headroom", headroom, least=0),
-            max_chunk=parse_size("max_chunk", max_chunk),
+            limit=_size("limit", limit),
+            headroom=_size("headroom", headroom, least=0),
+            max_chunk=_size("max_chunk", max_chunk),
             trace=None if trace is None else os.path.abspath(trace),
             compact=compact,
-            overflow=parse_size("overflow", overflow, least=0),
+            overflow=_size("overflow", overflow, least=0),
         )
 
     def trace_path(self, device: int) -> bytes | None:
@@ -75,16 +73,15 @@ class Settings:
                 raise ValueError(f"trace must name a file in a writable folder, not {path}")
 
 
-def parse_size(name: str, size: int | str | None, *, least: int = 1) -> int:
+def _size(name: str, size: int | str | None, *, least: int = 1) -> int:
     """Reads the argument `name`: bytes, a form such as "8GiB", or None for the default."""
     if size is None:
         return 0
     if isinstance(size, str):
-        match = _SIZE.fullmatch(size.strip())
-        if match is None or ("." in match[1] and not match[2]):
-            raise ValueError(f'{name} must be a size such as "8GiB" or "1.5G", not {size!r}')
-        base = 1000 if (match[3] or "").upper() == "B" else 1024
-        value = int(Fraction(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
+        try:
+            value = parse_size(size)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a size, not {size!r}: {error}") from None
     elif isinstance(size, bool) or not hasattr(size, "__index__"):
         raise TypeError(f'{name} must be whole bytes or a size such as "8GiB", not {size!r}')
     else:

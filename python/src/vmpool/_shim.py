@@ -9,9 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ._native import LIBRARY, Error
+from . import _extension
+from ._extension import Error
 
 _SOURCES = Path(__file__).with_name("shim")
+# The compiled module exports vmpool's C interface, which the shim calls.
+_LIBRARY = _extension.__file__
 
 # The shim implements a C++ interface that changes with each release. A newer one is tried.
 OLDEST, NEWEST = (2, 8), (2, 16)
@@ -23,7 +26,7 @@ def build(torch: Path, version: str, *, cxx11_abi: bool) -> Path:
     if (major, minor) < OLDEST:
         raise Error(f"vmpool needs PyTorch {_name(OLDEST)} or later, not {major}.{minor}")
     # A cached shim is found with no compiler or headers at hand, so neither is in its name.
-    digest = hashlib.sha256(os.fsencode(f"{torch} {version} {LIBRARY}"))
+    digest = hashlib.sha256(os.fsencode(f"{torch} {version} {_LIBRARY}"))
     for source in sorted(_SOURCES.iterdir()):
         digest.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vmpool"
@@ -63,7 +66,7 @@ def _compile(torch: Path, release: tuple[int, int], output: Path, cxx11_abi: boo
         *("-isystem", str(torch / "include"), "-isystem", str(_cuda_headers(torch.parent))),
         *(str(_SOURCES / "allocator.cpp"), "-o", str(output)),
         # The CUDA runtime is left out: the shim finds PyTorch's own through libc10_cuda.
-        *(str(LIBRARY), str(torch / "lib/libc10_cuda.so"), str(torch / "lib/libc10.so")),
+        *(_LIBRARY, str(torch / "lib/libc10_cuda.so"), str(torch / "lib/libc10.so")),
     ]
     print("vmpool: compiling the PyTorch shim (first use only)", file=sys.stderr)
     try:
@@ -83,7 +86,7 @@ def _compile(torch: Path, release: tuple[int, int], output: Path, cxx11_abi: boo
 
 def _cuda_headers(packages: Path) -> Path:
     """Finds a full set of runtime headers. Triton, which PyTorch depends on, carries one."""
-    folders = [Path(home, "include") for home in [os.environ.get("CUDA_HOME")] if home]
+    folders = [Path(root, "include") for root in [os.environ.get("CUDA_HOME")] if root]
     folders += [packages / "triton/backends/nvidia/include", Path("/usr/local/cuda/include")]
     folders += [Path("/usr/include")]
     for folder in folders:

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from . import _put_off, _shim
-from ._native import Error, Pool
+from ._extension import Error
+from ._pool import Pool
 
 
 def prepare() -> int:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import cupy
 
-from .._native import Error, Pool
+from .._extension import Error
+from .._pool import Pool
 from . import default_pool, dormant, figures
 from .allocator import Allocator
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import cupy
 
 from .._extension import Block, CupyAllocator
-from .._native import Pool
+from .._pool import Pool
 from .captures import Captures
 from .hooks import Hooks
 
@@ -17,7 +17,7 @@ from .hooks import Hooks
 class Allocator:
     def __init__(self, pools: Sequence[Pool]) -> None:
         self.pools = pools
-        self.core = CupyAllocator(cupy.cuda, [pool.source for pool in pools], self)
+        self.core = CupyAllocator(cupy.cuda, pools, self)
         self._lock = threading.RLock()  # The garbage collector may free an array under it.
         self.captures = Captures(pools, self._update_watching)
         self._hooks = Hooks(self._update_watching)

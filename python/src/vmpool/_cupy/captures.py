@@ -9,8 +9,8 @@ from typing import Any
 
 import cupy
 
-from .._extension import Block
-from .._native import GraphMemory, Pool
+from .._extension import Block, GraphMemory
+from .._pool import Pool
 from . import patch
 
 _LEGACY_STREAMS = (0, 1)

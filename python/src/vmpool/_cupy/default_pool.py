@@ -3,7 +3,7 @@
 import cupy
 
 from .._extension import retype
-from .._native import GRANULE
+from .._pool import GRANULE
 from .._put_off import place
 from .allocator import Allocator
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from .._native import Pool
+from .._pool import Pool
 from . import patch
 
 _ALIGNMENT = 512

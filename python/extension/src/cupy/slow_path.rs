@@ -1,4 +1,5 @@
-//! The Python object that does what is rare: `vmpool._cupy.allocator.Allocator`.
+//! The Python object that handles all but a plain allocation or free:
+//! `vmpool._cupy.allocator.Allocator`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,13 +8,13 @@ use pyo3::types::PyTuple;
 
 use crate::exit;
 
-pub struct Helper {
+pub struct SlowPath {
     object: Py<PyAny>,
     /// Whether it must see each allocation and free, as it does for hooks and captures.
     is_watching: AtomicBool,
 }
 
-impl Helper {
+impl SlowPath {
     pub fn new(object: Py<PyAny>) -> Self {
         Self { object, is_watching: false.into() }
     }

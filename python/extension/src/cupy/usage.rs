@@ -8,20 +8,20 @@ use pyo3::prelude::*;
 use crate::block::ALIGNMENT;
 
 /// Only threads that are attached to Python use it.
-pub struct Account {
+pub struct Usage {
     used: AtomicUsize,
     /// Zero for none.
     limit: AtomicUsize,
     has_gil: bool,
 }
 
-/// One array's part of an account, until this is dropped.
-pub struct Charge {
-    account: &'static Account,
+/// One array's bytes, which count as used until this is dropped.
+pub struct Counted {
+    usage: &'static Usage,
     bytes: usize,
 }
 
-impl Account {
+impl Usage {
     pub fn new(py: Python<'_>) -> PyResult<Self> {
         let has_gil = !py.import("sys")?.getattr("abiflags")?.contains("t")?;
         Ok(Self { used: 0.into(), limit: 0.into(), has_gil })
@@ -29,11 +29,11 @@ impl Account {
 
     /// `None` if that would pass the limit.
     #[inline]
-    pub fn charge(&'static self, size: usize) -> Option<Charge> {
-        let charge = Charge { account: self, bytes: size.next_multiple_of(ALIGNMENT) };
-        let used = self.add(charge.bytes);
+    pub fn count(&'static self, size: usize) -> Option<Counted> {
+        let counted = Counted { usage: self, bytes: size.next_multiple_of(ALIGNMENT) };
+        let used = self.add(counted.bytes);
         let limit = self.limit.load(Relaxed);
-        (limit == 0 || used <= limit || size == 0).then_some(charge)
+        (limit == 0 || used <= limit || size == 0).then_some(counted)
     }
 
     pub fn used(&self) -> usize {
@@ -56,14 +56,14 @@ impl Account {
     }
 }
 
-impl Charge {
+impl Counted {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 }
 
-impl Drop for Charge {
+impl Drop for Counted {
     fn drop(&mut self) {
-        self.account.add(self.bytes.wrapping_neg());
+        self.usage.add(self.bytes.wrapping_neg());
     }
 }

@@ -6,19 +6,21 @@ use pyo3::exceptions::{PyIndexError, PyMemoryError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use vmpool_c::vmpool_pool;
 
-use crate::account::Account;
-use crate::block::{self, BlockSource};
+use super::memory::{Contents, MemoryClass};
+use super::slow_path::SlowPath;
+use super::usage::Usage;
+use crate::block::{self, Block};
 use crate::exit;
-use crate::helper::Helper;
-use crate::memory::{Holding, MemoryClass};
+use crate::pool::RawPool;
 
 /// Serves CuPy from the pool of its current device, in the order of its current stream.
 #[pyclass(frozen, module = "vmpool._extension")]
 pub struct CupyAllocator {
     // Never freed, since arrays go until the very end of the process.
     devices: &'static [Device],
-    helper: &'static Helper,
+    slow_path: &'static SlowPath,
     memory_class: &'static MemoryClass,
     // CuPy's own functions and class, looked up once.
     get_device: Py<PyAny>,
@@ -27,31 +29,31 @@ pub struct CupyAllocator {
 }
 
 struct Device {
-    source: Py<BlockSource>,
+    pool: &'static vmpool_pool,
     /// Its number alone, ready to be the arguments of a call.
     number: Py<PyTuple>,
-    account: Account,
+    usage: Usage,
     is_prepared: AtomicBool,
 }
 
 #[pymethods]
 impl CupyAllocator {
-    /// `cuda` is the module `cupy.cuda`, and `sources` are in device order.
+    /// `cuda` is the module `cupy.cuda`, and `pools` are in device order.
     #[new]
     fn new(
         cuda: &Bound<'_, PyAny>,
-        sources: Vec<Py<BlockSource>>,
-        helper: Py<PyAny>,
+        pools: Vec<Py<RawPool>>,
+        slow_path: Py<PyAny>,
     ) -> PyResult<Self> {
-        let device = |(number, source)| {
+        let device = |(number, pool): (usize, Py<RawPool>)| {
             let number = PyTuple::new(cuda.py(), [number])?.unbind();
-            let account = Account::new(cuda.py())?;
-            Ok(Device { source, number, account, is_prepared: false.into() })
+            let usage = Usage::new(cuda.py())?;
+            Ok(Device { pool: pool.get().0, number, usage, is_prepared: false.into() })
         };
-        let devices = sources.into_iter().enumerate().map(device);
+        let devices = pools.into_iter().enumerate().map(device);
         Ok(Self {
             devices: devices.collect::<PyResult<Vec<_>>>()?.leak(),
-            helper: Box::leak(Box::new(Helper::new(helper))),
+            slow_path: Box::leak(Box::new(SlowPath::new(slow_path))),
             memory_class: MemoryClass::get(&cuda.getattr("BaseMemory")?)?,
             get_device: cuda.getattr("runtime")?.getattr("getDevice")?.unbind(),
             get_current_stream: cuda.getattr("get_current_stream")?.unbind(),
@@ -61,13 +63,13 @@ impl CupyAllocator {
 
     /// Gives a `MemoryPointer` to `size` new bytes, as the `malloc` of CuPy's own pool does.
     fn malloc<'py>(&self, size: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        match self.helper.is_watching() {
-            true => self.helper.call(size.py(), "watch_malloc", (size,)),
+        match self.slow_path.is_watching() {
+            true => self.slow_path.call(size.py(), "watch_malloc", (size,)),
             false => self.take(size),
         }
     }
 
-    /// As `malloc`, but unseen by the helper.
+    /// As `malloc`, but never through the slow path.
     fn take<'py>(&self, size: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let py = size.py();
         let device = self.current_device(py)?;
@@ -78,28 +80,28 @@ impl CupyAllocator {
         let alloc = || {
             let bytes = block::bytes(size)?;
             let over = || PyMemoryError::new_err("CuPy's arrays would pass the limit set for them");
-            let charge = device.account.charge(bytes).ok_or_else(over)?;
-            let block = device.source.get().alloc_bytes(bytes, handle, &stream)?;
-            Ok(Holding { block, charge, helper: self.helper })
+            let counted = device.usage.count(bytes).ok_or_else(over)?;
+            let block = Block::new(device.pool, bytes, handle, &stream)?;
+            Ok(Contents { block, counted, slow_path: self.slow_path })
         };
-        let holding = alloc().or_else(|error| self.retry(error, alloc, &number, size))?;
-        let memory = self.memory_class.wrap(holding, size, &number)?;
+        let contents = alloc().or_else(|error| self.retry(error, alloc, &number, size))?;
+        let memory = self.memory_class.wrap(contents, size, &number)?;
         exit::call(self.memory_pointer.bind(py), (memory, 0))
     }
 
-    /// Sends each allocation and free through the helper, or stops doing so.
+    /// Sends each allocation and free through the slow path, or stops doing so.
     fn set_watching(&self, is_watching: bool) {
-        self.helper.set_watching(is_watching);
+        self.slow_path.set_watching(is_watching);
     }
 
     /// The size of the arrays on `device`, each rounded up to 512 bytes.
     fn used_bytes(&self, device: usize) -> PyResult<usize> {
-        Ok(self.device(device)?.account.used())
+        Ok(self.device(device)?.usage.used())
     }
 
     /// Bounds `used_bytes`, unless `bytes` is zero.
     fn set_limit(&self, device: usize, bytes: usize) -> PyResult<()> {
-        self.device(device).map(|device| device.account.set_limit(bytes))
+        self.device(device).map(|device| device.usage.set_limit(bytes))
     }
 }
 
@@ -116,30 +118,30 @@ impl CupyAllocator {
         };
         // Two threads may both come here, which does no harm.
         if !device.is_prepared.load(Ordering::Acquire) {
-            self.helper.call(py, "prepare_device", device.number.bind(py))?;
+            self.slow_path.call(py, "prepare_device", device.number.bind(py))?;
             device.is_prepared.store(true, Ordering::Release);
         }
         Ok(device)
     }
 
-    /// Gives a shortage a second chance: garbage and deleted graphs may hold what is missing.
+    /// After running out of memory, frees garbage and deleted graphs and tries once more.
     #[cold]
     fn retry(
         &self,
         error: PyErr,
-        alloc: impl FnOnce() -> PyResult<Holding>,
+        alloc: impl FnOnce() -> PyResult<Contents>,
         device: &Bound<'_, PyAny>,
         size: &Bound<'_, PyAny>,
-    ) -> PyResult<Holding> {
+    ) -> PyResult<Contents> {
         let py = size.py();
         let is_shortage = |error: &PyErr| error.is_instance_of::<PyMemoryError>(py);
         if !is_shortage(&error) {
             return Err(error);
         }
-        self.helper.call(py, "make_room", (device,))?;
+        self.slow_path.call(py, "make_room", (device,))?;
         match alloc() {
             Err(cause) if is_shortage(&cause) => {
-                let exception = self.helper.call(py, "out_of_memory", (device, size))?;
+                let exception = self.slow_path.call(py, "out_of_memory", (device, size))?;
                 let error = PyErr::from_value(exception);
                 error.set_cause(py, Some(cause));
                 Err(error)

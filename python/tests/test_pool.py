@@ -1,4 +1,4 @@
-"""The bindings against the real library, on the host backend."""
+"""One pool, through the compiled module and on the host backend."""
 
 import ctypes
 import gc
@@ -9,24 +9,15 @@ import weakref
 
 import pytest
 
-from vmpool import _native
+import vmpool
+from vmpool._pool import Pool
 from vmpool._settings import Settings
 
 MIB = 2**20
 
 
 def host_pool(**settings):
-    return _native.Pool(0, Settings(host_card=1024 * MIB, **settings))
-
-
-@pytest.mark.parametrize(
-    ("name", "mirror"), [("vmpool_options", _native._Options), ("vmpool_stats", _native._Stats)]
-)
-def test_structures_have_the_fields_of_the_header(name, mirror):
-    header = _native.LIBRARY.with_name("shim").joinpath("vmpool.h").read_text()
-    body = re.search(rf"struct {{([^{{]*)}} {name};", header)[1]
-    fields = re.findall(r"^ +[\w ]+[ *](\w+);$", body, re.MULTILINE)
-    assert fields == [field for field, _ in mirror._fields_]
+    return Pool(0, Settings(host_card=1024 * MIB, **settings))
 
 
 def test_statistics_follow_blocks():
@@ -73,7 +64,7 @@ def test_too_much_is_a_memory_error_and_the_pool_goes_on(size):
     ],
 )
 def test_a_large_block_fits_beside_what_survives(limit, total, sizes, one_in, ask, compact):
-    pool = _native.Pool(0, Settings(host_card=2 * limit * MIB, limit=limit * MIB, compact=compact))
+    pool = Pool(0, Settings(host_card=2 * limit * MIB, limit=limit * MIB, compact=compact))
     pool.alloc(total * MIB, 0, None)
     seeded, blocks, left = random.Random(1), [], total * MIB
     while (size := int(seeded.uniform(*sizes) * MIB)) <= left:
@@ -123,7 +114,7 @@ def test_a_forked_child_may_free_but_not_allocate():
         try:
             del block
             pool.alloc(MIB, 0, None)
-        except _native.Error as error:
+        except vmpool.Error as error:
             os._exit(0 if "fork" in str(error) else 1)
         finally:
             os._exit(2)

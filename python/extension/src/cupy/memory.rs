@@ -12,11 +12,11 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyType};
 
-use crate::account::Charge;
+use super::field::Field;
+use super::slow_path::SlowPath;
+use super::usage::Counted;
 use crate::block::Block;
 use crate::exit;
-use crate::field::Field;
-use crate::helper::Helper;
 
 static CLASS: PyOnceLock<MemoryClass> = PyOnceLock::new();
 
@@ -33,13 +33,13 @@ pub struct MemoryClass {
 #[repr(u8)]
 enum Tail {
     Empty = 0,
-    Holds(Holding),
+    Full(Contents),
 }
 
-pub struct Holding {
+pub struct Contents {
     pub block: Block,
-    pub charge: Charge,
-    pub helper: &'static Helper,
+    pub counted: Counted,
+    pub slow_path: &'static SlowPath,
 }
 
 impl MemoryClass {
@@ -83,17 +83,17 @@ impl MemoryClass {
     /// An instance that describes the block to CuPy, and frees it when it goes.
     pub fn wrap<'py>(
         &self,
-        holding: Holding,
+        contents: Contents,
         size: &Bound<'py, PyAny>,
         device: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = size.py();
         let memory = exit::create(self.class.bind(py))?;
-        self.ptr.set(&memory, holding.block.address().into_pyobject(py)?.as_any())?;
+        self.ptr.set(&memory, contents.block.address().into_pyobject(py)?.as_any())?;
         self.size.set(&memory, size)?;
         self.device_id.set(&memory, device)?;
         // SAFETY: this is a new instance of the class, which has room for a tail.
-        unsafe { self.tail(memory.as_ptr()).write(Tail::Holds(holding)) };
+        unsafe { self.tail(memory.as_ptr()).write(Tail::Full(contents)) };
         Ok(memory)
     }
 
@@ -112,25 +112,25 @@ unsafe extern "C" fn finalize(instance: *mut ffi::PyObject) {
     let tail = unsafe { ptr::replace(class.tail(instance), Tail::Empty) };
     match tail {
         Tail::Empty => {}
-        Tail::Holds(holding) if holding.helper.is_watching() => {
+        Tail::Full(contents) if contents.slow_path.is_watching() => {
             // SAFETY: an object is whole while its finalizer runs.
             let memory = unsafe { Borrowed::from_ptr(py, instance) };
-            free_watched(holding, &memory);
+            free_watched(contents, &memory);
         }
-        Tail::Holds(holding) => holding.block.free(py),
+        Tail::Full(contents) => contents.block.free(py),
     }
 }
 
-/// Gives the block to the helper, in a list that holds the only reference to it.
+/// Gives the block to the slow path, in a list that holds the only reference to it.
 #[cold]
-fn free_watched(Holding { block, charge, helper }: Holding, memory: &Bound<'_, PyAny>) {
-    let bytes = charge.bytes();
-    drop(charge);
+fn free_watched(Contents { block, counted, slow_path }: Contents, memory: &Bound<'_, PyAny>) {
+    let bytes = counted.bytes();
+    drop(counted);
     // Once Python is exiting this runs nothing, and the block is simply dropped.
     Python::try_attach(|py| {
         let in_flight = PyErr::take(py);
         let outcome = PyList::new(py, [block])
-            .and_then(|holder| helper.call(py, "watch_free", (memory, bytes, holder)));
+            .and_then(|holder| slow_path.call(py, "watch_free", (memory, bytes, holder)));
         if let Err(error) = outcome {
             error.write_unraisable(py, None);
         }
