@@ -5,12 +5,13 @@ import sys
 from types import SimpleNamespace
 
 from dlpack_consumer import View
-from vmpool import GrowableArray, _install
+from vmpool import GrowableArray
+from vmpool._installation import installation
 from vmpool._pool import Pool
 from vmpool._settings import Settings
 
-_install._frameworks["any"] = SimpleNamespace(current_device=lambda: 0, open_device=id)
-_install._pools.append(Pool(0, Settings(host_card=2**30)))
+installation.frameworks["any"] = SimpleNamespace(current_device=lambda: 0, open_device=id)
+installation.pools.append(Pool(0, Settings(host_card=2**30)))
 
 
 def sized():

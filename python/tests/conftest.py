@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import cupy_stand_in
-from vmpool import _install
+from vmpool._installation import installation
 from vmpool._pool import Pool
 from vmpool._settings import Settings
 
@@ -38,7 +38,9 @@ def cuda(stand_in, pools):
 @pytest.fixture
 def installed(monkeypatch, pools):
     """The pools as those of `vmpool.install`, with device 1 as the current one."""
-    framework = SimpleNamespace(current_device=lambda: 1, open_device=id, make_room=id)
-    monkeypatch.setattr(_install, "_frameworks", {"any": framework})
-    monkeypatch.setattr(_install, "_pools", pools)
+    framework = SimpleNamespace(
+        current_device=lambda: 1, open_device=id, make_room=id, after_fork=lambda: None
+    )
+    monkeypatch.setattr(installation, "frameworks", {"any": framework})
+    monkeypatch.setattr(installation, "pools", pools)
     return framework

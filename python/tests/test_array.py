@@ -10,8 +10,9 @@ import pytest
 
 import vmpool
 from dlpack_consumer import View
-from vmpool import GrowableArray, _install
+from vmpool import GrowableArray
 from vmpool._extension import RawVector
+from vmpool._installation import installation
 
 pytestmark = pytest.mark.usefixtures("installed")
 MIB = 2**20
@@ -180,7 +181,7 @@ def test_an_empty_one_keeps_its_pool_from_being_replaced(pools):
 
 
 def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
-    monkeypatch.setattr(_install, "_frameworks", {"cupy": sys.modules["vmpool._cupy"]})
+    monkeypatch.setattr(installation, "frameworks", {"cupy": sys.modules["vmpool._cupy"]})
     cuda.peers, allowed = {(0, 1)}, []
     monkeypatch.setattr(pools[1], "allow_peer", allowed.append)
     GrowableArray(1, "int8", device=1)
@@ -188,7 +189,7 @@ def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
 
 
 def test_it_needs_an_installed_pool(monkeypatch):
-    monkeypatch.setattr(_install, "_frameworks", {})
+    monkeypatch.setattr(installation, "frameworks", {})
     with pytest.raises(vmpool.Error, match="not installed"):
         GrowableArray(1, "int8")
 

@@ -1,11 +1,13 @@
 """CuPy's default pool, hooks and captures, on the host backend and with a stand-in for CuPy."""
 
 import importlib
+import os
 import sys
 
 import pytest
 
 from vmpool._extension import retype
+from vmpool._installation import installation
 
 MIB = 2**20
 
@@ -173,6 +175,16 @@ def test_a_visit_to_another_device_leaves_a_per_thread_capture_open(cuda, pools,
     stream.end_capture()
 
 
+def test_a_forked_child_has_none_of_its_parent_s_captures(stream, monkeypatch):
+    framework = sys.modules["vmpool._cupy"]
+    monkeypatch.setattr(installation, "frameworks", {"cupy": framework})
+    stream.begin_capture()
+    if (child := os.fork()) == 0:
+        os._exit(framework._allocator.captures.is_any_open())
+    assert (os.waitpid(child, 0)[1], framework._allocator.captures.is_any_open()) == (0, True)
+    stream.end_capture()
+
+
 @pytest.mark.parametrize("first", ["array", "method", "hook", "capture"])
 @pytest.mark.parametrize("succeeds", [True, False])
 def test_installation_waits_for_the_first_use(stand_in, pools, first, succeeds):
@@ -184,7 +196,7 @@ def test_installation_waits_for_the_first_use(stand_in, pools, first, succeeds):
             sys.modules["vmpool._cupy"].attach(pools)
         return succeeds
 
-    importlib.import_module("vmpool._cupy.dormant").install_at_first_use(install)
+    importlib.import_module("vmpool._cupy.lazy").install_at_first_use(install)
     assert attempts == []
     {
         "array": lambda: cuda.alloc(1),

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import vmpool
-from vmpool import _install
+from vmpool._installation import installation
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def attached(monkeypatch):
             current_device=lambda: 1,
         )
         monkeypatch.setitem(sys.modules, f"vmpool._{name}", framework)
-    monkeypatch.setattr(_install, "_frameworks", {})
-    monkeypatch.setattr(_install, "_pools", [])
+    monkeypatch.setattr(installation, "frameworks", {})
+    monkeypatch.setattr(installation, "pools", [])
     return pools
 
 
@@ -75,7 +75,7 @@ def test_nothing_is_installed_if_one_framework_refuses(attached):
 @pytest.mark.parametrize("keep_contents", [True, False])
 def test_one_device_sleeps_and_wakes(attached, pools, keep_contents):
     vmpool.install("torch")
-    _install._pools[:] = pools
+    installation.pools = pools
     block = pools[1].alloc(4, 0, None)
     value = ctypes.c_int.from_address(block.address)
     value.value = 7

@@ -14,7 +14,7 @@ sys.modules[__name__] = cupy_stand_in.Cupy()
 """
 
 TORCH = """
-import os, sys, types, vmpool._install
+import os, sys, types, vmpool
 cuda = types.SimpleNamespace(device_count=lambda: int(os.environ.get("DEVICES", 2)))
 pools = []
 def prepare():
@@ -23,13 +23,17 @@ def prepare():
     return cuda.device_count()
 def attach(given):
     pools[:] = given
+def after_fork():
+    pass
 def limit():
     return pools[0].stats().limit_bytes if pools else "native"
 def trace(device=0):
-    name = os.path.basename(vmpool._install._settings.trace_path(device)).decode()
+    name = os.path.basename(vmpool._installation.installation.settings.trace_path(device)).decode()
     return name.replace(str(os.getpid()), "N")
-load = vmpool._install._load
-vmpool._install._load = lambda name: sys.modules[name] if name == "torch" else load(name)
+load = vmpool._installation.load_framework
+vmpool._api.load_framework = vmpool._installation.load_framework = (
+    lambda name: sys.modules[name] if name == "torch" else load(name)
+)
 """
 
 FAMILY = """
@@ -139,7 +143,7 @@ import importlib.util
 importlib.util.find_spec("torch")
 import cupy, torch, vmpool
 print(torch.limit(), cupy.get_default_memory_pool().get_limit(), torch.trace(0), torch.trace(1))
-print(*vars(vmpool._install._settings).values())
+print(*vars(vmpool._installation.installation.settings).values())
 """
     flags = ["--limit=1K", "--headroom=2K", "--max-chunk=3K", "--trace=a.trace", "--compact"]
     flags.append("--overflow=4K")

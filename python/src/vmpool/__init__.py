@@ -6,9 +6,9 @@
 Neither framework is imported until `install` names it.
 """
 
+from ._api import install, is_asleep, report, reset_peaks, sleep, stats, trim, wake
 from ._array import GrowableArray
 from ._extension import Error
-from ._install import install, is_asleep, report, reset_peaks, sleep, stats, trim, wake
 from ._pool import Stats
 
 __all__ = [

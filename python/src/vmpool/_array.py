@@ -6,7 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import _dlpack, _install
+from . import _dlpack
+from ._installation import installation
 from ._vector import Vector
 
 
@@ -51,8 +52,11 @@ class GrowableArray:
         self._row_bytes = math.prod(self._row_shape) * bits // 8
         if (max_size := self._max_len * self._row_bytes) >= 2**63:
             raise ValueError(f"max_len rows must take under 2**63 bytes, not {max_size}")
-        device, pool = _install.open_device(None if device is None else _integer("device", device))
-        self._vector = Vector(pool, device, max_size, functools.partial(_install.make_room, device))
+        device, pool = installation.open_device(
+            None if device is None else _integer("device", device)
+        )
+        make_room = functools.partial(installation.make_room, device)
+        self._vector = Vector(pool, device, max_size, make_room)
 
     def __len__(self) -> int:
         return self._vector.size // self._row_bytes

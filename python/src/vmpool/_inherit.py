@@ -1,26 +1,26 @@
 """Installs vmpool in a process that did not ask for it: a launched program, or a child."""
 
 import dataclasses
-import importlib
 import json
+import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from . import _install
+from ._installation import installation
 from ._settings import Settings
-from ._startup import sitecustomize
+from ._startup._vmpool_import_hook import when_imported
 
 _VARIABLE = "VMPOOL_LAUNCH"
 
 
 def environment(settings: Settings) -> dict[str, str]:
     """The variables with which this process's next program, and all under it, get `settings`."""
-    folder, path = os.path.dirname(sitecustomize.__file__), os.environ.get("PYTHONPATH")
+    folder = os.path.join(os.path.dirname(__file__), "_startup")
     return {
         _VARIABLE: json.dumps({"process": os.getpid(), "settings": dataclasses.asdict(settings)}),
-        "PYTHONPATH": os.pathsep.join(filter(None, [folder, path])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")])),
     }
 
 
@@ -31,7 +31,7 @@ def from_launcher(name: str) -> None:
 
 
 def take_launcher_settings() -> bool:
-    """Says whether there are any."""
+    """Inherits the settings of `python -m vmpool`, and says whether there were any."""
     if not (text := os.environ.get(_VARIABLE)):
         return False
     try:
@@ -40,37 +40,29 @@ def take_launcher_settings() -> bool:
     except (ValueError, TypeError, KeyError) as error:
         print(f"vmpool: ignoring {_VARIABLE}, which is malformed: {error!r}", file=sys.stderr)
         return False
-    _install.inherit_settings(settings)
+    installation.inherit_settings(settings)
     return True
 
 
 @dataclasses.dataclass
-class Bequest:
-    """Installs vmpool in the process that unpickles it."""
-
+class _InstallWhenUnpickled:
     frameworks: Sequence[str]
     settings: Settings
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        _install.inherit_settings(dataclasses.replace(self.settings, is_child=True))
-        sitecustomize.when_imported(self.frameworks, _install_under)
+        installation.inherit_settings(dataclasses.replace(self.settings, is_child=True))
+        when_imported(self.frameworks, _install_under)
 
 
-def bequeath(frameworks: Sequence[str], settings: Settings) -> None:
+def pass_to_children() -> None:
     """Passes the installation on to the children that `multiprocessing` starts."""
-    import multiprocessing
-
     # Each new Process copies this table, and its child unpickles it before the target's arguments.
     table = vars(multiprocessing.current_process())["_config"]
-    earlier = table["vmpool"].frameworks if "vmpool" in table else []
-    table["vmpool"] = Bequest(sorted({*earlier, *frameworks}), settings)
-
-
-def is_rerunning_main() -> bool:
-    """Whether this is a spawned child that is still importing its parent's modules."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    return multiprocessing is not None and hasattr(multiprocessing.current_process(), "_inheriting")
+    with installation.lock:
+        inherited = table["vmpool"].frameworks if "vmpool" in table else []
+        frameworks = sorted({*inherited, *installation.frameworks})
+        table["vmpool"] = _InstallWhenUnpickled(frameworks, installation.settings)
 
 
 def _install_under(name: str) -> None:
@@ -78,8 +70,9 @@ def _install_under(name: str) -> None:
         return  # `install` has come first, or is what imports the framework.
     framework = sys.modules[name]
     if name == "cupy" and hasattr(framework, "cuda"):
-        dormant = importlib.import_module("._cupy.dormant", __package__)
-        dormant.install_at_first_use(lambda: _has_gpu(framework) and _try_install(name))
+        from ._cupy.lazy import install_at_first_use
+
+        install_at_first_use(lambda: _has_gpu(framework) and _try_install(name))
     elif name == "torch" and hasattr(framework, "cuda") and framework.cuda.device_count():
         _try_install(name)
 
@@ -94,7 +87,7 @@ def _has_gpu(cupy: ModuleType) -> bool:
 def _try_install(name: str) -> bool:
     """A program that works without vmpool must not fail in an import."""
     try:
-        _install.add_inherited(name)
+        installation.install_inherited(name)
     except Exception as error:
         print(f"vmpool: {name} keeps its own allocator: {error}", file=sys.stderr)
         return False

@@ -1,5 +1,7 @@
-"""What the library needs from Python to put off a needless `empty_cache`: where each call comes
-from, and word of whatever could notice that the memory is still held.
+"""Python's part in putting off a needless `empty_cache`.
+
+The pool judges each call by its place, which is the Python stack that makes it. A trim that it has
+put off must be completed before anything that could notice that the memory is still held.
 
 No function here names `torch`, so `torch.compile` leaves their frames alone.
 """
@@ -13,11 +15,11 @@ from multiprocessing.process import BaseProcess
 from types import FrameType
 
 from ._extension import complete_trims
-from ._startup.sitecustomize import when_imported
+from ._startup._vmpool_import_hook import when_imported
 
 
 def place() -> int:
-    """A hash of the caller's whole stack. It is positive, and fits 64 bits."""
+    """A hash of the caller's whole Python stack. It is positive, and fits 64 bits."""
     calls = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -48,8 +50,7 @@ def complete_before(owner: object, name: str) -> None:
 
 @functools.cache
 def watch_process() -> None:
-    """Makes new children, and readings through NVML, complete all trims."""
-    os.register_at_fork(before=complete_trims)
+    """Completes all trims before an NVML reading, or a child that `os.fork` does not make."""
     for name in ("system", "posix_spawn", "posix_spawnp"):
         complete_before(os, name)
     complete_before(subprocess.Popen, "__init__")

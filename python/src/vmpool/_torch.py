@@ -44,6 +44,10 @@ def make_room(device: int) -> None:
     _load_shim().vmpool_torch_make_room(device)
 
 
+def after_fork() -> None:
+    """The shim notices a fork by itself."""
+
+
 @functools.cache
 def _announce_captures() -> None:
     """Lets the shim tell the `empty_cache` before each capture from one of the program's."""

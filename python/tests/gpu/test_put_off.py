@@ -19,7 +19,7 @@ import torch
 from features_job import own_allocator
 
 import vmpool
-from vmpool import _install
+from vmpool._installation import installation
 
 pytestmark = pytest.mark.usefixtures("pool")
 GIB = 2**30
@@ -42,7 +42,7 @@ class Cupy:
 
 
 def peek():
-    return _install._pools[0].stats(peek=True)
+    return installation.pools[0].stats(peek=True)
 
 
 class Loop:
@@ -268,7 +268,7 @@ free = outsider.free_bytes()
 for _ in range(10):
     cupy.empty(2**32, cupy.uint8)
     pool.free_all_blocks()
-print(vmpool._install._pools[0].stats(peek=True).held_bytes >= 2**32)
+print(vmpool._installation.installation.pools[0].stats(peek=True).held_bytes >= 2**32)
 print(outsider.can_malloc(free - 2**30))
 """
     command = [shutil.which("vmpool"), "run", sys.executable, "-c", source, nvml]

@@ -6,7 +6,7 @@ import cupy
 
 from .._extension import Error
 from .._pool import Pool
-from . import default_pool, dormant, figures
+from . import default_pool, lazy, mem_info
 from .allocator import Allocator
 
 _allocator: Allocator
@@ -30,8 +30,8 @@ def attach(pools: Sequence[Pool]) -> None:
     global _allocator
     _allocator = Allocator(pools)
     default_pool.take_over(_allocator)
-    figures.watch()
-    if not dormant.is_waking():
+    mem_info.watch()
+    if not lazy.is_installing():  # By then the program may have set an allocator of its own.
         cupy.cuda.set_allocator(_allocator.core.malloc)
 
 
@@ -47,3 +47,7 @@ def open_device(device: int) -> None:
 def make_room(device: int) -> None:
     with cupy.cuda.Device(device):
         _allocator.make_room(device)
+
+
+def after_fork() -> None:
+    _allocator.after_fork()

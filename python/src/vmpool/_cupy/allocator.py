@@ -1,8 +1,7 @@
-"""All that the compiled allocator leaves to Python: whatever a warm call does not need."""
+"""The slow path of the compiled allocator: limits, running out of memory, hooks and captures."""
 
 import functools
 import gc
-import os
 import threading
 from collections.abc import Sequence
 
@@ -22,7 +21,6 @@ class Allocator:
         self.captures = Captures(pools, self._update_watching)
         self._hooks = Hooks(self._update_watching)
         self._update_watching()
-        os.register_at_fork(after_in_child=self._after_fork)
 
     def prepare_device(self, device: int) -> None:
         """Runs before the first array of `device`, which is the current one."""
@@ -46,7 +44,7 @@ class Allocator:
     def make_room(self, device: int) -> None:
         """Frees garbage, and the memory of deleted graphs on `device`, the current one."""
         gc.collect()
-        self.captures.sweep(device)
+        self.captures.free_unused(device)
 
     def out_of_memory(self, device: int, size: int) -> MemoryError:
         live = self.pools[device].stats().live_bytes
@@ -54,19 +52,20 @@ class Allocator:
         return error
 
     def watch_malloc(self, size: int) -> object:
+        """Takes the place of the compiled `malloc` while a hook or a capture is active."""
         self._update_watching()
         device = cupy.cuda.runtime.getDevice()
         take = functools.partial(self.captures.allocate, self.core.take, device)
         return self._hooks.around_malloc(take, size, device, self.pools[device])
 
     def watch_free(self, memory: cupy.cuda.BaseMemory, size: int, holder: list[Block]) -> None:
-        """The block is freed as it leaves `holder`, unless a capture keeps it."""
+        """Likewise for a free, which happens as `holder` is cleared, unless a capture keeps it."""
         self._update_watching()
         if size:
             self.captures.keep_if_older(holder[0])
             self._hooks.around_free(holder.clear, memory, size)
 
-    def _after_fork(self) -> None:
+    def after_fork(self) -> None:
         self._lock = threading.RLock()  # Another thread may have held it.
         self.captures.forget_after_fork()
 

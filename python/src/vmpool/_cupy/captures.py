@@ -16,29 +16,33 @@ from . import patch
 _LEGACY_STREAMS = (0, 1)
 _PER_THREAD_STREAM = 2
 _ACTIVE = 1
-_RUINED = -1  # The driver gives a capture no id once it has failed.
+_INVALIDATED = -1  # The driver gives a capture no id once it has failed.
 
 
 class _Capture:
     def __init__(self, pool: Pool, device: int, origin: cupy.cuda.Stream) -> None:
+        """`origin` is the stream that begins the capture."""
         self.device, self.origin, self.thread = device, origin, threading.get_ident()
         self.id: int | None = None
         self.is_ending = False
         self.memory = GraphMemory(pool)
         self.streams: dict[int, object] = {}  # Each must outlive the memory.
         self.addresses: set[int] = set()  # Of the blocks that come from the memory.
-        self.kept: list[Block] = []
+        self.kept: list[Block] = []  # Older blocks that were dropped during the capture.
 
-    def is_in_reach(self) -> bool:
-        """Whether its origin's handle means that stream here, as the per-thread one may not."""
+    def is_origin_usable(self) -> bool:
+        """Whether the origin's handle names it on this thread. The per-thread handle may not."""
         here = threading.get_ident(), cupy.cuda.runtime.getDevice()
         return self.origin.ptr != _PER_THREAD_STREAM or here == (self.thread, self.device)
 
     def is_over(self) -> bool:
         """Whether its origin is in no capture, or in a later one."""
-        return self.is_in_reach() and _capture_id(self.origin.ptr) not in (self.id, _RUINED)
+        return self.is_origin_usable() and _capture_id(self.origin.ptr) not in (
+            self.id,
+            _INVALIDATED,
+        )
 
-    def admit(self, stream: cupy.cuda.Stream) -> None:
+    def add_stream(self, stream: cupy.cuda.Stream) -> None:
         if stream.ptr not in self.streams:
             self.memory.open_scope(stream.ptr)
             self.streams[stream.ptr] = stream
@@ -51,7 +55,7 @@ class _Token:
 class Captures:
     def __init__(self, pools: Sequence[Pool], on_begin: Callable[[], None]) -> None:
         self._pools, self._on_begin = pools, on_begin
-        self._lock = threading.RLock()  # Keeps a capture from beginning during a sweep.
+        self._lock = threading.RLock()  # Keeps a capture from beginning during `free_unused`.
         self._open: list[_Capture] = []
         self._ended: set[_Capture] = set()
         self._unused: list[_Capture] = []  # Those ended whose graph is gone.
@@ -75,7 +79,7 @@ class Captures:
             number = _capture_id(stream.ptr)
             capture = next((it for it in self._open if it.id == number), None)
             if capture is not None:
-                capture.admit(stream)
+                capture.add_stream(stream)
         pointer = take(size)
         if capture is not None:
             capture.addresses.add(pointer.ptr)
@@ -88,11 +92,11 @@ class Captures:
             if block.address not in capture.addresses:
                 capture.kept.append(block)
 
-    def sweep(self, device: int, *, must_wait: bool = False) -> None:
+    def free_unused(self, device: int, *, must_wait: bool = False) -> None:
         """Frees what deleted graphs have left on `device`, which is the current one.
 
-        A replay may still be running on any stream, so this waits for the device. That would ruin
-        a capture, so during one it does nothing.
+        A replay may still be running on any stream, so this waits for the device. That would
+        invalidate a capture, so during one it does nothing.
         """
         with self._lock:
             self._close_abandoned()
@@ -116,10 +120,10 @@ class Captures:
         current = cupy.cuda.runtime.getDevice()
         device = current if stream.device_id < 0 else stream.device_id
         with self._lock:
-            self.sweep(current)
+            self.free_unused(current)
             capture = _Capture(self._pools[device], device, stream)
             try:
-                capture.admit(stream)
+                capture.add_stream(stream)
                 begin(stream, mode)
             except BaseException:
                 capture.memory.destroy()
@@ -131,7 +135,9 @@ class Captures:
     def _end(self, end: Callable[[object], Any], stream: cupy.cuda.Stream) -> object:
         with self._lock:
             self._close_abandoned()
-            ours = (it for it in self._open if it.origin.ptr == stream.ptr and it.is_in_reach())
+            ours = (
+                it for it in self._open if it.origin.ptr == stream.ptr and it.is_origin_usable()
+            )
             capture = next(ours, None)
             if capture is None:
                 return end(stream)
@@ -179,7 +185,7 @@ def _capture_id(stream: int) -> int | None:
     )
     if failure or not status.value:
         return None
-    return number.value if status.value == _ACTIVE else _RUINED
+    return number.value if status.value == _ACTIVE else _INVALIDATED
 
 
 @functools.cache

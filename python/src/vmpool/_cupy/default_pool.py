@@ -40,7 +40,7 @@ def take_over(allocator: Allocator) -> None:
         def free_all_blocks(self, stream: object = None) -> None:
             device, (used, total) = current_device(), used_and_total(peek=True)
             # Programs count on cudaFree's wait, for arrays that they have used on other streams.
-            allocator.captures.sweep(device, must_wait=total > used)
+            allocator.captures.free_unused(device, must_wait=total > used)
             allocator.pools[device].request_trim(place())
 
         def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:

@@ -16,9 +16,9 @@ from . import patch
 _local = threading.local()
 
 
-def is_waking() -> bool:
-    """If so, the allocator is to be left alone: the program may have set one of its own."""
-    return getattr(_local, "is_waking", False)
+def is_installing() -> bool:
+    """Whether this thread is carrying out an installation that was put off."""
+    return getattr(_local, "is_installing", False)
 
 
 def install_now() -> None:
@@ -34,21 +34,21 @@ def install_at_first_use(install: Callable[[], bool]) -> None:
     class OwnPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         __slots__ = ()
 
-    class DormantPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    class LazyPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         __slots__ = ()
 
         def __getattribute__(self, name: str) -> object:
             if name.startswith("_"):
                 return super().__getattribute__(name)
-            wake()
+            try_install()
             return getattr(self, name)
 
-    def wake() -> None:
-        _local.is_waking = True
+    def try_install() -> None:
+        _local.is_installing = True
         try:
             is_installed = install()
         finally:
-            _local.is_waking = False
+            _local.is_installing = False
         if not is_installed:
             retype(pool, OwnPool)
             for method in methods:
@@ -61,15 +61,15 @@ def install_at_first_use(install: Callable[[], bool]) -> None:
                 cupy.cuda.set_allocator(malloc)
         return malloc(size)
 
-    def wake_before(owner: type, name: str) -> None:
+    def install_before(owner: type, name: str) -> None:
         def wrapper(_: object, *arguments: object, **keywords: object) -> object:
-            wake()
+            try_install()
             return getattr(owner, name)(*arguments, **keywords)
 
         patch.wrap(owner, name, wrapper)
 
     if cupy.cuda.get_allocator() == pool.malloc:
         cupy.cuda.set_allocator(first_malloc)
-    retype(pool, DormantPool)
+    retype(pool, LazyPool)
     for method in methods:
-        wake_before(*method)
+        install_before(*method)

@@ -1,0 +1,117 @@
+"""The package's public functions."""
+
+import os
+import sys
+from typing import Literal
+
+from . import _inherit
+from ._installation import Framework, installation, load_framework
+from ._pool import Stats
+from ._settings import Settings
+
+_NAMES = ("torch", "cupy")
+
+
+def install(
+    *frameworks: Literal["torch", "cupy"],
+    limit: int | str | None = None,
+    headroom: int | str | None = None,
+    max_chunk: int | str | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    compact: bool = False,
+    overflow: int | str | None = None,
+) -> None:
+    """Makes `frameworks` allocate from one shared pool for each device.
+
+    Call it before they first use the GPU. A later call may add a framework, with the same
+    settings or none. Sizes are bytes or a form such as "8GiB", and apply to each device.
+    Children that `multiprocessing` starts inherit the installation.
+
+    Args:
+        frameworks: "torch", "cupy" or both.
+        limit: The most memory that a pool may hold.
+        headroom: Memory to leave free on the card, for other libraries and processes.
+        max_chunk: The largest piece of physical memory that a pool asks the driver for.
+        trace: A file that records every allocation and free, for `vmpool replay`. "{device}"
+            and "{rank}" in it stand for the device's number and the RANK variable.
+        compact: Keep large chunks, and compact when a request would otherwise fail. The first
+            steps are faster. But compaction unmaps live addresses for a moment, so during any
+            allocation no other thread, device or process may queue or run work on the pool's
+            memory. Autograd's thread is fine; NCCL and threads that prefetch to the GPU are not.
+            Compaction cannot run during a graph capture.
+        overflow: The most host memory that may make up for what the card or the limit lacks. A
+            request takes some only if it would otherwise fail. Kernels reach it far more slowly,
+            and it is given back once it is free. CUDA graphs and MemPools do not overflow.
+
+    Raises:
+        Error: There is no GPU, a framework already uses its own allocator, or the PyTorch shim
+            cannot be built. Nothing was installed.
+    """
+    if not frameworks or any(name not in _NAMES for name in frameworks):
+        raise ValueError(f'install takes "torch", "cupy" or both, not {frameworks!r}')
+    settings = Settings.parse(
+        limit=limit,
+        headroom=headroom,
+        max_chunk=max_chunk,
+        trace=trace,
+        compact=compact,
+        overflow=overflow,
+    )
+    loaded: dict[str, Framework] = {name: load_framework(name) for name in frameworks}
+    _inherit.take_launcher_settings()
+    installation.install(loaded, settings)
+    _inherit.pass_to_children()
+
+
+def stats(device: int | None = None) -> Stats:
+    """What the pool of `device`, by default the current one, holds and has handed out."""
+    return installation.pool(device).stats()
+
+
+def report(device: int | None = None) -> str:
+    """A table that accounts for all memory in use on `device`, the pool's and the rest."""
+    return installation.pool(device).report()
+
+
+def reset_peaks(device: int | None = None) -> None:
+    """Starts the peaks in `stats`, and PyTorch's, again from the present figures."""
+    installation.pool(device).reset_peaks()
+    if "torch" in installation.frameworks and (cuda := sys.modules["torch"].cuda).is_initialized():
+        cuda.reset_peak_memory_stats(device)
+
+
+def trim(device: int | None = None) -> None:
+    """Gives the cached memory of `device` back to the driver. It is never put off."""
+    installation.pool(device).trim()
+
+
+def sleep(device: int | None = None, *, keep_contents: bool = True) -> None:
+    """Waits for `device`, and gives all of its pool's memory back to the card until `wake`.
+
+    Tensors, arrays and captured graphs keep their addresses. Until `wake` they may be deleted but
+    not used, by any thread: a kernel that touches one faults, and that ends the CUDA context.
+    Make no new ones meanwhile: most such calls fail, but a compiled graph's pool may not.
+    A pool that is asleep stays as it is.
+
+    Args:
+        device: By default the current one.
+        keep_contents: Keep all values in host memory. Otherwise they are unspecified after `wake`.
+
+    Raises:
+        Error: A graph is being captured, or memory is shared with another process.
+    """
+    installation.pool(device).sleep(keep_contents=keep_contents)
+
+
+def wake(device: int | None = None) -> None:
+    """Ends a `sleep` of `device`. A pool that is awake stays as it is.
+
+    Raises:
+        MemoryError: There is no room for all of it. The pool took none, and sleeps on.
+    """
+    installation.pool(device).wake()
+
+
+def is_asleep(device: int | None = None) -> bool:
+    """Whether the pool of `device` must `wake` before it is used."""
+    return installation.pool(device).is_asleep()
