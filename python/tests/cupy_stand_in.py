@@ -35,7 +35,7 @@ class MemoryPool:
         return 0
 
     def set_limit(self, size=None, fraction=None):
-        object.__setattr__(self, "limit", size)
+        object.__setattr__(self, "limit", size if fraction is None else int(fraction * 2**30))
 
     def get_limit(self):
         return object.__getattribute__(self, "limit")
@@ -116,6 +116,9 @@ class Cupy:
     def __init__(self):
         self.cuda, self._pool = Cuda(), MemoryPool()
         self.cuda.set_allocator(self._pool.malloc)
+
+    def ones(self, length):
+        return self.cuda.alloc(8 * length)
 
     def get_default_memory_pool(self):
         return self._pool

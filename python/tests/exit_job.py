@@ -23,7 +23,10 @@ class StuckStream(cupy_stand_in.Stream):
 
 
 class SlowToGo:
-    """Draws the exit out, so that the thread asks for the GIL during it."""
+    """Draws the exit out, so that the thread asks for the GIL during it.
+
+    There is no event to wait for, since a thread that has asked never runs again.
+    """
 
     def __del__(self, sleep=time.sleep):
         sleep(0.1)

@@ -3,14 +3,16 @@
 import multiprocessing
 import os
 import pickle
+import select
 import subprocess
 import sys
-import time
 
 import pytest
 
 from vmpool import _put_off
 from vmpool._extension import GraphMemory
+from vmpool._pool import Pool
+from vmpool._settings import Settings
 
 MIB = 2**20
 
@@ -93,11 +95,18 @@ def test_so_does_nvml(pool, tmp_path, monkeypatch):
     assert call("nvmlDeviceGetMemoryInfo_v2") and held(pool) == 0
 
 
-def test_so_does_idleness(pool):
-    deadline = time.monotonic() + 60
-    while held(pool):  # Nothing but the figure shows it.
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+def test_so_does_idleness(tmp_path):
+    os.mkfifo(trace := tmp_path / "trace")  # The pool writes a line `t` to it at each real trim.
+    with trace.open("r+b", buffering=0) as lines:
+        pool = Pool(0, Settings(host_card=2**30, trace=str(trace)))
+        for _ in range(3):
+            pool.alloc(32 * MIB, 0, None)
+            pool.request_trim(1)
+        assert pool.stats(peek=True).trims_put_off == 1
+        trims = 0
+        while trims < 3:
+            assert select.select([lines], [], [], 60)[0]
+            trims += lines.readline() == b"t\n"
 
 
 def test_figures_that_a_trim_does_not_change_leave_it_put_off(pool, default):
