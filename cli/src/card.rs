@@ -2,9 +2,8 @@
 
 use std::ffi::CStr;
 
+use vmpool_cli::error::{Error, Result};
 use vmpool_sys::{CUdevice, CUresult, Driver};
-
-use crate::error::{Error, Result};
 
 /// Calls a driver function, and names it in the error. The call itself is unsafe.
 macro_rules! cu {

@@ -5,11 +5,10 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 use vmpool::{Card, MemoryKind, Pool, PoolBuilder, Report};
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::output;
+use vmpool_cli::size::Bytes;
 use vmpool_sys::{self as sys, CUresult, Driver};
-
-use crate::error::{Error, Result};
-use crate::output;
-use crate::size::Bytes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +52,7 @@ struct Ability {
     reason: Option<String>,
 }
 
-/// Having no driver is an answer, and so no failure.
+/// A missing driver is reported like any other finding, and is not an error.
 pub fn run(args: &Args) -> Result<()> {
     let card = match Card::new(args.device) {
         Err(error) if error.kind() == vmpool::ErrorKind::NoDriver => {
@@ -128,7 +127,7 @@ fn number(call: impl FnOnce(*mut c_int) -> CUresult) -> Result<c_int> {
     outcome.map_err(|code| Error::Fault(format!("the driver cannot describe the card: {code}")))
 }
 
-/// With no pool there are only two parts, and both are estimates.
+/// With no pool, the memory in use divides only into kernel stacks and the rest, both estimated.
 fn in_bytes<S: Serializer>(report: &Report, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map([
         ("in_use_bytes", report.in_use),

@@ -16,7 +16,7 @@ mod saving;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use vmpool_cli::{error, lifetimes, output, size, trace};
+use vmpool_cli::{error, output};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 success, 1 out of memory, 2 bad input, 3 any other failure.";

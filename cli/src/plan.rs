@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Serialize, Serializer};
 use vmpool::plan::Plan;
-
-use crate::error::{Error, Result};
-use crate::lifetimes::Table;
-use crate::output;
-use crate::size::Bytes;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::lifetimes::Table;
+use vmpool_cli::output;
+use vmpool_cli::size::Bytes;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::trace::{Op, Trace};
 
 use crate::allocator::Allocator;
-use crate::error::{Error, Result};
-use crate::trace::{Op, Trace};
 
 /// Operations between two reports of progress.
 const BATCH: usize = 1024;

@@ -1,9 +1,8 @@
 //! What vmpool would save, beside what a file says that PyTorch reserved.
 
 use serde::Serialize;
-
-use crate::size::Bytes;
-use crate::trace::Trace;
+use vmpool_cli::size::Bytes;
+use vmpool_cli::trace::Trace;
 
 /// The keys that a file of PyTorch's adds to a report. They are `null` for any other.
 #[derive(Serialize)]

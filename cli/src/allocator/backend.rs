@@ -2,12 +2,12 @@
 
 use clap::ValueEnum;
 use serde::Serialize;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::output;
+use vmpool_cli::size::Bytes;
 use vmpool_settings::parse_size;
 
 use crate::card::Card;
-use crate::error::{Error, Result};
-use crate::output;
-use crate::size::Bytes;
 
 const HOST_CARD: u64 = 80 << 30;
 const HOST_GRANULE: u64 = 2 << 20;

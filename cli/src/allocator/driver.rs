@@ -1,13 +1,13 @@
-//! `cuMemAlloc` and `cuMemAllocAsync`, each at its best.
+//! `cuMemAlloc` and `cuMemAllocAsync`, with the settings that serve each best.
 
 use std::collections::BTreeSet;
 use std::ptr;
 
+use vmpool_cli::error::{Error, Result};
 use vmpool_sys::{self as sys, CUevent, CUmemoryPool, CUstream};
 
-use super::{Allocator, Usage};
+use super::interface::{Allocator, Usage};
 use crate::card::{Allocation, Card, cu};
-use crate::error::{Error, Result};
 
 /// Takes all of the card but `limit` bytes. The driver's allocators have no limit of their own,
 /// and its pool defragments only when the card is full.
@@ -61,7 +61,7 @@ pub struct MemAllocAsync {
     card: Card,
     pool: CUmemoryPool,
     streams: Vec<CUstream>,
-    /// Recorded on a block's guest, for its own stream to wait for.
+    /// Recorded on each other stream that has used a block, for the block's own stream to wait for.
     event: CUevent,
     driver_calls: u64,
     _ballast: Option<Allocation>,
@@ -70,7 +70,7 @@ pub struct MemAllocAsync {
 pub struct AsyncBlock {
     address: u64,
     stream: CUstream,
-    guests: BTreeSet<CUstream>,
+    recorded_streams: BTreeSet<CUstream>,
 }
 
 impl MemAllocAsync {
@@ -107,7 +107,7 @@ impl MemAllocAsync {
         self.driver_calls += 1;
         // SAFETY: the pointer is to a `CUdeviceptr`, and the stream lives as long as `self`.
         unsafe { cu!(self.card.driver, cuMemAllocAsync(&mut address, bytes, stream)) }?;
-        Ok(AsyncBlock { address, stream, guests: BTreeSet::new() })
+        Ok(AsyncBlock { address, stream, recorded_streams: BTreeSet::new() })
     }
 
     fn attribute(&self, attribute: u32) -> Result<u64> {
@@ -131,20 +131,20 @@ impl Allocator for MemAllocAsync {
     }
 
     fn record_use(&mut self, block: &mut Self::Block, stream: u16) -> Result<()> {
-        let guest = self.streams[usize::from(stream)];
-        if guest != block.stream {
-            block.guests.insert(guest);
+        let other = self.streams[usize::from(stream)];
+        if other != block.stream {
+            block.recorded_streams.insert(other);
         }
         Ok(())
     }
 
-    fn free(&mut self, AsyncBlock { address, stream, guests }: Self::Block) {
+    fn free(&mut self, AsyncBlock { address, stream, recorded_streams }: Self::Block) {
         let driver = self.card.driver;
-        self.driver_calls += 1 + 2 * guests.len() as u64;
-        for guest in guests {
+        self.driver_calls += 1 + 2 * recorded_streams.len() as u64;
+        for other in recorded_streams {
             // SAFETY: the event and both streams live as long as `self`.
             unsafe {
-                let _ = driver.cuEventRecord(self.event, guest);
+                let _ = driver.cuEventRecord(self.event, other);
                 let _ = driver.cuStreamWaitEvent(stream, self.event, 0);
             }
         }

@@ -2,9 +2,10 @@
 
 use vmpool::testing::HostCard;
 use vmpool::{DeviceBuffer, Extent, ExtentKind, Pool, Stream};
+use vmpool_cli::error::Result;
 
-use super::{Allocator, Backend, Content, Span, Usage};
-use crate::error::Result;
+use super::backend::Backend;
+use super::interface::{Allocator, Content, Span, Usage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use serde::Serialize;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::trace::Trace;
 
 use super::scenarios::Case;
 use crate::allocator::Allocator;
-use crate::error::{Error, Result};
 use crate::picture::Recording;
 use crate::player::{Observer, Pass, Player};
-use crate::trace::Trace;
 
 /// The limits that are tried, over peak live.
 const LIMITS: [f64; 15] =
@@ -45,7 +45,7 @@ pub fn measure<A: Allocator>(
     figures.held_over_live = figures.peak_held_bytes as f64 / trace.peak_live.max(1) as f64;
     if !quick {
         let trace = start.as_ref().unwrap_or(trace);
-        figures.smallest_limit_over_live = lowest_rung(|ratio| {
+        figures.smallest_limit_over_live = lowest_limit(|ratio| {
             let limit = (trace.peak_live as f64 * ratio) as u64;
             let pass = Player::new(make(Some(limit))?, trace).pass(&mut (), progress);
             Ok(if_it_fits(pass)?.is_some())
@@ -91,7 +91,7 @@ fn time(
 }
 
 /// Bisects [`LIMITS`]. What it returns was seen to complete.
-fn lowest_rung(mut completes: impl FnMut(f64) -> Result<bool>) -> Result<Option<f64>> {
+fn lowest_limit(mut completes: impl FnMut(f64) -> Result<bool>) -> Result<Option<f64>> {
     let (mut low, mut high) = (0, LIMITS.len());
     while low < high {
         let middle = low.midpoint(high);
@@ -111,9 +111,9 @@ impl<A: Allocator> Observer<A> for Stopwatch {
 }
 
 #[test]
-fn the_search_finds_each_rung() {
-    for rung in LIMITS {
-        assert_eq!(lowest_rung(|ratio| Ok(ratio >= rung)).unwrap(), Some(rung));
+fn the_search_finds_each_limit() {
+    for limit in LIMITS {
+        assert_eq!(lowest_limit(|ratio| Ok(ratio >= limit)).unwrap(), Some(limit));
     }
-    assert_eq!(lowest_rung(|_| Ok(false)).unwrap(), None);
+    assert_eq!(lowest_limit(|_| Ok(false)).unwrap(), None);
 }

@@ -8,16 +8,17 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use indicatif::ProgressBar;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::output;
+use vmpool_cli::trace::Trace;
 use vmpool_settings::parse_size;
 
 use self::measure::measure;
 use self::report::{Report, Row, Workload};
 use self::scenarios::{Case, Scenario};
 use crate::allocator::{Backend, BackendArgs, MemAlloc, MemAllocAsync, Pooled, Settings};
-use crate::error::{Error, Result};
 use crate::picture::Page;
-use crate::trace::Trace;
-use crate::{output, progress};
+use crate::progress;
 
 const DEFAULT_SIZE: u64 = 8 << 30;
 

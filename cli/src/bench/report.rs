@@ -3,15 +3,15 @@
 use std::fmt;
 
 use serde::Serialize;
+use vmpool_cli::error::Result;
+use vmpool_cli::size::Bytes;
+use vmpool_cli::trace::Trace;
 
 use super::measure::Figures;
 use crate::allocator::BackendName;
-use crate::error::Result;
 use crate::grid::{Grid, count, duration};
 use crate::picture::{Page, Recording};
 use crate::saving::Baseline;
-use crate::size::Bytes;
-use crate::trace::Trace;
 
 const COLUMNS: [&str; 9] =
     ["", "held/live", "limit/live", "first pass", "calls", "warm pass", "calls", "p50", "p99"];

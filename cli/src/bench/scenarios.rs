@@ -1,8 +1,7 @@
 //! Synthetic traces, each built to fragment an allocator in one way.
 
 use clap::ValueEnum;
-
-use crate::trace::{Builder, Trace};
+use vmpool_cli::trace::{Builder, Trace};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -62,7 +61,7 @@ impl Scenario {
     }
 }
 
-/// A board is used if one block of its whole size came and went first.
+/// In a "used" checkerboard, one block of the whole size is allocated and freed first.
 fn checkerboard(size: u64, mib: u64, used: bool) -> Trace {
     let mut script = Script::default();
     let count = size / (mib * MIB);

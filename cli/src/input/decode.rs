@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{Pickle, peek};
+use super::peek::peek;
+use super::pickle::Pickle;
 
 /// Enough of a file to know its kind by.
 const START: u64 = 128;

@@ -4,6 +4,8 @@ use std::io::{self, Read, Take};
 
 use flate2::read::MultiGzDecoder;
 
+use super::peek::peek;
+
 /// Recorded traces shrink about fivefold, and gzip can do no better than about a thousandfold.
 const MAX_EXPANSION: u64 = 100;
 /// Up to this many bytes, any expansion is harmless.
@@ -11,7 +13,7 @@ const EXPANSION_ALLOWANCE: u64 = 16 << 20;
 
 /// `input`, unpacked if it is gzip data.
 pub fn unpack<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let (start, input) = super::peek(input, 2)?;
+    let (start, input) = peek(input, 2)?;
     Ok(match start[..] {
         [0x1f, 0x8b] => {
             Box::new(Gzip { decoder: MultiGzDecoder::new(input.take(u64::MAX)), unpacked: 0 })

@@ -1,8 +1,10 @@
 //! The map of a pool's addresses, wrapped into rows like text.
 
-use super::{MARGIN, Page, Recording, WIDTH};
+use vmpool_cli::size::Bytes;
+
+use super::page::{MARGIN, Page, WIDTH};
+use super::recording::Recording;
 use crate::allocator::{Content, Span};
-use crate::size::Bytes;
 
 const MAX_ROWS: u64 = 16;
 const ROW_HEIGHT: f64 = 20.0;

@@ -1,23 +1,18 @@
-//! `--html`: one page with no script, which loads nothing from anywhere.
-
-mod address_map;
-mod recording;
-mod timeline;
+//! An HTML page: its text, its tables, and the frame of each drawing.
 
 use std::fmt::{self, Display, Write};
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use recording::Recording;
+use vmpool_cli::error::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::grid::Grid;
 
 /// The width of every drawing, in its own units.
-const WIDTH: f64 = 960.0;
+pub const WIDTH: f64 = 960.0;
 /// The room to the left of a drawing, for its labels.
-const MARGIN: f64 = 76.0;
+pub const MARGIN: f64 = 76.0;
 
 /// A page in the making. Every method takes plain text, and escapes it.
 pub struct Page {
@@ -52,7 +47,7 @@ impl Page {
         fs::write(&self.path, html).map_err(|error| Error::in_file(&self.path, error))
     }
 
-    fn markup(&mut self, html: fmt::Arguments<'_>) {
+    pub(super) fn markup(&mut self, html: fmt::Arguments<'_>) {
         writeln!(self.body, "{html}").expect("a String takes any text");
     }
 
@@ -124,7 +119,7 @@ impl Page {
     }
 
     /// Opens a drawing under a heading. Each entry of `legend` is a class and what it stands for.
-    fn begin_figure(&mut self, heading: &str, legend: &[(String, String)], height: f64) {
+    pub(super) fn begin_figure(&mut self, heading: &str, legend: &[(String, String)], height: f64) {
         self.heading(heading);
         self.markup(format_args!("<div class=\"card\"><p class=\"legend\">"));
         for (class, meaning) in legend {
@@ -136,14 +131,14 @@ impl Page {
         ));
     }
 
-    fn label(&mut self, x: f64, y: f64, anchor: &str, text: impl Display) {
+    pub(super) fn label(&mut self, x: f64, y: f64, anchor: &str, text: impl Display) {
         let text = Text(&text.to_string()).to_string();
         self.markup(format_args!(
             "<text x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{text}</text>"
         ));
     }
 
-    fn end_figure(&mut self) {
+    pub(super) fn end_figure(&mut self) {
         self.markup(format_args!("</svg></div>"));
     }
 }

@@ -1,11 +1,11 @@
 //! An untimed pass that notes what the pictures show.
 
 use indicatif::ProgressBar;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::trace::{Op, Trace};
 
 use crate::allocator::{Allocator, Span};
-use crate::error::{Error, Result};
 use crate::player::{Observer, Player};
-use crate::trace::{Op, Trace};
 
 /// About one for each pixel of a chart's width.
 const STRETCHES: usize = 900;

@@ -1,8 +1,10 @@
 //! The chart of live and held memory over a trace.
 
-use super::{MARGIN, Page, Recording, WIDTH};
+use vmpool_cli::size::Bytes;
+
+use super::page::{MARGIN, Page, WIDTH};
+use super::recording::Recording;
 use crate::grid::count;
-use crate::size::Bytes;
 
 const HEIGHT: f64 = 290.0;
 const TOP: f64 = 10.0;

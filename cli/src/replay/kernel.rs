@@ -6,11 +6,11 @@ use std::ffi::c_void;
 use std::ptr;
 
 use vmpool::DeviceBuffer;
+use vmpool_cli::error::{Error, Result};
 use vmpool_sys::{CU_STREAM_LEGACY, CUfunction, CUstream};
 
 use super::verify::{STAMP, Stamper};
 use crate::card::{Allocation, Card, cu};
-use crate::error::{Error, Result};
 
 const PTX: &str = concat!(include_str!("stamp.ptx"), "\0");
 const GROUP: u32 = 128;

@@ -7,6 +7,9 @@ mod verify;
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::output;
+use vmpool_cli::trace::Trace;
 use vmpool_settings::parse_size;
 
 use self::kernel::EveryGranule;
@@ -14,11 +17,9 @@ use self::report::Report;
 use self::verify::{BothEnds, Verifier};
 use crate::allocator::{Allocator, Backend, BackendArgs, Pooled, Settings};
 use crate::card::Card;
-use crate::error::{Error, Result};
 use crate::picture::{Page, Recording};
 use crate::player::{Observer, Player};
-use crate::trace::Trace;
-use crate::{output, progress};
+use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Args {

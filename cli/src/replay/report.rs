@@ -3,15 +3,15 @@
 use std::fmt;
 
 use serde::Serialize;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::size::Bytes;
+use vmpool_cli::trace::Trace;
 
 use crate::allocator::{BackendName, Settings};
-use crate::error::{Error, Result};
 use crate::grid::{Grid, count, duration};
 use crate::picture::{Page, Recording};
 use crate::player::Pass;
 use crate::saving::{Baseline, difference};
-use crate::size::Bytes;
-use crate::trace::Trace;
 
 #[derive(Serialize)]
 pub struct Report {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use vmpool::DeviceBuffer;
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::trace::Trace;
 
 use crate::allocator::Allocator;
-use crate::error::{Error, Result};
 use crate::player::Observer;
-use crate::trace::Trace;
 
 /// The length of one stamp. `stamp.ptx` has the same.
 pub const STAMP: usize = 8;

@@ -13,8 +13,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::Crc;
 use tempfile::NamedTempFile;
-
-use crate::error::{Error, Result};
+use vmpool_cli::error::{Error, Result};
 
 /// Built by build.rs. It is empty on a target that the library does not support.
 static LIBRARY: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));

@@ -10,10 +10,9 @@ use std::path::{self, Path, PathBuf};
 use std::process::{self, Command};
 use std::{env, io};
 
+use vmpool_cli::error::{Error, Result};
+use vmpool_cli::size::Bytes;
 use vmpool_settings::{RunSettings, parse_size};
-
-use crate::error::{Error, Result};
-use crate::size::Bytes;
 
 /// The granule of current cards. No pool can hold less.
 const SMALLEST_LIMIT: u64 = 2 << 20;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::{Op, Trace};
+use super::ops::{Op, Trace};
 use crate::size::Bytes;
 
 const MAX_OPS: usize = 100_000_000;

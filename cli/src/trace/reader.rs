@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
+use super::builder::Builder;
 use super::lines::Lines;
-use super::{Builder, Trace, rmm, text};
+use super::ops::Trace;
+use super::{rmm, text};
 use crate::error::{Error, Result};
 use crate::input::header::MAX_TITLE_LINES;
 

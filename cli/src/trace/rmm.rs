@@ -5,7 +5,8 @@ use std::io::{Cursor, SeekFrom};
 
 use csv::StringRecord;
 
-use super::{Builder, text};
+use super::builder::Builder;
+use super::text;
 use crate::input::header::{self, Column, Header, bare};
 use crate::input::{number, quote};
 

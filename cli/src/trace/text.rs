@@ -1,6 +1,6 @@
 //! vmpool's own trace format: `a ID BYTES STREAM`, `u ID STREAM`, `f ID` and `t`.
 
-use super::Builder;
+use super::builder::Builder;
 use crate::input::quote;
 
 const OPERATIONS: &str = "`a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`";

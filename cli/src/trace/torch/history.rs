@@ -1,9 +1,12 @@
 //! What both of PyTorch's formats come down to: one device's events, which start in mid-run.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use super::Torch;
-use crate::trace::{Builder, Trace};
+use crate::trace::builder::Builder;
+use crate::trace::ops::{Torch, Trace, event_name};
+
+/// Each device's history, by its index.
+pub type Devices = BTreeMap<u64, History>;
 
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -52,7 +55,9 @@ impl History {
         let (mut builder, mut unmatched) = (Builder::default(), 0);
         for event in older.iter().chain(&self.events) {
             unmatched += u64::from(event.is_free != builder.is_live(event.block.address));
-            event.add_to(&mut builder).map_err(|why| format!("{}: {why}", place(event.number)))?;
+            event
+                .add_to(&mut builder)
+                .map_err(|why| format!("{}: {why}", event_name(event.number)))?;
         }
         let trace = builder.finish();
         // Less than was live means that the file lacks the events which would tell.
@@ -96,9 +101,4 @@ impl Event {
         }
         if self.is_free { Ok(()) } else { builder.alloc(address, bytes, stream) }
     }
-}
-
-/// What messages call the event with this number.
-pub fn place(number: u64) -> String {
-    if number == 0 { "the start".to_owned() } else { format!("event {number}") }
 }

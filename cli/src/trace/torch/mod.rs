@@ -7,29 +7,15 @@ mod snapshot;
 mod tests;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::io::Read;
 
-use self::history::History;
-pub use self::history::place;
-use super::Trace;
+use self::history::Devices;
+use super::ops::Trace;
 use crate::input::{Capped, Structured, clip};
 
 const MAX_FILE: u64 = 4 << 30;
 const TOO_LARGE: &str = "the file is over the limit of 4 GiB: record fewer steps";
 const MAX_LISTED: usize = 16;
-
-/// What a file of PyTorch's says besides its operations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Torch {
-    /// The device that the operations are from.
-    pub device: u64,
-    /// The most that PyTorch had from the driver, if the file tells.
-    pub peak_reserved: Option<u64>,
-}
-
-/// Each device's history, by its index.
-type Devices = BTreeMap<u64, History>;
 
 /// Reads the trace of `device`, or else of the one with the most live bytes. The file is known to
 /// have `least_bytes`.

@@ -8,8 +8,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Devices;
-use super::history::{Block, Event, History};
+use super::history::{Block, Devices, Event, History};
 use crate::input::Capped;
 
 /// Bounds the memory that one string or one nest of brackets can take.

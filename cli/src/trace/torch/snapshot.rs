@@ -5,8 +5,7 @@ use std::io::Read;
 
 use serde::Deserialize;
 
-use super::Devices;
-use super::history::{self, Event, History};
+use super::history::{self, Devices, Event, History};
 use crate::input::Pickle;
 
 #[derive(Deserialize)]

@@ -3,9 +3,8 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::Torch;
-use crate::trace::Trace;
 use crate::trace::tests::{alloc, free, gzip, read, refusal};
+use crate::trace::{Torch, Trace};
 
 const MIB: u64 = 1 << 20;
 

@@ -1,0 +1,90 @@
+//! A trace in memory, whichever format it came from.
+
+/// One step of a trace. A slot is an index that no two live blocks share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// Allocates a block.
+    Alloc {
+        /// Where the block is kept until its free.
+        slot: u32,
+        /// The stream's index.
+        stream: u16,
+        /// The block's size.
+        bytes: u64,
+    },
+    /// Says that another stream uses a block too, so that its free waits for that stream.
+    Use {
+        /// Where the block is kept.
+        slot: u32,
+        /// The other stream's index.
+        stream: u16,
+    },
+    /// Frees a block on the stream that allocated it.
+    Free {
+        /// Where the block was kept.
+        slot: u32,
+    },
+    /// Gives the allocator's free memory back to the driver.
+    Trim,
+}
+
+/// A sequence of operations in which every free matches an earlier allocation.
+#[derive(Debug, Default)]
+pub struct Trace {
+    /// The file's path, or the scenario's name.
+    pub name: String,
+    /// In the order in which they are played.
+    pub ops: Vec<Op>,
+    /// The line that each operation came from, or its event's number in a file of PyTorch's.
+    pub lines: Vec<u64>,
+    /// Every slot is below this.
+    pub slots: usize,
+    /// Every stream is below this.
+    pub streams: usize,
+    /// The most bytes that are live at once.
+    pub peak_live: u64,
+    /// The first operation after which `peak_live` bytes are live.
+    pub peak_op: usize,
+    /// The slots of the blocks that are never freed, oldest first.
+    pub survivors: Vec<u32>,
+    /// Frees left out because an RMM log began after their blocks were allocated.
+    pub unmatched_frees: u64,
+    /// The last line, if it was left out because the file stops in the middle of it.
+    pub cut_line: Option<u64>,
+    /// Set if the file is a snapshot or a profiler trace.
+    pub torch: Option<Torch>,
+    /// What else the user should know of how the file was read.
+    pub notes: Vec<String>,
+}
+
+/// What a file of PyTorch's says besides its operations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Torch {
+    /// The device that the operations are from.
+    pub device: u64,
+    /// The most that PyTorch had from the driver, if the file tells.
+    pub peak_reserved: Option<u64>,
+}
+
+impl Trace {
+    /// `line 7` or `event 7` for the operation at `index`.
+    pub fn place(&self, index: usize) -> String {
+        match self.torch {
+            Some(_) => event_name(self.lines[index]),
+            None => format!("line {}", self.lines[index]),
+        }
+    }
+
+    /// `FILE:LINE` or `FILE: event 7` for the operation at `index`.
+    pub fn locate(&self, index: usize) -> String {
+        match self.torch {
+            Some(_) => format!("{}: {}", self.name, self.place(index)),
+            None => format!("{}:{}", self.name, self.lines[index]),
+        }
+    }
+}
+
+/// What messages call the event with this number in a file of PyTorch's.
+pub fn event_name(number: u64) -> String {
+    if number == 0 { "the start".to_owned() } else { format!("event {number}") }
+}
