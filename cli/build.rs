@@ -39,7 +39,7 @@ fn is_supported() -> Result<bool> {
 fn build(out: &Path) -> Result<PathBuf> {
     let (target, profile) = (env::var("TARGET")?, env::var("PROFILE")?);
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["build", "--locked", "--package", "vmpool-preload", "--target", &target]);
+    cargo.args(["build", "--package", "vmpool-preload", "--target", &target]);
     cargo.env("CARGO_TARGET_DIR", out).env("CARGO_BUILD_BUILD_DIR", out);
     match &*profile {
         "release" => cargo.arg("--release"),
