@@ -11,7 +11,7 @@ use vmpool_c::{self as c, vmpool_options, vmpool_pool, vmpool_stats, vmpool_stat
 use crate::block::{self, Block};
 use crate::status::{call, output};
 
-// The C interface exports these from its module `put_off`, which is private to Rust.
+// The C interface exports these as symbols, but not as Rust items.
 #[allow(improper_ctypes, reason = "a pool is opaque, and passed only by reference")]
 unsafe extern "C" {
     safe fn vmpool_complete_trims();

@@ -38,9 +38,15 @@ pub fn output<T: Copy + Default>(
     // SAFETY: it stays on this thread. PyO3 asks for `Send` only to keep Python's objects out of a
     // call that lacks the GIL, and none of those is both `Copy` and `Default`.
     unsafe impl<T: Copy + Default> Send for Slot<T> {}
+    impl<T> Slot<T> {
+        // A closure that named the field would capture that alone, which is not `Send`.
+        fn get(&mut self) -> &mut MaybeUninit<T> {
+            &mut self.0
+        }
+    }
 
-    let slot = &mut Slot(MaybeUninit::new(T::default()));
-    call(py, || function(Some(&mut { &mut *slot }.0)))?;
+    let mut slot = Slot(MaybeUninit::new(T::default()));
+    call(py, || function(Some(slot.get())))?;
     // SAFETY: it had a value to begin with, and the C interface stores only whole values.
     Ok(unsafe { slot.0.assume_init() })
 }

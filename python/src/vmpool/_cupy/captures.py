@@ -30,17 +30,14 @@ class _Capture:
         self.addresses: set[int] = set()  # Of the blocks that come from the memory.
         self.kept: list[Block] = []  # Older blocks that were dropped during the capture.
 
-    def is_origin_usable(self) -> bool:
+    def is_reachable(self) -> bool:
         """Whether the origin's handle names it on this thread. The per-thread handle may not."""
         here = threading.get_ident(), cupy.cuda.runtime.getDevice()
         return self.origin.ptr != _PER_THREAD_STREAM or here == (self.thread, self.device)
 
     def is_over(self) -> bool:
         """Whether its origin is in no capture, or in a later one."""
-        return self.is_origin_usable() and _capture_id(self.origin.ptr) not in (
-            self.id,
-            _INVALIDATED,
-        )
+        return self.is_reachable() and _capture_id(self.origin.ptr) not in (self.id, _INVALIDATED)
 
     def add_stream(self, stream: cupy.cuda.Stream) -> None:
         if stream.ptr not in self.streams:
@@ -135,9 +132,7 @@ class Captures:
     def _end(self, end: Callable[[object], Any], stream: cupy.cuda.Stream) -> object:
         with self._lock:
             self._close_abandoned()
-            ours = (
-                it for it in self._open if it.origin.ptr == stream.ptr and it.is_origin_usable()
-            )
+            ours = (it for it in self._open if it.origin.ptr == stream.ptr and it.is_reachable())
             capture = next(ours, None)
             if capture is None:
                 return end(stream)
