@@ -7,7 +7,7 @@ import threading
 import time
 
 import cupy_stand_in
-from vmpool._native import Pool
+from vmpool._pool import Pool
 from vmpool._settings import Settings
 
 sys.modules["cupy"] = cupy_stand_in.Cupy()
@@ -23,7 +23,10 @@ class StuckStream(cupy_stand_in.Stream):
 
 
 class SlowToGo:
-    """Draws the exit out, so that the thread asks for the GIL during it."""
+    """Draws the exit out, so that the thread asks for the GIL during it.
+
+    There is no event to wait for, since a thread that has asked never runs again.
+    """
 
     def __del__(self, sleep=time.sleep):
         sleep(0.1)

@@ -10,7 +10,9 @@ import pytest
 
 import vmpool
 from dlpack_consumer import View
-from vmpool import GrowableArray, _install
+from vmpool import GrowableArray
+from vmpool._extension import RawVector
+from vmpool._installation import installation
 
 pytestmark = pytest.mark.usefixtures("installed")
 MIB = 2**20
@@ -151,14 +153,14 @@ def test_bad_arguments_are_named(arguments, error, message):
 
 def test_an_interrupted_resize_loses_no_row(monkeypatch):
     array = marked(40)
-    before, set_size = state(array), array._vector._set_size
+    before, resize = state(array), RawVector.resize
 
-    def interrupted(size):
-        set_size(size)
+    def interrupted(vector, size):
+        resize(vector, size)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(array._vector, "_set_size", interrupted)
+        patch.setattr(RawVector, "resize", interrupted)
         array.resize(0)
     array.shrink_to_fit()
     assert state(array) == before
@@ -179,7 +181,7 @@ def test_an_empty_one_keeps_its_pool_from_being_replaced(pools):
 
 
 def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
-    monkeypatch.setattr(_install, "_frameworks", {"cupy": sys.modules["vmpool._cupy"]})
+    monkeypatch.setattr(installation, "frameworks", {"cupy": sys.modules["vmpool._cupy"]})
     cuda.peers, allowed = {(0, 1)}, []
     monkeypatch.setattr(pools[1], "allow_peer", allowed.append)
     GrowableArray(1, "int8", device=1)
@@ -187,7 +189,7 @@ def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
 
 
 def test_it_needs_an_installed_pool(monkeypatch):
-    monkeypatch.setattr(_install, "_frameworks", {})
+    monkeypatch.setattr(installation, "frameworks", {})
     with pytest.raises(vmpool.Error, match="not installed"):
         GrowableArray(1, "int8")
 

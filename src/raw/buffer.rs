@@ -6,10 +6,10 @@ use bytemuck::Pod;
 use once_cell::race::OnceBox;
 
 use super::table::Table;
+use crate::alloc::{Block, Shape};
 use crate::buffer::DeviceBuffer;
 use crate::error::{Error, Result};
 use crate::fork::Process;
-use crate::alloc::{Block, Shape};
 use crate::pool::Pool;
 
 /// The raw blocks of all pools that one process has made.

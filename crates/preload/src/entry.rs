@@ -8,9 +8,9 @@ use vmpool::internal::FirstProcess;
 use vmpool_sys::CUresult;
 
 use crate::driver::Outcome;
-use crate::settings::Settings;
+use vmpool_settings::RunSettings;
 
-static SETTINGS: LazyLock<Option<Settings>> = LazyLock::new(Settings::from_environment);
+static SETTINGS: LazyLock<Option<RunSettings>> = LazyLock::new(RunSettings::from_environment);
 
 /// CUDA does not survive a fork, and the thread that held a lock may not exist in the child.
 static PROCESS: FirstProcess = FirstProcess::unclaimed();
@@ -36,7 +36,7 @@ pub fn is_inside() -> bool {
 }
 
 /// For code that runs under [`enter`].
-pub fn settings() -> &'static Settings {
+pub fn settings() -> &'static RunSettings {
     SETTINGS.as_ref().expect("`enter` has seen them")
 }
 

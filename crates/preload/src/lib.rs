@@ -7,7 +7,7 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `settings`, `report` | what the user asked for, and is told |
+//! | `report` | what the user is told |
 //! | `driver` | the driver's own functions and handles |
 //! | `entry` | whether a hook may run, or must only pass its call on |
 //! | `state` | the pools, and what is known of contexts, streams and blocks |
@@ -23,5 +23,4 @@ mod hooks;
 mod intercept;
 mod report;
 #[allow(dead_code, reason = "the command uses the other half")]
-mod settings;
 mod state;

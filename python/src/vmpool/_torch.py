@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from . import _put_off, _shim
-from ._native import Error, Pool
+from ._extension import Error
+from ._pool import Pool
 
 
 def prepare() -> int:
@@ -41,6 +42,10 @@ def open_device(device: int) -> None:
 
 def make_room(device: int) -> None:
     _load_shim().vmpool_torch_make_room(device)
+
+
+def after_fork() -> None:
+    """The shim notices a fork by itself."""
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 //! The flags of `vmpool run`, and the variables that carry them to the program and its children.
 //!
-//! The command includes this file too. A new flag is a field, and a line in each of the two functions.
+//! A new flag is a field, and a line in each of the two functions.
 
 use std::env;
 use std::ffi::OsString;
@@ -14,17 +14,21 @@ const OVERFLOW: &str = "VMPOOL_RUN_OVERFLOW";
 const TRACE: &str = "VMPOOL_RUN_TRACE";
 const REPORT: &str = "VMPOOL_RUN_REPORT";
 
-pub struct Settings {
+/// What the command tells the library that it preloads.
+pub struct RunSettings {
     /// The ID of the process that the command became.
     pub program: u32,
+    /// The most bytes that each pool may hold.
     pub limit: Option<usize>,
+    /// The most bytes of host memory that each pool may use.
     pub overflow: Option<usize>,
-    /// An absolute path.
+    /// The absolute path of the trace to record.
     pub trace: Option<PathBuf>,
+    /// Whether each pool prints its statistics when it ends.
     pub report: bool,
 }
 
-impl Settings {
+impl RunSettings {
     /// Every variable, with `None` for one that must not be set.
     pub fn to_environment(&self) -> Vec<(&'static str, Option<OsString>)> {
         vec![
@@ -36,6 +40,7 @@ impl Settings {
         ]
     }
 
+    /// `None` in a process that is not under `vmpool run`.
     pub fn from_environment() -> Option<Self> {
         Some(Self {
             program: number(PROGRAM)?,
