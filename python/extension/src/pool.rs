@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
-use std::mem::MaybeUninit;
 use std::ptr;
 
 use pyo3::prelude::*;
-use vmpool_c::{self as c, vmpool_options, vmpool_pool, vmpool_stats, vmpool_status};
+use vmpool_c::{self as c, vmpool_options, vmpool_pool, vmpool_stats};
 
 use crate::block::{self, Block};
 use crate::status::{call, output};
