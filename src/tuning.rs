@@ -94,7 +94,7 @@ pub const REMAPPED_WINDOWS: usize = 16;
 // Memory between streams
 
 /// A stream no longer competes for memory once the pool has grown by this share without its
-/// allocating. That bounds the growth that comes of leaving it its free memory.
+/// allocating. Its free memory then goes to the next stream that misses.
 pub const IDLE_GROWTH_SHARE: usize = 8;
 /// The least growth that makes a stream idle. In a small pool a few blocks would otherwise do so.
 pub const MIN_IDLE_GROWTH: usize = 256 * MIB;
@@ -117,9 +117,9 @@ pub const MAX_LOCAL_HEAPS: usize = 256;
 pub const FIRST_SLAB: usize = 16 * KIB;
 /// A size class may keep this much in slabs for each of its lists before a miss drains them.
 pub const CLASS_ALLOWANCE: usize = 8 * MIB;
-/// A miss for a slab drains unused lists each time that the pool has grown by this share. If every
-/// miss did, threads would keep draining each other and never warm up.
-pub const SWEEP_GROWTH_SHARE: usize = 32;
+/// A miss for a slab drains unused lists if new slabs have come to this share of the pool since one
+/// last did. If every miss did, threads would keep draining each other and never warm up.
+pub const SWEEP_SHARE: usize = 32;
 /// Slabs are not worth draining while the pool can grow, if they are under this share of it.
 pub const SLAB_SHARE: usize = 128;
 /// Nor if they are under this, about what one thread needs to use every size class.

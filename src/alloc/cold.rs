@@ -113,6 +113,7 @@ fn refill(
             heap.free(owner, Origin::Range(node));
             return Err(Error::invalid("one stream cannot have more than a billion small blocks"));
         }
+        heap.streams.slab_bytes_made += len;
         heap.streams
             .edit_cache(owner, |it| it.add_slab(list.class, base, blocks, RangeId { owner, node }));
         Ok(())

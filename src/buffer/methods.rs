@@ -127,9 +127,10 @@ macro_rules! read_methods {
     };
 }
 
+/// For memory that a write can reach as it is.
 macro_rules! write_methods {
     ($type:ident<$($borrow:lifetime,)? T>) => {
-        $crate::buffer::part_methods!($type<$($borrow,)? T>);
+        $crate::buffer::writes_through_slice_mut!($type<$($borrow,)? T>);
 
         impl<$($borrow,)? T: bytemuck::Pod> $type<$($borrow,)? T> {
             /// A writable view of every element.
@@ -145,20 +146,28 @@ macro_rules! write_methods {
                 let part = self.slice(range)?;
                 Ok($crate::DeviceSliceMut::new(part.view(), part.len()))
             }
+        }
+    };
+}
 
+/// The writes that need nothing of a type but `slice_mut`, where a vector copies what a fork shares.
+macro_rules! writes_through_slice_mut {
+    ($type:ident<$($borrow:lifetime,)? T>) => {
+        impl<$($borrow,)? T: bytemuck::Pod> $type<$($borrow,)? T> {
             /// A writable view whose work is queued on `stream`, after what is queued on this
             /// memory so far. Later copies and fills, and the free, are ordered after that work.
             pub fn on<'s>(
                 &'s mut self,
                 stream: &'s $crate::Stream,
             ) -> $crate::Result<$crate::DeviceSliceMut<'s, T>> {
-                Ok($crate::DeviceSliceMut::new(self.view().on(stream)?, self.len))
+                let all = self.slice_mut(..)?;
+                Ok($crate::DeviceSliceMut::new(all.view().on(stream)?, all.len()))
             }
 
             /// Queues a copy from `from`, which is as long and is free for reuse on return.
             pub fn upload(&mut self, from: &[T]) -> $crate::Result<()> {
                 self.as_slice().check_len(from.len())?;
-                self.view().upload($crate::buffer::bytes_of(from))
+                self.slice_mut(..)?.view().upload($crate::buffer::bytes_of(from))
             }
 
             /// Queues a copy from other device memory, which is as long. If that has another
@@ -169,26 +178,20 @@ macro_rules! write_methods {
             ) -> $crate::Result<()> {
                 let from = from.into();
                 self.as_slice().check_len(from.len())?;
-                self.view().copy_from(from.view(), self.len * size_of::<T>())
+                self.slice_mut(..)?.view().copy_from(from.view(), from.len() * size_of::<T>())
             }
 
             /// Queues a write of `value` to every element.
             pub fn fill(&mut self, value: T) -> $crate::Result<()> {
-                self.view().fill($crate::buffer::bytes_of(&[value]), self.len * size_of::<T>())
+                let bytes = self.len * size_of::<T>();
+                self.slice_mut(..)?.view().fill($crate::buffer::bytes_of(&[value]), bytes)
             }
 
             /// Queues a write of one element.
             pub fn set(&mut self, index: usize, value: T) -> $crate::Result<()> {
                 self.slice_mut(index..=index)?.fill(value)
             }
-        }
-    };
-}
 
-/// The writes that need nothing of a type but `slice_mut`.
-macro_rules! part_methods {
-    ($type:ident<$($borrow:lifetime,)? T>) => {
-        impl<$($borrow,)? T: bytemuck::Pod> $type<$($borrow,)? T> {
             /// Writable views of the elements before `index` and of those from it on, or an error
             /// if it is past the end.
             pub fn split_at_mut(
@@ -223,7 +226,11 @@ macro_rules! part_methods {
                 from: impl std::ops::RangeBounds<usize>,
                 to: usize,
             ) -> $crate::Result<()> {
-                self.slice_mut(..)?.shift(from, to)
+                let from = (from.start_bound().cloned(), from.end_bound().cloned());
+                let len = self.slice(from)?.len();
+                // Only the target has to be writable.
+                self.slice_mut(to..to.saturating_add(len))?;
+                $crate::DeviceSliceMut::<T>::new(self.view(), self.len).shift(from, to)
             }
         }
     };
@@ -233,4 +240,4 @@ read_methods!(DeviceSlice<'a, T>, 'a);
 read_methods!(without split_at: DeviceSliceMut<'a, T>, '_);
 write_methods!(DeviceSliceMut<'a, T>);
 
-pub(crate) use {part_methods, read_methods, write_methods};
+pub(crate) use {read_methods, write_methods, writes_through_slice_mut};

@@ -134,6 +134,19 @@ fn a_pool_that_falls_asleep_while_a_request_compacts_refuses_it() {
 }
 
 #[test]
+fn a_compaction_that_succeeds_never_shows_as_sleep() {
+    let builder = Pool::builder().host(HostCard::new(GIB));
+    // SAFETY: no work is queued.
+    let pool = unsafe { builder.compact_before_out_of_memory() }.premap(32 * MIB).build().unwrap();
+    let block = Rc::new(pool.stream().alloc::<u8>(8 * MIB).unwrap());
+    let (shared, other) = (Rc::clone(&block), pool.create_stream().unwrap());
+    let record = move || shared.record_use(&other);
+    // SAFETY: as above.
+    let (released, recorded) = interleave(|| unsafe { pool.compact() }, (Call::Unmap, 1), record);
+    assert_eq!((released.unwrap(), recorded.is_ok()), (24 * MIB, true));
+}
+
+#[test]
 fn a_vector_that_shrinks_as_the_pool_falls_asleep_keeps_whole_chunks() {
     let pool = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
     pool.stream().as_raw();

@@ -1,12 +1,12 @@
 //! Cuts the large chunks that blocks share, with no address or byte changed, and gives back their
 //! free granules. Only a pool that may compact has such chunks.
 //!
-//! The parts to keep are copied out first, and only then does the chunk go. From that moment the
-//! pool is asleep, so a failure leaves it asleep with its data whole.
+//! The parts to keep are copied out first, and only then does the chunk go. A failure after that
+//! leaves the pool asleep with its data whole.
 
 use std::sync::Arc;
 
-use super::sleep::{Contents, SavedChunk, come_to_rest, download, fall_asleep, places, wake_on};
+use super::sleep::{Contents, SavedChunk, come_to_rest, download, places, save, wake_on};
 use crate::driver::{Call, Discards, Mapping, Purpose, Source};
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
@@ -49,7 +49,9 @@ fn cut_shared_chunks(heap: &mut Heap, stream: &RawStream) -> Result<()> {
         let contents = copy_out(heap, primary, &parts, stream, scratch)?;
         replace(heap, primary, &places[&chunk], &parts, contents);
         done_up_to = primary.end();
-        wake_on(heap, stream).or_else(|_| wake_on(heap, stream))
+        wake_on(heap, stream)
+            .or_else(|_| wake_on(heap, stream))
+            .inspect_err(|_| heap.device.set_asleep(true))
     });
     let mut discards = Discards::unreserve(scratch);
     for Piece { range, span } in holes {
@@ -90,7 +92,7 @@ fn copy_out(
     Ok(mappings.iter().filter_map(Mapping::chunk).cloned().map(Contents::OnCard).collect())
 }
 
-/// Releases the chunk at `primary`, and falls asleep with its `parts` to come back in its `places`.
+/// Releases the chunk at `primary`, and saves its `parts` to come back in its `places`.
 fn replace(
     heap: &mut Heap,
     primary: Span,
@@ -98,11 +100,11 @@ fn replace(
     parts: &[Span],
     contents: Vec<Contents>,
 ) {
-    let save = |(part, contents): (&Span, _)| {
+    let describe = |(part, contents): (&Span, _)| {
         let places = places.iter().map(|it| part.moved(primary.start, it.start).start).collect();
         SavedChunk { len: part.len, places, contents }
     };
-    fall_asleep(heap, parts.iter().zip(contents).map(save).collect());
+    save(heap, parts.iter().zip(contents).map(describe).collect());
     drop(heap.pages.remove(Discards::unmap(places.to_vec())));
     heap.space.chunks_mut().remove(primary);
     heap.space.chunks_mut().add(parts);

@@ -42,12 +42,12 @@ pub(crate) fn sleep(
     if !come_to_rest(heap)? {
         return Ok(());
     }
-    let save = |spans: Vec<Span>| {
+    let describe = |spans: Vec<Span>| {
         let contents = keeps_contents.then(|| download(spans[0], stream)).transpose()?;
         let (len, places) = (spans[0].len, spans.iter().map(|span| span.start).collect());
         Ok(SavedChunk { len, places, contents: contents.unwrap_or(Contents::Discarded) })
     };
-    let saved = places(heap).into_values().map(save).collect::<Result<_>>()?;
+    let saved = places(heap).into_values().map(describe).collect::<Result<_>>()?;
     fall_asleep(heap, saved);
     let all = on_card(heap).map(|mapping| mapping.span).collect();
     drop(heap.pages.remove(Discards::unmap(all)));
@@ -56,8 +56,13 @@ pub(crate) fn sleep(
 
 /// Refuses all use of the pool until waking has mapped `chunks`. The caller unmaps their places.
 pub(crate) fn fall_asleep(heap: &mut Heap, chunks: Vec<SavedChunk>) {
-    heap.features.get_mut::<Saved>().0.extend(chunks);
+    save(heap, chunks);
     heap.device.set_asleep(true);
+}
+
+/// Keeps `chunks` for [`wake_on`], with nothing that other threads could see.
+pub(super) fn save(heap: &mut Heap, chunks: Vec<SavedChunk>) {
+    heap.features.get_mut::<Saved>().0.extend(chunks);
 }
 
 /// Waits until no work is queued anywhere and no job is under way, and releases all that is wholly

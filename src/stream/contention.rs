@@ -36,7 +36,6 @@ impl Contention {
 
     /// The stream has allocated since the last call, and the pool holds `held`.
     pub fn note_blocks(&mut self, held: usize) {
-        self.is_competing = self.is_competing(held);
         self.held_at_last_block = Some(held);
     }
 
@@ -47,8 +46,10 @@ impl Contention {
 
     /// The stream has missed, and found `available` bytes that others have finished with. If that is
     /// much less than they wanted from it, they are still at work.
-    pub fn note_miss(&mut self, available: usize) {
-        self.is_competing |= available < std::mem::take(&mut self.wanted) / 2;
+    pub fn note_miss(&mut self, held: usize, available: usize) {
+        let wanted = std::mem::take(&mut self.wanted);
+        self.is_competing = self.is_competing(held) || available < wanted / 2;
+        self.note_blocks(held);
     }
 
     pub fn note_taking(&mut self) {
@@ -59,10 +60,10 @@ impl Contention {
         self.takings >= FREQUENT_TAKER
     }
 
-    /// Whether it has allocated since the pool was nearly as large as `held`.
+    /// Whether it has allocated since the pool last had a size far from `held`.
     pub fn is_active(&self, held: usize) -> bool {
         let growth = (held / IDLE_GROWTH_SHARE).max(MIN_IDLE_GROWTH);
-        self.held_at_last_block.is_some_and(|then| held <= then + growth)
+        self.held_at_last_block.is_some_and(|then| held.abs_diff(then) <= growth)
     }
 
     pub fn is_competing(&self, held: usize) -> bool {

@@ -43,7 +43,7 @@ pub(crate) struct Record {
     /// Its frees that wait for other streams, and how many of those are small.
     pub deferred: usize,
     pub deferred_small: usize,
-    /// What the pool held when its unused lists of small blocks were last drained.
+    /// [`Streams::slab_bytes_made`], when its unused lists of small blocks were last drained.
     pub swept_at: usize,
     /// Changed only by [`Streams::edit_cache`].
     cache: Box<Cache<RangeId>>,
@@ -103,6 +103,8 @@ pub(crate) struct Streams {
     last_epoch: Epoch,
     /// The bytes asked for in all blocks that are not small.
     live: usize,
+    /// The bytes of all slabs ever made. It is the clock by which lists of small blocks fall idle.
+    pub slab_bytes_made: usize,
     /// Those with an open list of small blocks.
     pub with_lists: RoundRobin,
     /// Those whose slabs may have stock at an end.

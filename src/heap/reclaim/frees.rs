@@ -12,7 +12,7 @@ use crate::placement::{Owner, RangeId, Stamp};
 use crate::small::Drain;
 use crate::span::Span;
 use crate::stream::{Mark, Timeout};
-use crate::tuning::SWEEP_GROWTH_SHARE;
+use crate::tuning::SWEEP_SHARE;
 
 impl Heap {
     /// Frees memory in the order of its owner's stream.
@@ -64,16 +64,15 @@ impl Heap {
         self.streams.edit_cache(owner, |it| it.drain(level, |slab| _ = ranges.free(slab, now())));
     }
 
-    /// Drains up to `count` streams. As the pool grows, their unused lists go too at any level.
+    /// Drains up to `count` streams. Now and then their unused lists go too at any level.
     pub fn drain_some(&mut self, level: Drain, count: usize) {
         let before = self.space.ranges.in_slabs();
-        let held = self.budget.held();
+        let (made, interval) = (self.streams.slab_bytes_made, self.budget.held() / SWEEP_SHARE);
         for owner in self.streams.with_lists.some(count) {
             let swept_at = &mut self.streams.of(owner).swept_at;
-            let is_sweep_due = held.abs_diff(*swept_at) > held / SWEEP_GROWTH_SHARE;
-            let level = if is_sweep_due { level.max(Drain::Idle) } else { level };
+            let level = if made - *swept_at > interval { level.max(Drain::Idle) } else { level };
             if level >= Drain::Idle {
-                *swept_at = held;
+                *swept_at = made;
             }
             self.drain(owner, level);
         }

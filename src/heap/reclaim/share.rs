@@ -38,10 +38,10 @@ impl HeapGuard<'_> {
         let is_contended =
             self.budget.has_plenty() && withheld > self.budget.held() / CONTENTION_SHARE;
         donors.iter().filter(|_| is_contended).for_each(|&busy| self.note_wanted(busy));
-        let (available, is_public) =
-            (self.free_bytes(Owner::ANYONE), self.streams.is_public(asking));
+        let (held, available) = (self.budget.held(), self.free_bytes(Owner::ANYONE));
+        let is_public = self.streams.is_public(asking);
         let contention = &mut self.streams.of(asking).contention;
-        contention.note_miss(available);
+        contention.note_miss(held, available);
         contention.keeps_apart = is_public && is_contended || !spared.is_empty();
         Ok(())
     }

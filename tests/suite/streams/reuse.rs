@@ -26,15 +26,16 @@ fn threads_that_take_turns_share_their_memory() {
     assert_eq!(pool.stats().peak_held, GIB);
 }
 
-/// Two threads whose steps overlap: each allocates while the other has its block. Returns the
-/// streams, each with 512 MiB free.
+/// Two streams on other threads, whose steps overlap: the first comes back while the second has the
+/// memory that it took from it. Returns them, each with 512 MiB free.
 fn overlapping_steps(pool: &Pool) -> [Stream; 2] {
     let streams = new_streams::<2>(pool);
-    let alloc = |stream: &Stream| on_new_thread(|| stream.alloc::<u8>(512 * MIB).unwrap());
-    drop(alloc(&streams[0]));
+    let alloc = |stream: &Stream| stream.alloc::<u8>(512 * MIB).unwrap();
+    on_new_thread(|| drop(alloc(&streams[0])));
     streams[0].synchronize().unwrap();
-    let taken = alloc(&streams[1]);
-    drop((alloc(&streams[0]), taken));
+    let taken = on_new_thread(|| alloc(&streams[1]));
+    on_new_thread(|| drop((alloc(&streams[0]), taken)));
+    on_new_thread(|| drop(streams.each_ref().map(alloc)));
     streams.iter().for_each(|stream| stream.synchronize().unwrap());
     streams
 }
@@ -137,7 +138,7 @@ fn frees_that_wait_for_one_recorded_stream_do_not_hold_up_those_of_another() {
 }
 
 #[test]
-fn idle_threads_hold_little_and_give_it_up_as_the_pool_grows() {
+fn idle_threads_hold_little_and_give_it_up_to_others() {
     let (_rig, pool) = Rig::with_pool();
     let streams = new_streams::<48>(&pool);
     let use_every_class = |stream: &Stream| {
@@ -147,9 +148,31 @@ fn idle_threads_hold_little_and_give_it_up_as_the_pool_grows() {
     let held = pool.stats().held;
     assert!(held < streams.len() * 6 * MIB, "{}", pool.stats());
 
-    // A thread's cache counts as idle once the pool has grown a little without its being used.
+    // A thread's cache counts as idle once others have made some slabs without its being used.
     let _blocks = [(); 1280].map(|()| pool.stream().alloc::<u8>(256 * KIB).unwrap());
     assert!(pool.stats().held <= 340 * MIB, "{}", pool.stats());
+}
+
+#[test]
+fn streams_that_use_small_blocks_in_rotation_do_not_each_keep_a_cache() {
+    let (_rig, pool) = Rig::with_pool();
+    for stream in new_streams::<200>(&pool).iter().cycle().take(1000) {
+        drop([(); 16].map(|()| stream.alloc::<u8>(256 * KIB).unwrap()));
+        stream.synchronize().unwrap();
+    }
+    assert!(pool.stats().peak_held < 200 * 4 * MIB / 8, "{}", pool.stats());
+}
+
+#[test]
+fn a_stream_that_competed_before_a_trim_gives_its_memory_up_after_it() {
+    let (_rig, pool) = Rig::with_pool();
+    let [competed, _other] = overlapping_steps(&pool);
+    let kept = competed.alloc::<u8>(512 * MIB).unwrap();
+    pool.trim().unwrap();
+    drop(kept);
+    competed.synchronize().unwrap();
+    let _block = on_new_thread(|| pool.stream().alloc::<u8>(512 * MIB).unwrap());
+    assert_eq!(pool.stats().held, 512 * MIB);
 }
 
 #[test]
