@@ -1,33 +1,19 @@
 //! `vmpool plan`, run as a user runs it.
 
-use std::path::Path;
-use std::process::{Command, Output};
+mod common;
 
+use common::Desk;
 use serde_json::{Value, json};
 
 const PLAIN: &str = "id,lower,upper,size\nscan,0,2,4096\nfilter,1,3,1024\nsort,2,4,4096\n";
 
-fn run_on(path: &Path, args: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_vmpool")).arg("plan").arg(path).args(args).output().unwrap()
-}
-
-fn run(contents: impl AsRef<[u8]>, args: &[&str]) -> Output {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, contents).unwrap();
-    run_on(file.path(), args)
-}
-
 fn plan(contents: impl AsRef<[u8]>) -> Value {
-    let output = run(contents, &["--json"]);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    Desk::new().with("t", contents).json(&["plan", "t"])
 }
 
 #[track_caller]
-fn assert_refused(output: Output, cause: &str) {
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(message.contains(cause), "{cause:?} is not in {message:?}");
-    assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
+fn assert_refused(contents: impl AsRef<[u8]>, cause: &str) {
+    Desk::new().with("t", contents).fails(&["plan", "t"], 2, cause);
 }
 
 #[test]
@@ -56,14 +42,14 @@ fn the_usual_names_win_over_the_others() {
 fn offsets_and_gaps_are_left_out_and_a_note_says_what_that_means() {
     let file = PLAIN.replace('\n', ",1-2,0\n").replacen("1-2,0", "gaps,offset", 1);
     assert_eq!(plan(&file), plan(PLAIN));
-    let notes = String::from_utf8(run(&file, &[]).stderr).unwrap();
+    let notes = Desk::new().with("t", file).notes(&["plan", "t"]);
     assert!(notes.contains("`offset`: no buffer keeps its place"), "{notes}");
     assert!(notes.contains("`gaps`: buffers keep their bytes"), "{notes}");
 }
 
 #[test]
 fn the_table_starts_with_the_peak() {
-    let text = String::from_utf8(run(PLAIN, &["--time-limit", "0"]).stdout).unwrap();
+    let text = Desk::new().with("t", PLAIN).text(&["plan", "t", "--time-limit", "0"]);
     assert!(text.starts_with("peak         5120 bytes (5.00 KiB)\n"), "{text}");
     assert!(text.contains("\n     0  filter\n"), "{text}");
 }
@@ -111,7 +97,7 @@ fn a_bad_row_is_named_by_its_line() {
         ("x,4,5,\"1\ny,4,5,1", "a quote is opened and never closed"),
     ] {
         let file = format!("{PLAIN}\n{row}\n").replace('\n', "\r\n");
-        assert_refused(run(file, &[]), &format!(":6: {cause}"));
+        assert_refused(file, &format!(":6: {cause}"));
     }
 }
 
@@ -132,20 +118,21 @@ fn a_bad_file_is_refused_with_its_cause() {
         (b"PK\x03\x04", "save the sheet as CSV"),
     ];
     for (file, cause) in files {
-        assert_refused(run(file, &[]), cause);
+        assert_refused(file, cause);
     }
-    assert_refused(run_on(Path::new("no-such.csv"), &[]), "no-such.csv: ");
+    let desk = Desk::new().with("t", PLAIN);
+    desk.fails(&["plan", "no-such.csv"], 2, "no-such.csv: ");
     for limit in ["-1", "nan", "soon"] {
-        assert_refused(run(PLAIN, &["--time-limit", limit]), "expected seconds");
+        desk.fails(&["plan", "t", "--time-limit", limit], 2, "expected seconds");
     }
 }
 
 #[test]
 fn the_limits_on_a_file_are_enforced() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len((256 << 20) + 1).unwrap();
-    assert_refused(run_on(file.path(), &[]), "larger than 256 MiB");
+    let desk = Desk::new();
+    std::fs::File::create(desk.path("t")).unwrap().set_len((256 << 20) + 1).unwrap();
+    desk.fails(&["plan", "t"], 2, "larger than 256 MiB");
 
     let rows: String = (0..=1_000_000).map(|id| format!("{id},0,1,1\n")).collect();
-    assert_refused(run(format!("id,lower,upper,size\n{rows}"), &[]), "more than 1000000 buffers");
+    assert_refused(format!("id,lower,upper,size\n{rows}"), "more than 1000000 buffers");
 }

@@ -62,8 +62,9 @@ fn a_flag_picks_the_device() {
     let report = desk.json(&["replay", "snapshot", "--trace-device=0"]);
     assert_eq!(baseline(&report), json!([0, 1000, 2 << 20]));
     desk.fails(&["bench", "snapshot", "--trace-device=2"], 2, "on device 2, only on 0, 1");
-    let stderr = desk.command(&["replay", "text", "--trace-device=0"]).output().unwrap().stderr;
-    assert!(String::from_utf8(stderr).unwrap().contains("this format has no devices"));
+    assert!(
+        desk.notes(&["replay", "text", "--trace-device=0"]).contains("this format has no devices")
+    );
 }
 
 #[test]

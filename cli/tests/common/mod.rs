@@ -1,7 +1,9 @@
 //! Runs the built command as a user does.
 
+#![allow(dead_code, reason = "each test program uses its own part")]
+
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -36,9 +38,13 @@ impl Desk {
     /// Standard output of a run that must succeed.
     #[track_caller]
     pub fn text(&self, args: &[&str]) -> String {
-        let Output { status, stdout, stderr } = self.command(args).output().unwrap();
-        assert!(status.success(), "{args:?}: {}", String::from_utf8_lossy(&stderr));
-        String::from_utf8(stdout).unwrap()
+        succeed(&mut self.command(args)).0
+    }
+
+    /// Standard error of a run that must succeed.
+    #[track_caller]
+    pub fn notes(&self, args: &[&str]) -> String {
+        succeed(&mut self.command(args)).1
     }
 
     #[track_caller]
@@ -49,9 +55,23 @@ impl Desk {
     /// Checks that a run exits with `code`, prints no result and says `cause`.
     #[track_caller]
     pub fn fails(&self, args: &[&str], code: i32, cause: &str) {
-        let Output { status, stdout, stderr } = self.command(args).output().unwrap();
-        let message = String::from_utf8_lossy(&stderr);
-        assert_eq!((status.code(), stdout.len()), (Some(code), 0), "{args:?}: {message}");
+        let (actual, printed, message) = output(&mut self.command(args));
+        assert_eq!((actual, &*printed), (Some(code), ""), "{args:?}: {message}");
         assert!(message.contains(cause), "{args:?}: {message}");
     }
+}
+
+/// The exit code, standard output and standard error.
+pub fn output(command: &mut Command) -> (Option<i32>, String, String) {
+    let output = command.output().unwrap();
+    let [printed, notes] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    (output.status.code(), printed, notes)
+}
+
+/// Standard output and standard error of a command that must succeed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> (String, String) {
+    let (code, printed, notes) = output(command);
+    assert_eq!(code, Some(0), "{command:?}: {notes}");
+    (printed, notes)
 }

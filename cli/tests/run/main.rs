@@ -1,7 +1,6 @@
 //! `vmpool run`, with small C programs on the imitation driver. No GPU is involved.
 
 #[path = "../common/mod.rs"]
-#[allow(dead_code, reason = "these tests use a part")]
 mod common;
 mod rig;
 
@@ -9,8 +8,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
-use common::Desk;
-use rig::{notes, output, run};
+use common::{Desk, output};
+use rig::{notes, run};
 
 /// A test for each of these cases of `linked.c`, with the command's flags.
 macro_rules! cases {

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::common::Desk;
+use crate::common::{Desk, succeed};
 
 /// The programs, and the driver under the name of a real one.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -49,17 +49,8 @@ pub fn run(desk: &Desk, arguments: &[&str]) -> Command {
     command
 }
 
-/// The exit code, standard output and standard error.
-pub fn output(command: &mut Command) -> (Option<i32>, String, String) {
-    let output = command.output().unwrap();
-    let [printed, notes] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    (output.status.code(), printed, notes)
-}
-
 /// Standard error of a command that must succeed.
 #[track_caller]
 pub fn notes(command: &mut Command) -> String {
-    let (code, _, notes) = output(command);
-    assert_eq!(code, Some(0), "{command:?}: {notes}");
-    notes
+    succeed(command).1
 }
