@@ -1,6 +1,6 @@
-//! The first GPU, reached through the driver and not through a pool.
+//! A GPU, reached through the driver and not through a pool.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_uint};
 
 use vmpool_cli::error::{Error, Result};
 use vmpool_sys::{CUdevice, CUresult, Driver};
@@ -22,7 +22,7 @@ pub fn check(call: &str, code: CUresult) -> Result<()> {
     }
 }
 
-/// Device 0, whose primary context stays current on this thread until the process ends.
+/// A device. Calls that touch memory need the context that [`Card::open`] makes current.
 #[derive(Clone, Copy)]
 pub struct Card {
     pub driver: &'static Driver,
@@ -30,17 +30,34 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn open() -> Result<Self> {
+    /// Starts the driver and finds the device, but makes no context.
+    pub fn find(ordinal: u32) -> Result<Self> {
         let driver = Driver::load().map_err(|why| Error::Fault(why.to_string()))?;
-        let (mut device, mut context) = Default::default();
-        // SAFETY: each pointer is to a value of the type that its call writes.
+        let mut device = 0;
+        // SAFETY: the pointer is to a `CUdevice`.
         unsafe {
             cu!(driver, cuInit(0))?;
-            cu!(driver, cuDeviceGet(&mut device, 0))?;
-            cu!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
-            cu!(driver, cuCtxSetCurrent(context))?;
+            cu!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
         }
         Ok(Self { driver, device })
+    }
+
+    /// Device 0, whose primary context stays current on this thread until the process ends.
+    pub fn open() -> Result<Self> {
+        let (card, mut context) = (Self::find(0)?, Default::default());
+        // SAFETY: the pointer is to a `CUcontext`, which the first call fills in.
+        unsafe {
+            cu!(card.driver, cuDevicePrimaryCtxRetain(&mut context, card.device))?;
+            cu!(card.driver, cuCtxSetCurrent(context))?;
+        }
+        Ok(card)
+    }
+
+    pub fn attribute(self, which: c_uint) -> Result<c_int> {
+        let mut value = 0;
+        // SAFETY: the pointer is to an `int`.
+        unsafe { cu!(self.driver, cuDeviceGetAttribute(&mut value, which, self.device)) }?;
+        Ok(value)
     }
 
     pub fn name(self) -> Result<String> {

@@ -1,7 +1,6 @@
 //! Why a command failed, and the exit code that says so.
 
 use std::fmt::Display;
-use std::io;
 use std::path::Path;
 
 /// What every subcommand returns.
@@ -16,12 +15,9 @@ pub enum Error {
     /// An argument or a file is wrong.
     #[error("{0}")]
     BadInput(String),
-    /// The driver failed, or memory did not hold what was written to it.
+    /// The driver or the system failed, or memory did not hold what was written to it.
     #[error("{0}")]
     Fault(String),
-    /// Standard output could not be written.
-    #[error("cannot write to standard output: {0}")]
-    Stdout(#[source] io::Error),
 }
 
 impl Error {
@@ -35,13 +31,20 @@ impl Error {
         Self::BadInput(format!("{}:{line}: {cause}", path.display()))
     }
 
-    /// The process's exit code. A reader that has seen enough, such as `head`, is no failure.
+    /// Puts `place` in front of the message.
+    #[cold]
+    pub fn at(mut self, place: &str) -> Self {
+        let (Self::OutOfMemory(cause) | Self::BadInput(cause) | Self::Fault(cause)) = &mut self;
+        *cause = format!("{place}: {cause}");
+        self
+    }
+
+    /// The process's exit code.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Stdout(error) if error.kind() == io::ErrorKind::BrokenPipe => 0,
             Self::OutOfMemory(_) => 1,
             Self::BadInput(_) => 2,
-            Self::Fault(_) | Self::Stdout(_) => 3,
+            Self::Fault(_) => 3,
         }
     }
 }

@@ -1,14 +1,15 @@
 //! `vmpool info`: what a card can do and where its memory is, or why there is none to use.
 
-use std::ffi::{CStr, c_int};
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 use vmpool::{Card, MemoryKind, Pool, PoolBuilder, Report};
-use vmpool_cli::error::{Error, Result};
+use vmpool_cli::error::Result;
 use vmpool_cli::output;
 use vmpool_cli::size::Bytes;
-use vmpool_sys::{self as sys, CUresult, Driver};
+use vmpool_sys as sys;
+
+use crate::card::{self, cu};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,21 +53,32 @@ struct Ability {
     reason: Option<String>,
 }
 
+#[derive(Serialize)]
+struct NoDriver {
+    usable: bool,
+    reason: String,
+}
+
+impl fmt::Display for NoDriver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "No usable driver: {}", self.reason)
+    }
+}
+
 /// A missing driver is reported like any other finding, and is not an error.
 pub fn run(args: &Args) -> Result<()> {
     let card = match Card::new(args.device) {
         Err(error) if error.kind() == vmpool::ErrorKind::NoDriver => {
-            let reason = error.to_string();
-            return match args.json {
-                true => output::print_json(&serde_json::json!({"usable": false, "reason": reason})),
-                false => output::print(format_args!("No usable driver: {reason}\n")),
-            };
+            return output::print(
+                &NoDriver { usable: false, reason: error.to_string() },
+                args.json,
+            );
         }
         card => card?,
     };
     let model = Model::read(args.device)?;
     let info = Info::gather(args.device, model, &card, || Pool::builder().device(args.device))?;
-    if args.json { output::print_json(&info) } else { output::print(info) }
+    output::print(&info, args.json)
 }
 
 impl Info {
@@ -97,34 +109,21 @@ impl Info {
 }
 
 impl Model {
-    /// The driver has been started.
     fn read(ordinal: u32) -> Result<Self> {
-        let driver = Driver::load().map_err(|why| Error::Fault(why.to_string()))?;
-        // SAFETY: `number` passes a pointer to an `int`, which is what a `CUdevice` is.
-        let device = number(|to| unsafe { driver.cuDeviceGet(to, ordinal as c_int) })?;
-        // SAFETY: as above.
-        let version = number(|to| unsafe { driver.cuDriverGetVersion(to) })?;
-        // SAFETY: as above.
-        let attribute =
-            |which| number(|to| unsafe { driver.cuDeviceGetAttribute(to, which, device) });
-        let mut name = [0_u8; 256];
-        // SAFETY: the driver writes at most the length given, which leaves a final zero.
-        number(|_| unsafe { driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) })?;
-        let major = attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let (card, mut version) = (card::Card::find(ordinal)?, 0);
+        // SAFETY: the pointer is to an `int`.
+        unsafe { cu!(card.driver, cuDriverGetVersion(&mut version)) }?;
+        let major = card.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = card.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let rdma =
+            card.attribute(sys::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?;
         Ok(Self {
-            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            name: card.name()?,
             compute_capability: format!("{major}.{minor}"),
             cuda_version: format!("{}.{}", version / 1000, version % 1000 / 10),
-            rdma: attribute(sys::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)? != 0,
+            rdma: rdma != 0,
         })
     }
-}
-
-fn number(call: impl FnOnce(*mut c_int) -> CUresult) -> Result<c_int> {
-    let mut value = 0;
-    let outcome = call(&mut value).ok().map(|()| value);
-    outcome.map_err(|code| Error::Fault(format!("the driver cannot describe the card: {code}")))
 }
 
 /// With no pool, the memory in use divides only into kernel stacks and the rest, both estimated.

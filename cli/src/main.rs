@@ -11,12 +11,11 @@ mod player;
 mod progress;
 mod replay;
 mod run;
-mod saving;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use vmpool_cli::{error, output};
+use vmpool_cli::output;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 success, 1 out of memory, 2 bad input, 3 any other failure.";
@@ -43,21 +42,15 @@ enum Command {
     Run(run::Args),
 }
 
-fn run(cli: Cli) -> error::Result<()> {
-    match cli.command {
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
         Command::Replay(args) => replay::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Plan(args) => plan::run(args),
         Command::Info(args) => info::run(&args),
         Command::Run(args) => run::run(args),
-    }
-}
-
-fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
-    let code = error.exit_code();
-    if code != 0 {
-        output::note(format_args!("error: {error}"));
-    }
-    ExitCode::from(code)
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    output::note(format_args!("error: {error}"));
+    ExitCode::from(error.exit_code())
 }

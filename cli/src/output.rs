@@ -7,16 +7,22 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 
-/// Writes `text` to standard output, adding no newline.
-pub fn print(text: impl Display) -> Result<()> {
+/// Writes a subcommand's result to standard output, as one JSON document or as text.
+pub fn print(result: &(impl Serialize + Display), as_json: bool) -> Result<()> {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(Error::Stdout)
-}
-
-/// Writes `value` to standard output as one JSON document.
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value).map_err(|error| Error::Stdout(error.into()))?;
-    print(format_args!("{json}\n"))
+    let written = match as_json {
+        true => serde_json::to_writer_pretty(&mut stdout, result)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(stdout)),
+        false => write!(stdout, "{result}"),
+    };
+    match written.and_then(|()| stdout.flush()) {
+        // A reader that has seen enough, such as `head`, is no failure.
+        Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Fault(format!("cannot write to standard output: {why}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Writes one line to standard error, if anyone is listening.

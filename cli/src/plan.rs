@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Serialize, Serializer};
-use vmpool::plan::Plan;
 use vmpool_cli::error::{Error, Result};
 use vmpool_cli::lifetimes::Table;
 use vmpool_cli::output;
@@ -45,8 +44,12 @@ pub fn run(args: Args) -> Result<()> {
     // The limit is the whole command's, and printing takes about as long as reading.
     let time_left = args.time_limit.saturating_sub(2 * start.elapsed());
     let plan = table.lifetimes.solve(time_left).map_err(|error| Error::Fault(error.to_string()))?;
-    let report = Report::new(&table.ids, &plan);
-    if args.json { output::print_json(&report) } else { output::print(report) }
+    let report = Report {
+        peak_bytes: plan.peak_bytes(),
+        lower_bound_bytes: plan.lower_bound_bytes(),
+        offsets: table.ids.iter().zip(plan.offsets()).collect(),
+    };
+    output::print(&report, args.json)
 }
 
 #[derive(Serialize)]
@@ -59,16 +62,6 @@ struct Report<'a> {
 
 fn as_object<S: Serializer>(pairs: &[(&String, &u64)], to: S) -> Result<S::Ok, S::Error> {
     to.collect_map(pairs.iter().copied())
-}
-
-impl<'a> Report<'a> {
-    fn new(ids: &'a [String], plan: &'a Plan) -> Self {
-        Self {
-            peak_bytes: plan.peak_bytes(),
-            lower_bound_bytes: plan.lower_bound_bytes(),
-            offsets: ids.iter().zip(plan.offsets()).collect(),
-        }
-    }
 }
 
 impl fmt::Display for Report<'_> {

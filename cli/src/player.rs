@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
-use vmpool_cli::error::{Error, Result};
+use vmpool_cli::error::Result;
 use vmpool_cli::trace::{Op, Trace};
 
 use crate::allocator::Allocator;
@@ -12,14 +12,14 @@ use crate::allocator::Allocator;
 /// Operations between two reports of progress.
 const BATCH: usize = 1024;
 
-/// Hooks into a pass, each told the operation's index. `()` has none, and costs nothing.
+/// Hooks into a pass. `op` is an operation's index. `()` has none, and costs nothing.
 pub trait Observer<A: Allocator> {
-    fn allocated(&mut self, _: &mut A, _op: usize, _: &mut A::Block) -> Result<()> {
+    fn allocated(&mut self, _op: usize, _: &mut A::Block) -> Result<()> {
         Ok(())
     }
 
-    /// Also called, with the last operation's index, for blocks that the trace never frees.
-    fn freeing(&mut self, _: &mut A, _op: usize, _: &mut A::Block) -> Result<()> {
+    /// Also called for blocks that the trace never frees.
+    fn freeing(&mut self, _: &mut A::Block) -> Result<()> {
         Ok(())
     }
 
@@ -28,7 +28,7 @@ pub trait Observer<A: Allocator> {
     }
 
     /// Called once every block is freed and every stream is idle.
-    fn finished(&mut self, _: &mut A) -> Result<()> {
+    fn finished(&mut self) -> Result<()> {
         Ok(())
     }
 }
@@ -46,40 +46,36 @@ pub struct Pass {
 pub struct Player<'a, A: Allocator> {
     pub allocator: A,
     trace: &'a Trace,
+    progress: &'a ProgressBar,
     blocks: Vec<Option<A::Block>>,
 }
 
 impl<'a, A: Allocator> Player<'a, A> {
-    pub fn new(allocator: A, trace: &'a Trace) -> Self {
-        Self { allocator, trace, blocks: (0..trace.slots).map(|_| None).collect() }
+    pub fn new(allocator: A, trace: &'a Trace, progress: &'a ProgressBar) -> Self {
+        Self { allocator, trace, progress, blocks: (0..trace.slots).map(|_| None).collect() }
     }
 
     /// Plays the trace once. After a failure, the blocks stay as they were when it happened.
-    pub fn pass(
-        &mut self,
-        observer: &mut impl Observer<A>,
-        progress: &ProgressBar,
-    ) -> Result<Pass> {
-        let Trace { ops, survivors, .. } = self.trace;
+    pub fn pass(&mut self, observer: &mut impl Observer<A>) -> Result<Pass> {
+        let (trace @ Trace { ops, .. }, progress) = (self.trace, self.progress);
         let calls_before = self.allocator.usage()?.driver_calls;
         progress.set_length(ops.len() as u64);
         progress.set_position(0);
         let start = Instant::now();
         for (batch, first) in ops.chunks(BATCH).zip((0..).step_by(BATCH)) {
             for (&op, index) in batch.iter().zip(first..) {
-                self.step(op, index, observer).map_err(|error| self.locate(error, index))?;
+                self.step(op, index, observer).map_err(|error| error.at(&trace.locate(index)))?;
             }
             progress.inc(batch.len() as u64);
         }
         let seconds = start.elapsed().as_secs_f64();
         let driver_calls = self.allocator.usage()?.driver_calls - calls_before;
 
-        let last = ops.len() - 1;
-        for &slot in survivors {
-            self.free(slot, last, observer).map_err(|error| self.locate(error, last))?;
+        for &slot in &trace.survivors {
+            self.free(slot, observer).map_err(|error| error.at(&trace.locate(ops.len() - 1)))?;
         }
         self.allocator.synchronize()?;
-        observer.finished(&mut self.allocator)?;
+        observer.finished()?;
         Ok(Pass { seconds, driver_calls })
     }
 
@@ -88,35 +84,24 @@ impl<'a, A: Allocator> Player<'a, A> {
         match op {
             Op::Alloc { slot, stream, bytes } => {
                 let block = self.blocks[slot as usize].insert(self.allocator.alloc(bytes, stream)?);
-                observer.allocated(&mut self.allocator, index, block)?;
+                observer.allocated(index, block)?;
             }
             Op::Use { slot, stream } => {
                 let block = self.blocks[slot as usize].as_mut();
                 self.allocator.record_use(block.expect("a trace uses only live blocks"), stream)?;
             }
-            Op::Free { slot } => self.free(slot, index, observer)?,
+            Op::Free { slot } => self.free(slot, observer)?,
             Op::Trim => self.allocator.trim()?,
         }
         observer.done(&mut self.allocator, index)
     }
 
     #[inline(always)]
-    fn free(&mut self, slot: u32, index: usize, observer: &mut impl Observer<A>) -> Result<()> {
+    fn free(&mut self, slot: u32, observer: &mut impl Observer<A>) -> Result<()> {
         let mut block = self.blocks[slot as usize].take().expect("a trace frees only live blocks");
-        let outcome = observer.freeing(&mut self.allocator, index, &mut block);
+        let outcome = observer.freeing(&mut block);
         self.allocator.free(block);
         outcome
-    }
-
-    #[cold]
-    fn locate(&self, error: Error, index: usize) -> Error {
-        let place = self.trace.locate(index);
-        match error {
-            Error::OutOfMemory(cause) => Error::OutOfMemory(format!("{place}: {cause}")),
-            Error::Fault(cause) => Error::Fault(format!("{place}: {cause}")),
-            Error::BadInput(cause) => Error::BadInput(format!("{place}: {cause}")),
-            Error::Stdout(_) => error,
-        }
     }
 }
 

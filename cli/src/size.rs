@@ -8,6 +8,13 @@ const UNITS: [&str; 5] = ["KiB", "MiB", "GiB", "TiB", "PiB"];
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub u64);
 
+impl Bytes {
+    /// Without decimals if they are zero, such as `80 GiB`.
+    pub fn short(self) -> String {
+        self.to_string().replace(".00", "")
+    }
+}
+
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let power = (self.0.max(1).ilog(1024) as usize).min(UNITS.len());
@@ -18,13 +25,8 @@ impl fmt::Display for Bytes {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn bytes_display_in_binary_units() {
-        let shown = [0, 1023, 1024, 3 << 29, u64::MAX].map(|bytes| Bytes(bytes).to_string());
-        assert_eq!(shown, ["0 B", "1023 B", "1.00 KiB", "1.50 GiB", "16384.00 PiB"]);
-    }
+#[test]
+fn bytes_display_in_binary_units() {
+    let shown = [0, 1023, 1024, 3 << 29, u64::MAX].map(|bytes| Bytes(bytes).to_string());
+    assert_eq!(shown, ["0 B", "1023 B", "1.00 KiB", "1.50 GiB", "16384.00 PiB"]);
 }

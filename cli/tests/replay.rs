@@ -5,7 +5,7 @@ mod common;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
-use common::Desk;
+use common::{Desk, succeed};
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
@@ -89,8 +89,7 @@ fn a_card_that_is_too_small_overflows_and_says_so_once() {
     desk.fails(&with(&["--overflow=8M"]), 1, "left of 8.00 MiB");
     desk.fails(&with(&["--overflow=1K"]), 2, "less than a granule");
 
-    let output = desk.command(&with(&["--overflow=1G", "--html=page"])).output().unwrap();
-    let [text, notes] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let (text, notes) = succeed(&mut desk.command(&with(&["--overflow=1G", "--html=page"])));
     assert!(text.contains("at its peak, of 1.00 GiB allowed"), "{text}{notes}");
     assert_eq!(notes.matches("overflows to host memory (up to 1.00 GiB)").count(), 1, "{notes}");
     let report = desk.json(&with(&["--overflow=1G"]));
@@ -203,16 +202,14 @@ fn a_high_limit_enlarges_the_card_unless_its_size_is_given() {
 fn an_rmm_log_replays_and_owns_up_to_what_it_left_out() {
     let desk = Desk::new().with("log", include_str!("fixtures/rmm.csv"));
     assert_eq!(desk.json(&["replay", "log"])["peak_live_bytes"], (48 << 20) + 5096);
-    let stderr = desk.command(&["replay", "log"]).output().unwrap().stderr;
-    assert!(String::from_utf8(stderr).unwrap().contains("before the log began: 1"));
+    assert!(desk.notes(&["replay", "log"]).contains("before the log began: 1"));
 }
 
 #[test]
 fn a_cut_last_line_is_left_out_with_a_note() {
     let desk = Desk::new().with("t", format!("{SMALL}a 4 10"));
     assert_eq!(desk.json(&["replay", "t"])["ops"], 8);
-    let stderr = desk.command(&["replay", "t"]).output().unwrap().stderr;
-    assert!(String::from_utf8(stderr).unwrap().starts_with("note: t:10: left out this line"));
+    assert!(desk.notes(&["replay", "t"]).starts_with("note: t: left out line 10"));
 }
 
 #[test]
@@ -241,8 +238,10 @@ fn a_closed_pipe_is_no_failure() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);
     let desk = Desk::new().with("t", SMALL);
-    let output = desk.command(&["replay", "t"]).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &[][..]));
+    for flag in ["--passes=1", "--json"] {
+        let writer = writer.try_clone().unwrap();
+        assert_eq!(succeed(desk.command(&["replay", "t", flag]).stdout(writer)).1, "");
+    }
 }
 
 #[test]

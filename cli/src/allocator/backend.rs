@@ -1,5 +1,7 @@
 //! Where the allocators run: on the GPU, or on an imitation card in host memory.
 
+use std::fmt;
+
 use clap::ValueEnum;
 use serde::Serialize;
 use vmpool_cli::error::{Error, Result};
@@ -12,9 +14,8 @@ use crate::card::Card;
 const HOST_CARD: u64 = 80 << 30;
 const HOST_GRANULE: u64 = 2 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum BackendName {
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendName {
     /// The first GPU
     Cuda,
     /// An imitation card in host memory
@@ -37,39 +38,55 @@ fn card_size(text: &str) -> Result<u64, String> {
     (size >= HOST_GRANULE).then_some(size).ok_or("must be at least a granule, 2MiB".into())
 }
 
-pub enum Backend {
-    Cuda(Card),
-    /// With the card's size.
-    Host(u64),
+/// Serializes as the keys `backend` and `device` of a report.
+#[derive(Serialize)]
+pub struct Backend {
+    #[serde(rename = "backend")]
+    name: &'static str,
+    device: String,
+    /// `None` on the host backend.
+    #[serde(skip)]
+    pub gpu: Option<Card>,
+    /// The size of the imitation card, or 0 on a GPU.
+    #[serde(skip)]
+    pub host_size: u64,
 }
 
 impl Backend {
-    /// The backend that was asked for, or else the GPU if there is one, and a line that says which.
-    /// An imitation card of no given size has room for `limit`.
-    pub fn choose(args: &BackendArgs, limit: Option<u64>) -> Result<(Self, String)> {
-        let size = args.card.unwrap_or(HOST_CARD.max(limit.unwrap_or(0)));
-        let shown = Bytes(size).to_string().replace(".00", "");
-        let host = format!("an imitation {shown} card, whose times are not a GPU's");
+    /// The backend that was asked for, or else the GPU if there is one. An imitation card of no
+    /// given size has room for `limit`.
+    pub fn choose(args: &BackendArgs, limit: Option<u64>) -> Result<Self> {
+        let host = Self::host(args.card.unwrap_or(HOST_CARD.max(limit.unwrap_or(0))));
         match (args.backend, args.card) {
             (Some(BackendName::Cuda), Some(_)) => Err(Error::BadInput(
                 "`--card` imitates a card on the host backend: on a GPU, use `--limit`".into(),
             )),
-            (Some(BackendName::Host), _) | (_, Some(_)) => Ok((Self::Host(size), host)),
+            (Some(BackendName::Host), _) | (_, Some(_)) => Ok(host),
             (wanted, None) => match Card::open() {
-                Ok(card) => Ok((Self::Cuda(card), card.name()?)),
+                Ok(card) => Self::cuda(card),
                 Err(_) if wanted.is_none() => {
-                    Ok((Self::Host(size), format!("no usable GPU, so {host}")))
+                    Ok(Self { device: format!("no usable GPU, so {}", host.device), ..host })
                 }
                 Err(why) => Err(Error::BadInput(format!("{why}; `--backend host` needs no GPU"))),
             },
         }
     }
 
+    pub fn cuda(card: Card) -> Result<Self> {
+        Ok(Self { name: "cuda", device: card.name()?, gpu: Some(card), host_size: 0 })
+    }
+
+    pub fn host(host_size: u64) -> Self {
+        let size = Bytes(host_size).short();
+        let device = format!("an imitation {size} card, whose times are not a GPU's");
+        Self { name: "host", device, gpu: None, host_size }
+    }
+
     /// The host backend maps its memory for real, and Linux limits a process's separate mappings.
     pub fn warn_if_too_many_granules(&self, live: u64) {
-        let Self::Host(size) = *self else { return };
+        let granules = live.min(self.host_size) / HOST_GRANULE;
         let setting = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
-        if setting.trim().parse().is_ok_and(|most: u64| live.min(size) / HOST_GRANULE > most) {
+        if setting.trim().parse().is_ok_and(|most: u64| granules > most) {
             output::note(
                 "note: memory of this size may be scattered over more mappings than the system \
                  allows: if the run fails, raise `vm.max_map_count` with sysctl",
@@ -79,29 +96,12 @@ impl Backend {
 
     /// The memory that a new pool could have.
     pub fn free(&self) -> Result<u64> {
-        match *self {
-            Self::Cuda(card) => card.free(),
-            Self::Host(size) => Ok(size),
-        }
-    }
-
-    pub fn name(&self) -> BackendName {
-        match self {
-            Self::Cuda(_) => BackendName::Cuda,
-            Self::Host(_) => BackendName::Host,
-        }
-    }
-
-    pub fn card(&self) -> Option<Card> {
-        match *self {
-            Self::Cuda(card) => Some(card),
-            Self::Host(_) => None,
-        }
+        self.gpu.map_or(Ok(self.host_size), Card::free)
     }
 }
 
-impl std::fmt::Display for BackendName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(if *self == Self::Cuda { "cuda" } else { "host" })
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.device)
     }
 }

@@ -1,5 +1,6 @@
 //! What the player needs of an allocator, and what an allocator tells of its memory.
 
+use vmpool::Extent;
 use vmpool_cli::error::Result;
 
 pub trait Allocator {
@@ -28,7 +29,7 @@ pub trait Allocator {
     fn usage(&mut self) -> Result<Usage>;
 
     /// What is mapped where, in address order. Empty if the allocator does not say.
-    fn layout(&self) -> Vec<Span> {
+    fn layout(&self) -> Vec<Extent> {
         Vec::new()
     }
 }
@@ -39,19 +40,4 @@ pub struct Usage {
     pub peak_held: u64,
     pub peak_overflow: u64,
     pub driver_calls: u64,
-}
-
-/// A range of mapped addresses with one use.
-#[derive(Clone, Copy, Debug)]
-pub struct Span {
-    pub address: u64,
-    pub bytes: u64,
-    pub content: Content,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Content {
-    Block,
-    Slab,
-    Free,
 }

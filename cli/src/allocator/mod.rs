@@ -5,9 +5,7 @@ mod driver;
 mod interface;
 mod pool;
 
-pub use backend::{Backend, BackendArgs, BackendName};
+pub use backend::{Backend, BackendArgs};
 pub use driver::{MemAlloc, MemAllocAsync};
-#[cfg(test)]
-pub use interface::Usage;
-pub use interface::{Allocator, Content, Span};
+pub use interface::Allocator;
 pub use pool::{Pooled, Settings};

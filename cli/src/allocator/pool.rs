@@ -1,31 +1,41 @@
 //! vmpool itself, on a GPU or on the host backend.
 
 use vmpool::testing::HostCard;
-use vmpool::{DeviceBuffer, Extent, ExtentKind, Pool, Stream};
+use vmpool::{DeviceBuffer, Extent, Pool, Stream};
 use vmpool_cli::error::Result;
+use vmpool_settings::parse_size;
 
 use super::backend::Backend;
-use super::interface::{Allocator, Content, Span, Usage};
+use super::interface::{Allocator, Usage};
 
-#[derive(Clone, Copy, Debug, Default)]
+/// The flags that configure a pool.
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Settings {
+    /// The most that the pool may hold, in bytes or as 8GiB, 1.5G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub limit: Option<u64>,
+    /// The most host memory that may make up for what the card or the limit lacks
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub overflow: Option<u64>,
+    /// The largest chunk that the pool takes from the driver
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub max_chunk: Option<u64>,
+    /// Keep large chunks, and compact when a request would otherwise fail
+    #[arg(long)]
     pub compact: bool,
 }
 
 /// A pool with one stream for each of a trace's.
 pub struct Pooled {
-    pool: Pool,
+    pub pool: Pool,
     streams: Vec<Stream>,
 }
 
 impl Pooled {
     pub fn new(backend: &Backend, settings: Settings, streams: usize) -> Result<Self> {
         let mut builder = Pool::builder().overflow(settings.overflow.unwrap_or(0) as usize);
-        if let Backend::Host(size) = *backend {
-            builder = builder.host(HostCard::new(size as usize));
+        if backend.gpu.is_none() {
+            builder = builder.host(HostCard::new(backend.host_size as usize));
         }
         if let Some(limit) = settings.limit {
             builder = builder.limit(limit as usize);
@@ -40,10 +50,6 @@ impl Pooled {
         let pool = builder.build()?;
         let streams = (0..streams).map(|_| pool.create_stream()).collect::<Result<_, _>>()?;
         Ok(Self { pool, streams })
-    }
-
-    pub fn granule(&self) -> usize {
-        self.pool.granule()
     }
 }
 
@@ -75,15 +81,7 @@ impl Allocator for Pooled {
         Ok(Usage { held, peak_held, peak_overflow, driver_calls: stats.driver_calls })
     }
 
-    fn layout(&self) -> Vec<Span> {
-        let span = |Extent { address, len, kind, .. }| {
-            let content = match kind {
-                ExtentKind::Free => Content::Free,
-                ExtentKind::Slab => Content::Slab,
-                _ => Content::Block,
-            };
-            Span { address, bytes: len as u64, content }
-        };
-        self.pool.layout().into_iter().map(span).collect()
+    fn layout(&self) -> Vec<Extent> {
+        self.pool.layout()
     }
 }

@@ -42,12 +42,12 @@ pub fn measure<A: Allocator>(
     let recording = Recording::take(make(None)?, trace, progress)?;
     let Some(mut figures) = timed else { return Ok((None, recording)) };
     figures.peak_held_bytes = figures.peak_held_bytes.max(recording.peak_held());
-    figures.held_over_live = figures.peak_held_bytes as f64 / trace.peak_live.max(1) as f64;
+    figures.held_over_live = trace.over_live(figures.peak_held_bytes);
     if !quick {
         let trace = start.as_ref().unwrap_or(trace);
         figures.smallest_limit_over_live = lowest_limit(|ratio| {
             let limit = (trace.peak_live as f64 * ratio) as u64;
-            let pass = Player::new(make(Some(limit))?, trace).pass(&mut (), progress);
+            let pass = Player::new(make(Some(limit))?, trace, progress).pass(&mut ());
             Ok(if_it_fits(pass)?.is_some())
         })?;
     }
@@ -67,15 +67,15 @@ fn time(
     warm_passes: usize,
     progress: &ProgressBar,
 ) -> Result<Figures> {
-    let mut player = Player::new(allocator, trace);
-    let first_pass = player.pass(&mut (), progress)?;
-    player.pass(&mut (), progress)?; // Caches are still settling in the second pass.
-    let warm = (0..warm_passes).map(|_| player.pass(&mut (), progress));
+    let mut player = Player::new(allocator, trace, progress);
+    let first_pass = player.pass(&mut ())?;
+    player.pass(&mut ())?; // Caches are still settling in the second pass.
+    let warm = (0..warm_passes).map(|_| player.pass(&mut ()));
     let mut warm = warm.collect::<Result<Vec<_>>>()?;
     warm.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
     let mut watch = Stopwatch(Vec::with_capacity(trace.ops.len()));
-    player.pass(&mut watch, progress)?;
+    player.pass(&mut watch)?;
     let mut laps: Vec<_> = watch.0.windows(2).map(|pair| pair[1] - pair[0]).collect();
     laps.sort_unstable();
     let percentile = |p: usize| laps.get(laps.len() * p / 100).map_or(0.0, Duration::as_secs_f64);

@@ -80,8 +80,8 @@ pub fn run(args: &Args) -> Result<()> {
     let files = args.traces.iter().map(|path| Trace::open(path, args.trace_device));
     let files = files.collect::<Result<Vec<_>>>()?;
     let page = args.html.as_deref().map(|path| Page::create(path, &args.traces)).transpose()?;
-    let (backend, device) = Backend::choose(&args.backend, None)?;
-    let contenders = match backend.card() {
+    let backend = Backend::choose(&args.backend, None)?;
+    let contenders = match backend.gpu {
         None if args.allocators.is_empty() => &[Contender::Vmpool],
         _ => or_all(&args.allocators),
     };
@@ -99,11 +99,11 @@ pub fn run(args: &Args) -> Result<()> {
     }
     drop(progress);
 
-    let report = Report { backend: backend.name(), device, workloads };
+    let report = Report { backend, workloads };
     if let Some(page) = page {
         report.draw(page)?;
     }
-    if args.json { output::print_json(&report) } else { output::print(&report) }
+    output::print(&report, args.json)
 }
 
 fn compete(
@@ -117,15 +117,11 @@ fn compete(
     let value = contender.to_possible_value().expect("no contender is hidden");
     let allocator = value.get_name().to_owned();
     progress.set_message(format!("{} through {allocator}", trace.name));
-    let (figures, recording) = match (contender, backend.card()) {
+    let (figures, recording) = match (contender, backend.gpu) {
         (Contender::Vmpool, _) => {
             let settings = |limit| Settings { limit, ..Settings::default() };
-            measure(
-                |limit| Pooled::new(backend, settings(limit), trace.streams),
-                case,
-                quick,
-                progress,
-            )
+            let pool = |limit| Pooled::new(backend, settings(limit), trace.streams);
+            measure(pool, case, quick, progress)
         }
         (Contender::MemAlloc, Some(card)) => {
             measure(|limit| MemAlloc::new(card, limit), case, quick, progress)

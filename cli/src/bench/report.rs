@@ -5,13 +5,12 @@ use std::fmt;
 use serde::Serialize;
 use vmpool_cli::error::Result;
 use vmpool_cli::size::Bytes;
-use vmpool_cli::trace::Trace;
+use vmpool_cli::trace::{Torch, Trace};
 
 use super::measure::Figures;
-use crate::allocator::BackendName;
+use crate::allocator::Backend;
 use crate::grid::{Grid, count, duration};
 use crate::picture::{Page, Recording};
-use crate::saving::Baseline;
 
 const COLUMNS: [&str; 9] =
     ["", "held/live", "limit/live", "first pass", "calls", "warm pass", "calls", "p50", "p99"];
@@ -22,8 +21,8 @@ const KEY: &str = "held/live is peak held over peak live. limit/live is the smal
 
 #[derive(Serialize)]
 pub struct Report {
-    pub backend: BackendName,
-    pub device: String,
+    #[serde(flatten)]
+    pub backend: Backend,
     pub workloads: Vec<Workload>,
 }
 
@@ -33,7 +32,7 @@ pub struct Workload {
     ops: u64,
     peak_live_bytes: u64,
     #[serde(flatten)]
-    baseline: Baseline,
+    torch: Torch,
     allocators: Vec<Row>,
 }
 
@@ -68,22 +67,16 @@ impl Row {
 impl Workload {
     pub fn new(trace: &Trace, allocators: Vec<Row>) -> Self {
         let (name, ops) = (trace.name.clone(), trace.ops.len() as u64);
-        Self {
-            name,
-            ops,
-            peak_live_bytes: trace.peak_live,
-            baseline: Baseline::of(trace),
-            allocators,
-        }
+        Self { name, ops, peak_live_bytes: trace.peak_live, torch: trace.torch, allocators }
     }
 
     fn summary(&self) -> String {
         let (ops, live) = (count(self.ops), Bytes(self.peak_live_bytes));
-        format!("{ops} operations, {live} live at the peak{}", self.baseline.source())
+        format!("{ops} operations, {live} live at the peak{}", self.torch.source())
     }
 
     fn torch_over_live(&self) -> Option<f64> {
-        Some(self.baseline.torch_peak_reserved_bytes? as f64 / self.peak_live_bytes.max(1) as f64)
+        Some(self.torch.peak_reserved? as f64 / self.peak_live_bytes.max(1) as f64)
     }
 
     /// A row for each allocator, and one for PyTorch if the file says what it reserved.
@@ -96,11 +89,11 @@ impl Workload {
 
 impl Report {
     fn place(&self) -> String {
-        let alone = match self.backend {
-            BackendName::Cuda => "",
-            BackendName::Host => ". vmpool runs alone, since the driver's allocators need a GPU",
+        let alone = match self.backend.gpu {
+            Some(_) => "",
+            None => ". vmpool runs alone, since the driver's allocators need a GPU",
         };
-        format!("{}: {}{alone}.", self.backend, self.device)
+        format!("{}{alone}.", self.backend)
     }
 
     pub fn draw(&self, mut page: Page) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The map of a pool's addresses, wrapped into rows like text.
 
+use vmpool::{Extent, ExtentKind};
 use vmpool_cli::size::Bytes;
 
 use super::page::{MARGIN, Page, WIDTH};
 use super::recording::Recording;
-use crate::allocator::{Content, Span};
 
 const MAX_ROWS: u64 = 16;
 const ROW_HEIGHT: f64 = 20.0;
@@ -12,11 +12,16 @@ const ROW_GAP: f64 = 4.0;
 /// Narrower spans are drawn together, so that a million blocks make no larger a page.
 const SPANS_A_ROW: u64 = 600;
 
-const CONTENTS: [(Content, &str, &str); 3] = [
-    (Content::Block, "block", "large blocks"),
-    (Content::Slab, "slab", "slabs of small blocks"),
-    (Content::Free, "free", "free"),
-];
+/// Each class of the style sheet that a span can have, and what the legend calls it.
+const CLASSES: [(&str, &str); 3] =
+    [("block", "large blocks"), ("slab", "slabs of small blocks"), ("free", "free")];
+
+/// A range of addresses, as it is drawn.
+struct Span {
+    address: u64,
+    bytes: u64,
+    class: &'static str,
+}
 
 impl Page {
     /// Draws nothing for an allocator that has no layout.
@@ -26,8 +31,8 @@ impl Page {
         let row_bytes = extent.div_ceil(MAX_ROWS).next_power_of_two().max(2 << 20);
         let rows = extent.div_ceil(row_bytes);
 
-        let mut legend = Vec::from(CONTENTS.map(|(content, class, meaning)| {
-            let bytes = spans.iter().filter(|span| span.content == content).map(|span| span.bytes);
+        let mut legend = Vec::from(CLASSES.map(|(class, meaning)| {
+            let bytes = spans.iter().filter(|span| span.class == class).map(|span| span.bytes);
             (class.to_owned(), format!("{meaning}: {}", Bytes(bytes.sum())))
         }));
         legend.push(("unmapped".to_owned(), "no memory behind it".to_owned()));
@@ -35,13 +40,12 @@ impl Page {
         self.begin_figure(&format!("vmpool's addresses {when}"), &legend, rows as f64 * ROW_HEIGHT);
 
         for row in 0..rows {
-            let offset = Bytes(row * row_bytes).to_string().replace(".00", "");
+            let offset = Bytes(row * row_bytes).short();
             self.label(MARGIN - 8.0, row as f64 * ROW_HEIGHT + 12.0, "end", offset);
         }
         self.range(0, extent, row_bytes, "unmapped");
         for span in merge_slivers(spans, row_bytes / SPANS_A_ROW) {
-            let (_, class, _) = CONTENTS[span.content as usize];
-            self.range(span.address, span.bytes, row_bytes, class);
+            self.range(span.address, span.bytes, row_bytes, span.class);
         }
         self.end_figure();
     }
@@ -67,26 +71,31 @@ impl Page {
 
 /// Renumbers addresses from 0. A pool's reservations may lie terabytes apart, so a gap that is
 /// wider than everything mapped is cut down to a sixteenth of that.
-fn close_gaps(layout: &[Span]) -> Vec<Span> {
-    let mapped: u64 = layout.iter().map(|span| span.bytes).sum();
-    let (mut old_end, mut new_end) = (layout.first().map_or(0, |span| span.address), 0);
-    let place = |span: &Span| {
-        let gap = span.address.saturating_sub(old_end);
+fn close_gaps(layout: &[Extent]) -> Vec<Span> {
+    let mapped: u64 = layout.iter().map(|extent| extent.len as u64).sum();
+    let (mut old_end, mut new_end) = (layout.first().map_or(0, |extent| extent.address), 0);
+    let place = |extent: &Extent| {
+        let (gap, bytes) = (extent.address.saturating_sub(old_end), extent.len as u64);
         let address = new_end + if gap > mapped { mapped / 16 } else { gap };
-        (old_end, new_end) = (span.address + span.bytes, address + span.bytes);
-        Span { address, ..*span }
+        (old_end, new_end) = (extent.address + bytes, address + bytes);
+        let class = match extent.kind {
+            ExtentKind::Free => "free",
+            ExtentKind::Slab => "slab",
+            _ => "block",
+        };
+        Span { address, bytes, class }
     };
     layout.iter().map(place).collect()
 }
 
-/// Joins neighbours narrower than `least`. The content of the larger one stands for both.
+/// Joins neighbours narrower than `least`. The class of the larger one stands for both.
 fn merge_slivers(mut spans: Vec<Span>, least: u64) -> Vec<Span> {
     spans.dedup_by(|next, kept| {
         let joined = next.address + next.bytes - kept.address;
         let join = joined < least;
         if join {
-            let content = if next.bytes > kept.bytes { next.content } else { kept.content };
-            *kept = Span { address: kept.address, bytes: joined, content };
+            let class = if next.bytes > kept.bytes { next.class } else { kept.class };
+            *kept = Span { address: kept.address, bytes: joined, class };
         }
         join
     });

@@ -35,18 +35,12 @@ impl Page {
                 "<path class=\"rule\" d=\"M{MARGIN} {:.1}H{WIDTH}\"/>",
                 y(bytes)
             ));
-            self.label(
-                MARGIN - 8.0,
-                y(bytes) + 4.0,
-                "end",
-                Bytes(bytes).to_string().replace(".00", ""),
-            );
+            self.label(MARGIN - 8.0, y(bytes) + 4.0, "end", Bytes(bytes).short());
         }
         let live = steps(&mut samples.iter().map(|sample| sample.live));
         self.markup(format_args!("<path class=\"live\" d=\"{live}V{BASE}\"/>"));
         for (series, (_, recording)) in lines.iter().enumerate().rev() {
-            let held =
-                steps(&mut recording.samples[..recording.taken].iter().map(|sample| sample.held));
+            let held = steps(&mut recording.held.iter().copied());
             self.markup(format_args!("<path class=\"held series{series}\" d=\"{held}\"/>"));
         }
         self.label(MARGIN, BASE + 20.0, "start", 0);

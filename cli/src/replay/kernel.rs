@@ -5,11 +5,10 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use vmpool::DeviceBuffer;
 use vmpool_cli::error::{Error, Result};
 use vmpool_sys::{CU_STREAM_LEGACY, CUfunction, CUstream};
 
-use super::verify::{STAMP, Stamper};
+use super::verify::{Block, STAMP, Stamper};
 use crate::card::{Allocation, Card, cu};
 
 const PTX: &str = concat!(include_str!("stamp.ptx"), "\0");
@@ -26,7 +25,7 @@ pub struct EveryGranule {
 /// A block's address, size and stream.
 type Target = (u64, usize, CUstream);
 
-fn target(block: &DeviceBuffer<u8>) -> Target {
+fn target(block: &Block) -> Target {
     (block.address(), block.len(), block.stream().as_raw())
 }
 
@@ -73,35 +72,24 @@ impl EveryGranule {
         let mut values = [address, size as u64, tag, self.granule as u64, report, op as u64];
         let mut pointers = values.each_mut().map(|value| ptr::from_mut(value).cast::<c_void>());
         let (kernel, none) = (self.kernel, ptr::null_mut());
+        let (driver, arguments) = (self.card.driver, pointers.as_mut_ptr());
         // SAFETY: the kernel takes these six `u64`s and stays inside the block and the report.
         // It runs on the block's own stream, so before the block's free.
         unsafe {
             cu!(
-                self.card.driver,
-                cuLaunchKernel(
-                    kernel,
-                    groups,
-                    1,
-                    1,
-                    GROUP,
-                    1,
-                    1,
-                    0,
-                    stream,
-                    pointers.as_mut_ptr(),
-                    none
-                )
+                driver,
+                cuLaunchKernel(kernel, groups, 1, 1, GROUP, 1, 1, 0, stream, arguments, none)
             )
         }
     }
 }
 
-impl Stamper<DeviceBuffer<u8>> for EveryGranule {
-    fn stamp(&mut self, block: &mut DeviceBuffer<u8>, tag: u64) -> Result<()> {
+impl Stamper for EveryGranule {
+    fn stamp(&mut self, block: &mut Block, tag: u64) -> Result<()> {
         self.launch(target(block), tag, 0, 0)
     }
 
-    fn check(&mut self, block: &DeviceBuffer<u8>, tag: u64, op: usize) -> Result<()> {
+    fn check(&mut self, block: &Block, tag: u64, op: usize) -> Result<()> {
         self.launch(target(block), tag, self.report.address, op)
     }
 
@@ -122,5 +110,5 @@ fn a_flipped_bit_in_any_granule_is_caught() {
     let (card, granule) = (Card::open().unwrap(), 2 << 20);
     let stamper = || EveryGranule::new(card, granule).unwrap();
     let offsets = [0, granule, 2 * granule + 7, SIZE - 1];
-    catches_damage(&crate::allocator::Backend::Cuda(card), stamper, &offsets);
+    catches_damage(&crate::allocator::Backend::cuda(card).unwrap(), stamper, &offsets);
 }

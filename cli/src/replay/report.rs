@@ -2,28 +2,28 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use vmpool_cli::error::{Error, Result};
 use vmpool_cli::size::Bytes;
-use vmpool_cli::trace::Trace;
+use vmpool_cli::trace::{Torch, Trace};
 
-use crate::allocator::{BackendName, Settings};
+use crate::allocator::Backend;
 use crate::grid::{Grid, count, duration};
 use crate::picture::{Page, Recording};
 use crate::player::Pass;
-use crate::saving::{Baseline, difference};
 
 #[derive(Serialize)]
-pub struct Report {
-    trace: String,
-    backend: BackendName,
-    device: String,
-    ops: u64,
-    streams: usize,
-    limit_bytes: Option<u64>,
-    overflow_limit_bytes: Option<u64>,
-    verified: bool,
-    peak_live_bytes: u64,
+pub struct Report<'a> {
+    #[serde(serialize_with = "by_name")]
+    pub trace: &'a Trace,
+    #[serde(flatten)]
+    pub backend: &'a Backend,
+    pub ops: u64,
+    pub streams: usize,
+    pub limit_bytes: Option<u64>,
+    pub overflow_limit_bytes: Option<u64>,
+    pub verified: bool,
+    pub peak_live_bytes: u64,
     pub peak_held_bytes: u64,
     pub peak_overflow_bytes: u64,
     /// Held after the last pass.
@@ -31,42 +31,30 @@ pub struct Report {
     /// The fall in `cuMemGetInfo` at that same moment.
     pub card_bytes: Option<u64>,
     #[serde(flatten)]
-    baseline: Baseline,
+    pub torch: Torch,
     pub passes: Vec<Pass>,
     #[serde(skip)]
-    notes: Vec<String>,
+    pub failure: Option<Error>,
 }
 
-impl Report {
-    pub fn new(
-        trace: &Trace,
-        backend: BackendName,
-        device: String,
-        settings: Settings,
-        verified: bool,
-    ) -> Self {
-        Self {
-            trace: trace.name.clone(),
-            backend,
-            device,
-            ops: trace.ops.len() as u64,
-            streams: trace.streams,
-            limit_bytes: settings.limit,
-            overflow_limit_bytes: settings.overflow,
-            verified,
-            peak_live_bytes: trace.peak_live,
-            peak_held_bytes: 0,
-            peak_overflow_bytes: 0,
-            held_bytes: 0,
-            card_bytes: None,
-            baseline: Baseline::of(trace),
-            passes: Vec::new(),
-            notes: trace.notes.clone(),
-        }
-    }
+fn by_name<S: Serializer>(trace: &Trace, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&trace.name)
+}
 
+/// How `held` compares with `reserved`, such as `1.00 GiB (25.0%) less`.
+fn difference(held: u64, reserved: u64) -> String {
+    let gap = held.abs_diff(reserved);
+    let percent = 100.0 * gap as f64 / reserved as f64;
+    match gap {
+        0 => "the same".to_owned(),
+        _ if held < reserved => format!("{} ({percent:.1}%) less", Bytes(gap)),
+        _ => format!("{} ({percent:.1}%) more", Bytes(gap)),
+    }
+}
+
+impl Report<'_> {
     fn held_over_live(&self) -> f64 {
-        self.peak_held_bytes as f64 / self.peak_live_bytes.max(1) as f64
+        self.trace.over_live(self.peak_held_bytes)
     }
 
     fn pass_grid(&self) -> Grid {
@@ -78,33 +66,28 @@ impl Report {
         grid
     }
 
-    pub fn draw(
-        &self,
-        mut page: Page,
-        recording: &Recording,
-        failure: Option<&Error>,
-    ) -> Result<()> {
-        let title = format!("{}{}", self.trace, self.baseline.source());
-        page.title(&title, &format!("Replayed on {}: {}", self.backend, self.device));
+    pub fn draw(&self, mut page: Page, recording: &Recording) -> Result<()> {
+        let title = format!("{}{}", self.trace.name, self.torch.source());
+        page.title(&title, &format!("Replayed on {}", self.backend));
         let mut tiles = vec![
             ("peak live", Bytes(self.peak_live_bytes).to_string()),
             ("peak held", Bytes(self.peak_held_bytes).to_string()),
         ];
-        match failure {
+        match &self.failure {
             Some(error) => page.warning(&error.to_string()),
             None => tiles.push(("held over live", format!("{:.3}", self.held_over_live()))),
         }
-        if let Some(reserved) = self.baseline.torch_peak_reserved_bytes {
+        if let Some(reserved) = self.torch.peak_reserved {
             tiles.push(("PyTorch reserved", Bytes(reserved).to_string()));
             let saving = difference(self.peak_held_bytes, reserved);
-            tiles.extend(failure.is_none().then_some(("vmpool holds", saving)));
+            tiles.extend(self.failure.is_none().then_some(("vmpool holds", saving)));
         }
         tiles.extend(self.limit_bytes.map(|limit| ("limit", Bytes(limit).to_string())));
         let overflow = ("peak overflow", Bytes(self.peak_overflow_bytes).to_string());
         tiles.extend(self.overflow_limit_bytes.is_some().then_some(overflow));
         tiles.push(("operations", count(self.ops)));
         page.tiles(&tiles);
-        self.notes.iter().for_each(|note| page.text(&format!("Note: {note}.")));
+        self.trace.notes.iter().for_each(|note| page.text(&format!("Note: {note}.")));
         page.timeline(&[("vmpool", recording)]);
         page.address_map(recording);
         if !self.passes.is_empty() {
@@ -115,13 +98,13 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (ops, streams) = (count(self.ops), self.streams);
         let plural = if streams == 1 { "" } else { "s" };
-        let (trace, source) = (&self.trace, self.baseline.source());
+        let (trace, source) = (&self.trace.name, self.torch.source());
         writeln!(f, "trace      {trace}: {ops} operations on {streams} stream{plural}{source}")?;
-        writeln!(f, "backend    {}: {}", self.backend, self.device)?;
+        writeln!(f, "backend    {}", self.backend)?;
         if let Some(limit) = self.limit_bytes {
             writeln!(f, "limit      {}", Bytes(limit))?;
         }
@@ -132,8 +115,8 @@ impl fmt::Display for Report {
             let peak = Bytes(self.peak_overflow_bytes);
             writeln!(f, "overflow   {peak} of host memory at its peak, of {bound} allowed")?;
         }
-        if let Some(reserved) = self.baseline.torch_peak_reserved_bytes {
-            let ratio = reserved as f64 / self.peak_live_bytes.max(1) as f64;
+        if let Some(reserved) = self.torch.peak_reserved {
+            let ratio = self.trace.over_live(reserved);
             writeln!(f, "PyTorch    {} reserved, {ratio:.3} times live", Bytes(reserved))?;
             writeln!(f, "vmpool     holds {}", difference(self.peak_held_bytes, reserved))?;
         }
@@ -146,4 +129,11 @@ impl fmt::Display for Report {
         }
         write!(f, "\n{}", self.pass_grid())
     }
+}
+
+#[test]
+fn a_loss_is_shown_as_plainly_as_a_saving() {
+    assert_eq!(difference(3 << 30, 4 << 30), "1.00 GiB (25.0%) less");
+    assert_eq!(difference(5 << 30, 4 << 30), "1.00 GiB (25.0%) more");
+    assert_eq!(difference(4 << 30, 4 << 30), "the same");
 }

@@ -49,11 +49,6 @@ impl Builder {
         self.live.contains_key(&id)
     }
 
-    /// The line that allocated `id`, if that block is live.
-    fn allocated_at(&self, id: u64) -> Option<u64> {
-        self.live.get(&id).map(|block| self.trace.lines[block.op])
-    }
-
     /// Adds an allocation. `id` names the block until it is freed.
     pub fn alloc(&mut self, id: u64, bytes: u64, stream: u64) -> Result<(), String> {
         if bytes > MAX_BLOCK {
@@ -62,7 +57,8 @@ impl Builder {
         if self.live_bytes + bytes > MAX_LIVE {
             return Err(format!("live blocks add up to over the limit of {}", Bytes(MAX_LIVE)));
         }
-        if let Some(line) = self.allocated_at(id) {
+        if let Some(block) = self.live.get(&id) {
+            let line = self.trace.lines[block.op];
             return Err(format!("this block is still live: line {line} allocated it"));
         }
         let stream = self.stream_index(stream)?;
@@ -71,9 +67,7 @@ impl Builder {
         self.push(Op::Alloc { slot, stream, bytes })?;
         self.live.insert(id, Block { slot, bytes, op });
         self.live_bytes += bytes;
-        if self.live_bytes > self.trace.peak_live {
-            (self.trace.peak_live, self.trace.peak_op) = (self.live_bytes, op);
-        }
+        self.trace.peak_live = self.trace.peak_live.max(self.live_bytes);
         Ok(())
     }
 
@@ -96,11 +90,6 @@ impl Builder {
     /// Adds a trim.
     pub fn trim(&mut self) -> Result<(), String> {
         self.push(Op::Trim)
-    }
-
-    /// Counts a free whose block is older than the log.
-    pub fn skip_free(&mut self) {
-        self.trace.unmatched_frees += 1;
     }
 
     /// The trace, which has no name yet.

@@ -1,59 +1,73 @@
-//! Lines of bounded length, with any line ending.
+//! The lines of a text trace or log that are neither blank nor comments, with any line ending.
 
-use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use super::text;
+use crate::error::{Error, Result};
 
 const MAX_LINE: usize = 64 << 10;
+/// Text that may be read before any operation, and what each operation adds to that.
+/// Together they stop a file of endless blank lines or comments.
+const TEXT_ALLOWANCE: u64 = 16 << 20;
+const TEXT_PER_OP: u64 = 1 << 10;
 
 /// A cursor over a text's lines.
-pub struct Lines<R> {
+pub struct Lines<'a, R> {
+    path: &'a Path,
     text: BufReader<R>,
     line: Vec<u8>,
-    has_ending: bool,
-    number: u64,
+    /// Counts one byte for each line ending.
     bytes_read: u64,
+    /// The current line without its comment.
+    pub content: String,
+    /// The current line's number, from 1.
+    pub number: u64,
+    /// False if the file stops in the current line, and not after it.
+    pub has_ending: bool,
 }
 
-impl<R: Read> Lines<R> {
-    pub fn new(text: R) -> Self {
-        let text = BufReader::new(text);
-        Self { text, line: Vec::new(), has_ending: false, number: 0, bytes_read: 0 }
+impl<'a, R: Read> Lines<'a, R> {
+    pub fn new(path: &'a Path, text: R) -> Self {
+        let (text, line, content) = (BufReader::new(text), Vec::new(), String::new());
+        Self { path, text, line, bytes_read: 0, content, number: 0, has_ending: false }
     }
 
-    /// The current line's number, from 1.
-    pub fn number(&self) -> u64 {
-        self.number
+    /// An error that names the current line.
+    pub fn fault(&self, cause: impl Display) -> Error {
+        Error::at_line(self.path, self.number, cause)
     }
 
-    /// Bytes of text up to the end of the current line, counting one for each line ending.
-    pub fn bytes_read(&self) -> u64 {
-        self.bytes_read
-    }
-
-    /// Whether the file stops in the current line, and not after it.
-    pub fn is_unfinished(&self) -> bool {
-        !self.has_ending
-    }
-
-    /// The current line before its first `#`, and after it.
-    pub fn content_and_comment(&self) -> (Cow<'_, str>, &[u8]) {
-        // Files that were joined have a byte-order mark in the middle, and DOS tools end in Ctrl-Z.
-        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
-        let line = line.strip_suffix(b"\x1a").unwrap_or(line);
-        let mut parts = line.splitn(2, |&byte| byte == b'#');
-        let content = String::from_utf8_lossy(parts.next().unwrap_or_default());
-        (content, parts.next().unwrap_or_default().trim_ascii())
-    }
-
-    /// Moves to the next line, or returns `false` at the end of the file.
-    pub fn advance(&mut self) -> Result<bool, String> {
-        self.number += 1;
-        self.has_ending = self.read_line().map_err(|error| error.to_string())?;
-        self.bytes_read += self.line.len() as u64 + 1;
-        if self.line.len() > MAX_LINE {
-            return Err(format!("the line is over the limit of {MAX_LINE} bytes"));
+    /// Moves to the next line with content, if there is one. `ops` counts the operations so far.
+    pub fn advance(&mut self, ops: u64) -> Result<bool> {
+        loop {
+            self.number += 1;
+            self.has_ending = self.read_line().map_err(|why| self.fault(why))?;
+            self.bytes_read += self.line.len() as u64 + 1;
+            if !self.has_ending && self.line.is_empty() {
+                return Ok(false);
+            }
+            if self.line.len() > MAX_LINE {
+                return Err(self.fault(format!("the line is over the limit of {MAX_LINE} bytes")));
+            }
+            if self.bytes_read > TEXT_ALLOWANCE + TEXT_PER_OP * ops {
+                return Err(self.fault(format!(
+                    "too much text that is not operations: the limit is {} MiB, plus \
+                     {TEXT_PER_OP} bytes for each operation",
+                    TEXT_ALLOWANCE >> 20
+                )));
+            }
+            // Joined files have a byte-order mark in the middle, and DOS tools end in Ctrl-Z.
+            let line = String::from_utf8_lossy(&self.line);
+            let line = line.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
+            let (content, comment) = line.split_once('#').unwrap_or((line, ""));
+            if !content.trim().is_empty() {
+                content.clone_into(&mut self.content);
+                return Ok(true);
+            }
+            text::check_version(comment).map_err(|why| self.fault(why))?;
         }
-        Ok(self.has_ending || !self.line.is_empty())
     }
 
     /// Reads until a line ending, which returns `true`, or the line is too long, or input ends.

@@ -16,7 +16,6 @@ use std::path::Path;
 
 pub use builder::Builder;
 pub use ops::{Op, Torch, Trace};
-use reader::Reader;
 
 use crate::error::{Error, Result};
 use crate::{input, output};
@@ -28,16 +27,6 @@ impl Trace {
         let file = File::open(path).map_err(|why| Error::in_file(path, why))?;
         let trace = Self::load(path, &file, file.metadata().map_or(0, |it| it.len()), device)?;
         let name = &trace.name;
-        if let count @ 1.. = trace.unmatched_frees {
-            output::note(format_args!(
-                "note: {name}: left out frees of blocks allocated before the log began: {count}"
-            ));
-        }
-        if let Some(line) = trace.cut_line {
-            output::note(format_args!(
-                "note: {name}:{line}: left out this line, which is cut short"
-            ));
-        }
         trace.notes.iter().for_each(|note| output::note(format_args!("note: {name}: {note}")));
         Ok(trace)
     }
@@ -51,14 +40,14 @@ impl Trace {
     fn load(path: &Path, input: impl Read, least_bytes: u64, device: Option<u64>) -> Result<Self> {
         let decoded = input::unpack(input).and_then(input::decode_any);
         let mut trace = match decoded.map_err(|why| Error::in_file(path, why))? {
-            (None, text) => Reader::new(path, text).read()?,
+            (None, text) => reader::read(path, text)?,
             (Some(format), input) => torch::read(format, input, least_bytes, device)
                 .map_err(|why| Error::in_file(path, why))?,
         };
         if trace.slots == 0 {
             return Err(Error::in_file(path, "holds no allocations"));
         }
-        if device.is_some() && trace.torch.is_none() {
+        if device.is_some() && trace.torch.device.is_none() {
             trace.notes.push("this format has no devices, so `--trace-device` does nothing".into());
         }
         Ok(Self { name: path.display().to_string(), ..trace })

@@ -1,5 +1,7 @@
 //! A trace in memory, whichever format it came from.
 
+use serde::Serialize;
+
 /// One step of a trace. A slot is an index that no two live blocks share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -43,33 +45,41 @@ pub struct Trace {
     pub streams: usize,
     /// The most bytes that are live at once.
     pub peak_live: u64,
-    /// The first operation after which `peak_live` bytes are live.
-    pub peak_op: usize,
     /// The slots of the blocks that are never freed, oldest first.
     pub survivors: Vec<u32>,
-    /// Frees left out because an RMM log began after their blocks were allocated.
-    pub unmatched_frees: u64,
-    /// The last line, if it was left out because the file stops in the middle of it.
-    pub cut_line: Option<u64>,
-    /// Set if the file is a snapshot or a profiler trace.
-    pub torch: Option<Torch>,
-    /// What else the user should know of how the file was read.
+    /// Empty unless the file is a snapshot or a profiler trace.
+    pub torch: Torch,
+    /// What the user should know of how the file was read.
     pub notes: Vec<String>,
 }
 
-/// What a file of PyTorch's says besides its operations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a file of PyTorch's says besides its operations. It serializes as a report's keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Torch {
-    /// The device that the operations are from.
-    pub device: u64,
+    /// The device that the operations are from. Every file of PyTorch's has one.
+    #[serde(rename = "trace_device")]
+    pub device: Option<u64>,
     /// The most that PyTorch had from the driver, if the file tells.
+    #[serde(rename = "torch_peak_reserved_bytes")]
     pub peak_reserved: Option<u64>,
 }
 
+impl Torch {
+    /// `, from device 1`, or nothing.
+    pub fn source(self) -> String {
+        self.device.map(|device| format!(", from device {device}")).unwrap_or_default()
+    }
+}
+
 impl Trace {
+    /// `bytes` as a multiple of the peak of live bytes.
+    pub fn over_live(&self, bytes: u64) -> f64 {
+        bytes as f64 / self.peak_live.max(1) as f64
+    }
+
     /// `line 7` or `event 7` for the operation at `index`.
     pub fn place(&self, index: usize) -> String {
-        match self.torch {
+        match self.torch.device {
             Some(_) => event_name(self.lines[index]),
             None => format!("line {}", self.lines[index]),
         }
@@ -77,7 +87,7 @@ impl Trace {
 
     /// `FILE:LINE` or `FILE: event 7` for the operation at `index`.
     pub fn locate(&self, index: usize) -> String {
-        match self.torch {
+        match self.torch.device {
             Some(_) => format!("{}: {}", self.name, self.place(index)),
             None => format!("{}:{}", self.name, self.lines[index]),
         }

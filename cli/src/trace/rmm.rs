@@ -32,6 +32,8 @@ pub struct Log {
     seen: HashSet<u64>,
     /// Numbers the threads that have used [`PER_THREAD_STREAM`].
     threads: HashMap<String, u64>,
+    /// Frees that were left out because their blocks are older than the log.
+    pub older_frees: u64,
 }
 
 impl Log {
@@ -53,6 +55,7 @@ impl Log {
             cells: StringRecord::new(),
             seen: HashSet::new(),
             threads: HashMap::new(),
+            older_frees: 0,
             header,
         })
     }
@@ -87,7 +90,7 @@ impl Log {
                 trace.alloc(pointer, bytes, self.stream(handle))
             }
             (false, _) if self.seen.insert(pointer) => {
-                trace.skip_free();
+                self.older_frees += 1;
                 Ok(())
             }
             (false, _) => trace.free(pointer),

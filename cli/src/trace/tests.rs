@@ -43,7 +43,7 @@ fn format_1_keeps_its_meaning() {
     let start = [alloc(0, 4096, 0), alloc(1, 32 << 20, 0), alloc(2, 1000, 1), free(1)];
     let end = [alloc(1, 48 << 20, 1), free(0), alloc(0, 0, 0), free(2)];
     assert_eq!(trace.ops, [start, end].concat());
-    assert_eq!((trace.peak_live, trace.peak_op), ((48 << 20) + 5096, 4));
+    assert_eq!(trace.peak_live, (48 << 20) + 5096);
     assert_eq!((trace.slots, trace.streams, &trace.survivors[..]), (3, 2, &[1, 0][..]));
     assert_eq!(trace.locate(4), "t:6");
 }
@@ -65,7 +65,7 @@ fn format_3_has_trims_in_either_case() {
     let ops = [&start[..], &middle, &[free(0), free(1), Op::Trim]].concat();
     for file in [VERSION_3, &VERSION_3.to_uppercase()] {
         let trace = read(file).unwrap();
-        assert_eq!((&trace.ops, trace.peak_live, trace.peak_op), (&ops, 36 << 20, 2));
+        assert_eq!((&trace.ops, trace.peak_live), (&ops, 36 << 20));
     }
 }
 
@@ -74,7 +74,7 @@ fn an_rmm_log_leaves_out_failures_empty_blocks_and_older_blocks() {
     let (log, mut text) = (read(RMM_LOG).unwrap(), read(VERSION_1).unwrap());
     text.ops.retain(|&op| op != alloc(0, 0, 0));
     assert_eq!(log.ops, text.ops);
-    assert_eq!(log.unmatched_frees, 1);
+    assert_eq!(log.notes, ["left out frees of blocks allocated before the log began: 1"]);
 }
 
 #[test]
@@ -205,10 +205,11 @@ fn a_file_cut_at_any_byte_keeps_its_whole_lines() {
             let last_line = file[..length].rfind('\n').unwrap() + 1;
             let (cut, whole) = (read(&file[..length]).unwrap(), read(&file[..last_line]).unwrap());
             assert!(cut.ops.starts_with(&whole.ops), "{length}");
-            assert!(cut.cut_line.is_none() || cut.ops == whole.ops, "{length}");
+            let is_left_out = cut.notes.iter().any(|note| note.ends_with("cut short"));
+            assert!(!is_left_out || cut.ops == whole.ops, "{length}");
         }
     }
-    assert_eq!(read("a 12 8 0\nf 1").unwrap().cut_line, Some(2));
+    assert_eq!(read("a 12 8 0\nf 1").unwrap().notes, ["left out line 2, which is cut short"]);
     assert_eq!(read("a 12 8 0\nf 12").unwrap().ops, [alloc(0, 8, 0), free(0)]);
     assert!(refusal(&b"a 12 8 0\nf 1\n"[..]).starts_with("t:2: this block is not live"));
 }

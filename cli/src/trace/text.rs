@@ -6,8 +6,8 @@ use crate::input::quote;
 const OPERATIONS: &str = "`a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`";
 
 /// Refuses a `# vmpool trace N` comment of a version that this reader does not know.
-pub fn check_version(comment: &[u8]) -> Result<(), String> {
-    let comment = String::from_utf8_lossy(comment).to_ascii_lowercase();
+pub fn check_version(comment: &str) -> Result<(), String> {
+    let comment = comment.trim_ascii().to_ascii_lowercase();
     let Some(rest) = comment.strip_prefix("vmpool trace ") else { return Ok(()) };
     match rest.split_whitespace().next() {
         Some("1" | "2" | "3") => Ok(()),

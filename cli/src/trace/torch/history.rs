@@ -62,7 +62,7 @@ impl History {
         let trace = builder.finish();
         // Less than was live means that the file lacks the events which would tell.
         let peak_reserved = Some(self.peak_reserved).filter(|&peak| peak >= trace.peak_live.max(1));
-        let torch = Some(Torch { device, peak_reserved });
+        let torch = Torch { device: Some(device), peak_reserved };
         Ok(Trace { torch, notes: self.notes(unmatched, peak_reserved), ..trace })
     }
 

@@ -16,8 +16,8 @@ fn on_device(name: &str, device: u64) -> Trace {
     Trace::load(Path::new("t"), &fixture(name)[..], 0, Some(device)).unwrap()
 }
 
-fn torch(device: u64, peak_reserved: u64) -> Option<Torch> {
-    Some(Torch { device, peak_reserved: Some(peak_reserved) })
+fn torch(device: u64, peak_reserved: u64) -> Torch {
+    Torch { device: Some(device), peak_reserved: Some(peak_reserved) }
 }
 
 /// A protocol 4 pickle of these opcodes.
@@ -94,7 +94,7 @@ fn lost_events_are_made_up_for_and_counted() {
     let trace = read(profile(&[(8, 512), (8, 1024), (8, -1024), (8, -1024)])).unwrap();
     assert_eq!(trace.ops, [alloc(0, 512, 0), free(0), alloc(0, 1024, 0), free(0)]);
     assert_eq!(trace.notes, ["events whose allocation or free the file lacks: 2"]);
-    assert_eq!(trace.torch, Some(Torch { device: 0, peak_reserved: None }));
+    assert_eq!(trace.torch, Torch { device: Some(0), peak_reserved: None });
 }
 
 #[test]
