@@ -4,10 +4,10 @@
 
 use std::ffi::{c_uint, c_void};
 
-use vmpool_sys::{CU_STREAM_PER_THREAD, CUdevice, CUresult, CUstream};
+use vmpool_sys::{CU_STREAM_PER_THREAD, CUdevice, CUstream};
 
 use crate::backend::{Address, Backend, Code, Outcome};
-use crate::driver::{Allocation, ContextHandle, Driver, Out, require, serve};
+use crate::driver::{Allocation, ContextHandle, Driver, Out, export, require};
 
 impl Driver {
     pub fn allocation_around(&self, address: Address) -> Option<(Address, &Allocation)> {
@@ -36,6 +36,24 @@ impl Driver {
         self.allocate(to, device, Allocation { len, context })
     }
 
+    fn allocate_ordered(&mut self, to: Out<Address>, len: usize, stream: CUstream) -> Outcome {
+        let stream = self.stream(stream)?;
+        if len == 0 {
+            return to.set(0);
+        }
+        self.allocate(to, self.streams[&stream].device, Allocation { len, context: None })
+    }
+
+    /// In a capture it leaves the memory to the graph, for good.
+    fn free_ordered(&mut self, address: Address, stream: CUstream) -> Outcome {
+        let stream = self.stream(stream)?;
+        if self.streams[&stream].capture.is_some() {
+            return require(self.allocations.contains_key(&address), Code::INVALID_VALUE);
+        }
+        self.wait_for(stream)?;
+        self.free(address)
+    }
+
     fn free(&mut self, start: Address) -> Outcome {
         self.allocations.remove(&start).ok_or(Code::INVALID_VALUE)?;
         // SAFETY: it came from `allocate_managed`, and the caller gives it up.
@@ -47,100 +65,67 @@ fn or_per_thread(stream: CUstream) -> CUstream {
     if stream.is_null() { CU_STREAM_PER_THREAD } else { stream }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAlloc_v2(to: Out<Address>, len: usize) -> CUresult {
-    serve(|driver| driver.allocate_plain(to, len))
-}
+export!(
+    fn cuMemAlloc_v2(&mut self, to: Out<Address>, len: usize) -> Outcome {
+        self.allocate_plain(to, len)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocManaged(to: Out<Address>, len: usize, _flags: c_uint) -> CUresult {
-    serve(|driver| driver.allocate_plain(to, len))
-}
+    fn cuMemAllocManaged(&mut self, to: Out<Address>, len: usize, _flags: c_uint) -> Outcome {
+        self.allocate_plain(to, len)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocPitch_v2(
-    to: Out<Address>,
-    pitch: Out<usize>,
-    width: usize,
-    rows: usize,
-    element: c_uint,
-) -> CUresult {
-    serve(|driver| {
+    fn cuMemAllocPitch_v2(
+        &mut self,
+        to: Out<Address>,
+        pitch: Out<usize>,
+        width: usize,
+        rows: usize,
+        element: c_uint,
+    ) -> Outcome {
         require([4, 8, 16].contains(&element), Code::INVALID_VALUE)?;
         let width = width.checked_next_multiple_of(512).ok_or(Code::OUT_OF_MEMORY)?;
         pitch.set(width)?;
-        driver.allocate_plain(to, width.checked_mul(rows).ok_or(Code::OUT_OF_MEMORY)?)
-    })
-}
+        self.allocate_plain(to, width.checked_mul(rows).ok_or(Code::OUT_OF_MEMORY)?)
+    }
 
-/// Ordinary host memory, which no work on a stream can reach. It is never freed.
-#[unsafe(no_mangle)]
-extern "C" fn cuMemHostAlloc(to: Out<*mut c_void>, len: usize, _flags: c_uint) -> CUresult {
-    serve(|_| to.set(vec![0_u128; len.div_ceil(16)].leak().as_mut_ptr().cast()))
-}
+    /// Ordinary host memory, which no work on a stream can reach. It is never freed.
+    fn cuMemHostAlloc(&mut self, to: Out<*mut c_void>, len: usize, _flags: c_uint) -> Outcome {
+        to.set(vec![0_u128; len.div_ceil(16)].leak().as_mut_ptr().cast())
+    }
 
-/// Unlike unmapping, it waits for queued work.
-#[unsafe(no_mangle)]
-extern "C" fn cuMemFree_v2(address: Address) -> CUresult {
-    serve(|driver| {
-        driver.refuse_during_captures()?;
-        require(driver.allocations.contains_key(&address), Code::INVALID_VALUE)?;
-        driver
-            .streams_where(|stream| stream.capture.is_none())
+    /// Unlike unmapping, it waits for queued work.
+    fn cuMemFree_v2(&mut self, address: Address) -> Outcome {
+        self.refuse_during_captures()?;
+        require(self.allocations.contains_key(&address), Code::INVALID_VALUE)?;
+        self.streams_where(|stream| stream.capture.is_none())
             .into_iter()
-            .try_for_each(|stream| driver.wait_for(stream))?;
-        driver.free(address)
-    })
-}
+            .try_for_each(|stream| self.wait_for(stream))?;
+        self.free(address)
+    }
 
-fn allocate_ordered(to: Out<Address>, len: usize, stream: CUstream) -> CUresult {
-    serve(|driver| {
-        let stream = driver.stream(stream)?;
-        if len == 0 {
-            return to.set(0);
-        }
-        driver.allocate(to, driver.streams[&stream].device, Allocation { len, context: None })
-    })
-}
+    fn cuMemAllocAsync(&mut self, to: Out<Address>, len: usize, on: CUstream) -> Outcome {
+        self.allocate_ordered(to, len, on)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync(to: Out<Address>, len: usize, on: CUstream) -> CUresult {
-    allocate_ordered(to, len, on)
-}
+    fn cuMemAllocAsync_ptsz(&mut self, to: Out<Address>, len: usize, on: CUstream) -> Outcome {
+        self.allocate_ordered(to, len, or_per_thread(on))
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync_ptsz(to: Out<Address>, len: usize, on: CUstream) -> CUresult {
-    allocate_ordered(to, len, or_per_thread(on))
-}
+    fn cuMemAllocFromPoolAsync(
+        &mut self,
+        to: Out<Address>,
+        len: usize,
+        _mempool: usize,
+        on: CUstream,
+    ) -> Outcome {
+        self.allocate_ordered(to, len, on)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocFromPoolAsync(
-    to: Out<Address>,
-    len: usize,
-    _mempool: usize,
-    on: CUstream,
-) -> CUresult {
-    allocate_ordered(to, len, on)
-}
+    fn cuMemFreeAsync(&mut self, address: Address, on: CUstream) -> Outcome {
+        self.free_ordered(address, on)
+    }
 
-/// In a capture it leaves the memory to the graph, for good.
-fn free_ordered(address: Address, stream: CUstream) -> CUresult {
-    serve(|driver| {
-        let stream = driver.stream(stream)?;
-        if driver.streams[&stream].capture.is_some() {
-            return require(driver.allocations.contains_key(&address), Code::INVALID_VALUE);
-        }
-        driver.wait_for(stream)?;
-        driver.free(address)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemFreeAsync(address: Address, on: CUstream) -> CUresult {
-    free_ordered(address, on)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemFreeAsync_ptsz(address: Address, on: CUstream) -> CUresult {
-    free_ordered(address, or_per_thread(on))
-}
+    fn cuMemFreeAsync_ptsz(&mut self, address: Address, on: CUstream) -> Outcome {
+        self.free_ordered(address, or_per_thread(on))
+    }
+);

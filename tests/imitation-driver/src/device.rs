@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use vmpool_sys::{self as sys, CUdevice, CUresult};
 
-use crate::backend::Code;
-use crate::driver::{Driver, Out, check_device, device_count, require, serve};
+use crate::backend::{Code, Outcome};
+use crate::driver::{Driver, Out, check_device, device_count, export, require};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> CUresult {
@@ -22,31 +22,30 @@ extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> CUresult {
     version.set(13_000).map_or(CUresult::INVALID_VALUE, |()| CUresult::SUCCESS)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetCount(count: Out<c_int>) -> CUresult {
-    serve(|_| count.set(device_count()))
-}
+export!(
+    fn cuDeviceGetCount(&mut self, count: Out<c_int>) -> Outcome {
+        count.set(device_count())
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGet(device: Out<CUdevice>, ordinal: c_int) -> CUresult {
-    serve(|_| check_device(ordinal).and_then(|()| device.set(ordinal)))
-}
+    fn cuDeviceGet(&mut self, device: Out<CUdevice>, ordinal: c_int) -> Outcome {
+        check_device(ordinal).and_then(|()| device.set(ordinal))
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuDeviceGetName(to: *mut c_char, len: c_int, device: CUdevice) -> CUresult {
-    serve(|_| {
+    fn cuDeviceGetName(&mut self, to: *mut c_char, len: c_int, device: CUdevice) -> Outcome {
         let name = c"Imitation (no GPU)";
         check_device(device)?;
         require(len > name.count_bytes() as c_int, Code::INVALID_VALUE)?;
         // SAFETY: the caller has `len` bytes there, which is enough for the name and its zero.
         unsafe { to.copy_from(name.as_ptr(), name.count_bytes() + 1) };
         Ok(())
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, which: c_uint, device: CUdevice) -> CUresult {
-    serve(|_| {
+    fn cuDeviceGetAttribute(
+        &mut self,
+        value: Out<c_int>,
+        which: c_uint,
+        device: CUdevice,
+    ) -> Outcome {
         check_device(device)?;
         value.set(match which {
             sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 100,
@@ -58,12 +57,14 @@ extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, which: c_uint, device: CUd
             | sys::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED => 1,
             _ => 0,
         })
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceCanAccessPeer(can: Out<c_int>, device: CUdevice, peer: CUdevice) -> CUresult {
-    serve(|_| {
+    fn cuDeviceCanAccessPeer(
+        &mut self,
+        can: Out<c_int>,
+        device: CUdevice,
+        peer: CUdevice,
+    ) -> Outcome {
         check_device(device).and(check_device(peer)).and_then(|()| can.set((device != peer).into()))
-    })
-}
+    }
+);

@@ -187,6 +187,28 @@ pub fn serve(call: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
     outcome.map_or_else(result_of, |()| CUresult::SUCCESS)
 }
 
+/// Defines methods of [`Driver`], and exports for each a C function of the same name that calls it
+/// through [`serve`]. Both are unsafe: they ask of their caller what the driver API says.
+macro_rules! export {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident(&mut $self:ident $(, $argument:ident: $type:ty)* $(,)?) -> $out:ty $body:block
+    )*) => {$(
+        #[allow(clippy::too_many_arguments)]
+        impl Driver {
+            $(#[$doc])*
+            unsafe fn $name(&mut $self $(, $argument: $type)*) -> $out $body
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> vmpool_sys::CUresult {
+            // SAFETY: passed on to the caller.
+            $crate::driver::serve(|driver| unsafe { driver.$name($($argument),*) })
+        }
+    )*};
+}
+pub(crate) use export;
+
 /// A code shows its number only through an error.
 fn result_of(code: Code) -> CUresult {
     let error = Error::driver(Call::Query, code);

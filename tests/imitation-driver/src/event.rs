@@ -2,10 +2,10 @@
 
 use std::ffi::c_uint;
 
-use vmpool_sys::{CUresult, CUstream};
+use vmpool_sys::CUstream;
 
 use crate::backend::{Backend, Code, EventHandle, Outcome};
-use crate::driver::{Driver, Out, require, serve};
+use crate::driver::{Driver, Out, export, require};
 
 impl Driver {
     /// A live event.
@@ -15,59 +15,43 @@ impl Driver {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuEventCreate(event: Out<usize>, _flags: c_uint) -> CUresult {
-    serve(|driver| {
-        let context = driver.current()?;
-        let raw = driver.card.create_event()?.0 + 1;
-        driver.event_owners.insert(raw, context);
+export!(
+    fn cuEventCreate(&mut self, event: Out<usize>, _flags: c_uint) -> Outcome {
+        let context = self.current()?;
+        let raw = self.card.create_event()?.0 + 1;
+        self.event_owners.insert(raw, context);
         event.set(raw)
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuEventDestroy_v2(raw: usize) -> CUresult {
-    serve(|driver| {
-        let event = driver.event(raw)?;
-        driver.event_owners.remove(&raw);
-        driver.card.lock().work.destroy_event(event)
-    })
-}
+    fn cuEventDestroy_v2(&mut self, raw: usize) -> Outcome {
+        let event = self.event(raw)?;
+        self.event_owners.remove(&raw);
+        self.card.lock().work.destroy_event(event)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuEventRecord(raw: usize, stream: CUstream) -> CUresult {
-    serve(|driver| {
-        let (event, stream) = (driver.event(raw)?, driver.ordered_stream(stream)?);
-        let is_of_same_context = driver.event_owners[&raw] == driver.streams[&stream].context;
+    fn cuEventRecord(&mut self, raw: usize, stream: CUstream) -> Outcome {
+        let (event, stream) = (self.event(raw)?, self.ordered_stream(stream)?);
+        let is_of_same_context = self.event_owners[&raw] == self.streams[&stream].context;
         require(is_of_same_context, Code::INVALID_HANDLE)?;
         // SAFETY: both handles were just found live.
-        unsafe { driver.card_for(stream).record(event, stream) }
-    })
-}
+        unsafe { self.card_for(stream).record(event, stream) }
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuEventQuery(event: usize) -> CUresult {
-    serve(|driver| {
-        driver.refuse_during_captures()?;
+    fn cuEventQuery(&mut self, event: usize) -> Outcome {
+        self.refuse_during_captures()?;
         // SAFETY: `event` gives only live handles.
-        require(unsafe { driver.card.has_passed(driver.event(event)?) }?, Code::NOT_READY)
-    })
-}
+        require(unsafe { self.card.has_passed(self.event(event)?) }?, Code::NOT_READY)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuEventSynchronize(event: usize) -> CUresult {
-    serve(|driver| {
-        driver.refuse_during_captures()?;
+    fn cuEventSynchronize(&mut self, event: usize) -> Outcome {
+        self.refuse_during_captures()?;
         // SAFETY: `event` gives only live handles.
-        unsafe { driver.card.synchronize_event(driver.event(event)?) }
-    })
-}
+        unsafe { self.card.synchronize_event(self.event(event)?) }
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamWaitEvent(stream: CUstream, event: usize, _flags: c_uint) -> CUresult {
-    serve(|driver| {
-        let (event, stream) = (driver.event(event)?, driver.ordered_stream(stream)?);
+    fn cuStreamWaitEvent(&mut self, stream: CUstream, event: usize, _flags: c_uint) -> Outcome {
+        let (event, stream) = (self.event(event)?, self.ordered_stream(stream)?);
         // SAFETY: both handles were just found live.
-        unsafe { driver.card_for(stream).wait_event(stream, event) }
-    })
-}
+        unsafe { self.card_for(stream).wait_event(stream, event) }
+    }
+);

@@ -6,8 +6,8 @@ use std::ffi::{CStr, c_char, c_uint, c_void};
 use vmpool_sys::{CUresult, CUstream};
 
 use crate::backend::host::Task;
-use crate::backend::{Address, Code, Pattern};
-use crate::driver::{Out, require, serve};
+use crate::backend::{Address, Code, Outcome, Pattern};
+use crate::driver::{Driver, Out, export, require};
 
 /// Holds its stream back until the host waits for it, however long that is.
 const SPIN: usize = 1;
@@ -16,9 +16,13 @@ const EXCHANGE: usize = 2;
 /// Copies its bytes, whatever the grid.
 const COPY: usize = 3;
 
-#[unsafe(no_mangle)]
-extern "C" fn cuModuleLoadData(module: Out<usize>, _image: *const c_void) -> CUresult {
-    serve(|driver| driver.current().and_then(|_| module.set(driver.fresh_number())))
+fn find(name: &CStr) -> Outcome<usize> {
+    match name.to_bytes() {
+        b"spin" => Ok(SPIN),
+        b"exchange" => Ok(EXCHANGE),
+        b"vmpool_copy" => Ok(COPY),
+        _ => Err(Code::NOT_SUPPORTED),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -26,63 +30,59 @@ extern "C" fn cuModuleUnload(_module: usize) -> CUresult {
     CUresult::SUCCESS
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuModuleGetFunction(
-    function: Out<usize>,
-    _module: usize,
-    name: *const c_char,
-) -> CUresult {
-    // SAFETY: the caller passes a C string.
-    let name = unsafe { CStr::from_ptr(name) };
-    serve(|_| match name.to_bytes() {
-        b"spin" => function.set(SPIN),
-        b"exchange" => function.set(EXCHANGE),
-        b"vmpool_copy" => function.set(COPY),
-        _ => Err(Code::NOT_SUPPORTED),
-    })
-}
+export!(
+    fn cuModuleLoadData(&mut self, module: Out<usize>, _image: *const c_void) -> Outcome {
+        self.current().and_then(|_| module.set(self.fresh_number()))
+    }
 
-/// It names no options, since in C's calling convention a function may ignore its arguments.
-#[unsafe(no_mangle)]
-extern "C" fn cuLibraryLoadData(library: Out<usize>, _code: *const c_void) -> CUresult {
-    serve(|driver| library.set(driver.fresh_number()))
-}
+    fn cuModuleGetFunction(
+        &mut self,
+        function: Out<usize>,
+        _module: usize,
+        name: *const c_char,
+    ) -> Outcome {
+        // SAFETY: the caller passes a C string.
+        function.set(find(unsafe { CStr::from_ptr(name) })?)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuLibraryGetKernel(
-    kernel: Out<usize>,
-    library: usize,
-    name: *const c_char,
-) -> CUresult {
-    // SAFETY: the caller passes a C string.
-    unsafe { cuModuleGetFunction(kernel, library, name) }
-}
+    /// It names no options, since in C's calling convention a function may ignore its arguments.
+    fn cuLibraryLoadData(&mut self, library: Out<usize>, _code: *const c_void) -> Outcome {
+        library.set(self.fresh_number())
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuKernelGetFunction(function: Out<usize>, kernel: usize) -> CUresult {
-    serve(|driver| driver.current().and_then(|_| function.set(kernel)))
-}
+    fn cuLibraryGetKernel(
+        &mut self,
+        kernel: Out<usize>,
+        _library: usize,
+        name: *const c_char,
+    ) -> Outcome {
+        // SAFETY: the caller passes a C string.
+        kernel.set(find(unsafe { CStr::from_ptr(name) })?)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuLaunchKernel(
-    function: usize,
-    _grid_x: c_uint,
-    _grid_y: c_uint,
-    _grid_z: c_uint,
-    _block_x: c_uint,
-    _block_y: c_uint,
-    _block_z: c_uint,
-    _shared_bytes: c_uint,
-    stream: CUstream,
-    arguments: *const *const u64,
-    _extra: *const c_void,
-) -> CUresult {
-    serve(|driver| {
-        let stream = driver.working_stream(stream)?;
+    fn cuKernelGetFunction(&mut self, function: Out<usize>, kernel: usize) -> Outcome {
+        self.current().and_then(|_| function.set(kernel))
+    }
+
+    fn cuLaunchKernel(
+        &mut self,
+        function: usize,
+        _grid_x: c_uint,
+        _grid_y: c_uint,
+        _grid_z: c_uint,
+        _block_x: c_uint,
+        _block_y: c_uint,
+        _block_z: c_uint,
+        _shared_bytes: c_uint,
+        stream: CUstream,
+        arguments: *const *const u64,
+        _extra: *const c_void,
+    ) -> Outcome {
+        let stream = self.working_stream(stream)?;
         // SAFETY: the caller passes a pointer to each of the kernel's arguments, which are `u64`s.
         let argument = |index| unsafe { **arguments.add(index) };
         match function {
-            SPIN => driver
+            SPIN => self
                 .card_for(stream)
                 .on(stream, |work, id, space| work.close_gate(id, space))
                 .map(drop),
@@ -93,13 +93,13 @@ unsafe extern "C" fn cuLaunchKernel(
                     return Ok(());
                 }
                 let (to, len) = (words as Address, 4 * count as usize);
-                driver.submit(stream, Task::Fill { to, len, with: Pattern::U32(value as u32) })
+                self.submit(stream, Task::Fill { to, len, with: Pattern::U32(value as u32) })
             }
             COPY => {
                 let [to, from, len] = std::array::from_fn(|index| argument(index) as usize);
-                driver.submit(stream, Task::Copy { to, from, len })
+                self.submit(stream, Task::Copy { to, from, len })
             }
             _ => Err(Code::INVALID_HANDLE),
         }
-    })
-}
+    }
+);

@@ -3,11 +3,11 @@
 use std::ffi::c_uint;
 use std::slice;
 
-use vmpool_sys::{self as sys, CUmemAccessDesc, CUmemAllocationProp, CUresult};
+use vmpool_sys::{self as sys, CUmemAccessDesc, CUmemAllocationProp};
 
 use crate::backend::host::Host;
 use crate::backend::{Address, Backend, ChunkHandle, Code, Outcome, Purpose};
-use crate::driver::{Driver, Out, check_device, device_count, require, serve};
+use crate::driver::{Driver, Out, check_device, device_count, export, require};
 
 impl Driver {
     /// Whether a card can reach `address`. Any other is taken for pageable memory.
@@ -27,84 +27,82 @@ impl Driver {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> CUresult {
-    serve(|driver| {
-        let device = driver.current_device()?;
-        let memory = driver.card_of(device).memory_info()?;
+export!(
+    fn cuMemGetInfo_v2(&mut self, free: Out<usize>, total: Out<usize>) -> Outcome {
+        let device = self.current_device()?;
+        let memory = self.card_of(device).memory_info()?;
         free.set(memory.free).and(total.set(memory.total))
-    })
-}
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemGetAllocationGranularity(
-    granule: Out<usize>,
-    properties: &CUmemAllocationProp,
-    _option: c_uint,
-) -> CUresult {
-    serve(|driver| granule.set(driver.maker(properties)?.granule()))
-}
+    fn cuMemGetAllocationGranularity(
+        &mut self,
+        granule: Out<usize>,
+        properties: &CUmemAllocationProp,
+        _option: c_uint,
+    ) -> Outcome {
+        granule.set(self.maker(properties)?.granule())
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAddressReserve(
-    address: Out<Address>,
-    len: usize,
-    align: usize,
-    _hint: Address,
-    _flags: u64,
-) -> CUresult {
-    serve(|driver| address.set(driver.card.reserve(len, align)?))
-}
+    fn cuMemAddressReserve(
+        &mut self,
+        address: Out<Address>,
+        len: usize,
+        align: usize,
+        _hint: Address,
+        _flags: u64,
+    ) -> Outcome {
+        address.set(self.card.reserve(len, align)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAddressFree(address: Address, len: usize) -> CUresult {
-    serve(|driver| driver.card.lock().space.unreserve(address, len))
-}
+    fn cuMemAddressFree(&mut self, address: Address, len: usize) -> Outcome {
+        self.card.lock().space.unreserve(address, len)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemCreate(
-    chunk: Out<u64>,
-    len: usize,
-    properties: &CUmemAllocationProp,
-    _flags: u64,
-) -> CUresult {
-    serve(|driver| chunk.set(driver.maker(properties)?.create(len, Purpose::General)?.0))
-}
+    fn cuMemCreate(
+        &mut self,
+        chunk: Out<u64>,
+        len: usize,
+        properties: &CUmemAllocationProp,
+        _flags: u64,
+    ) -> Outcome {
+        chunk.set(self.maker(properties)?.create(len, Purpose::General)?.0)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemRelease(chunk: u64) -> CUresult {
-    serve(|driver| driver.card.lock().space.release(ChunkHandle(chunk)))
-}
+    fn cuMemRelease(&mut self, chunk: u64) -> Outcome {
+        self.card.lock().space.release(ChunkHandle(chunk))
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemMap(at: Address, len: usize, offset: usize, chunk: u64, _: u64) -> CUresult {
-    serve(|driver| {
+    fn cuMemMap(
+        &mut self,
+        at: Address,
+        len: usize,
+        offset: usize,
+        chunk: u64,
+        _flags: u64,
+    ) -> Outcome {
         require(offset == 0, Code::NOT_SUPPORTED)?;
-        driver.card.lock().space.map(at, len, ChunkHandle(chunk))
-    })
-}
+        self.card.lock().space.map(at, len, ChunkHandle(chunk))
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemUnmap(address: Address, len: usize) -> CUresult {
-    serve(|driver| driver.card.lock().space.unmap(address, len))
-}
+    fn cuMemUnmap(&mut self, address: Address, len: usize) -> Outcome {
+        self.card.lock().space.unmap(address, len)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemSetAccess(
-    address: Address,
-    len: usize,
-    grants: *const CUmemAccessDesc,
-    count: usize,
-) -> CUresult {
-    // SAFETY: the caller passes `count` of them.
-    let grants = unsafe { slice::from_raw_parts(grants, count) };
-    let to_cards = grants.iter().filter(|grant| {
-        grant.location.type_ == sys::CU_MEM_LOCATION_TYPE_DEVICE
-            && grant.flags == sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-    });
-    serve(|driver| {
+    fn cuMemSetAccess(
+        &mut self,
+        address: Address,
+        len: usize,
+        grants: *const CUmemAccessDesc,
+        count: usize,
+    ) -> Outcome {
+        // SAFETY: the caller passes `count` of them.
+        let grants = unsafe { slice::from_raw_parts(grants, count) };
+        let to_cards = grants.iter().filter(|grant| {
+            grant.location.type_ == sys::CU_MEM_LOCATION_TYPE_DEVICE
+                && grant.flags == sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        });
         grants.iter().try_for_each(|grant| check_device(grant.location.id))?;
         let devices = to_cards.fold(0, |set, grant| set | 1 << grant.location.id);
-        driver.card.lock().space.set_access(address, len, devices)
-    })
-}
+        self.card.lock().space.set_access(address, len, devices)
+    }
+);

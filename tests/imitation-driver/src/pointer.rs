@@ -3,10 +3,10 @@
 
 use std::ffi::{c_uint, c_void};
 
-use vmpool_sys::{self as sys, CUresult};
+use vmpool_sys::{self as sys};
 
 use crate::backend::{Address, Backend, Code, Outcome};
-use crate::driver::{Driver, Out, require, serve};
+use crate::driver::{Driver, Out, export, require};
 
 const CONTEXT: c_uint = sys::CU_POINTER_ATTRIBUTE_CONTEXT;
 const MEMORY_TYPE: c_uint = sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
@@ -53,72 +53,55 @@ impl Driver {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuPointerGetAttributes(
-    count: c_uint,
-    which: *const c_uint,
-    to: *const *mut c_void,
-    address: Address,
-) -> CUresult {
-    serve(|driver| {
+export!(
+    fn cuPointerGetAttributes(
+        &mut self,
+        count: c_uint,
+        which: *const c_uint,
+        to: *const *mut c_void,
+        address: Address,
+    ) -> Outcome {
         // SAFETY: the caller passes `count` attributes, and room for each.
         (0..count as usize)
-            .try_for_each(|n| unsafe { driver.describe(*to.add(n), *which.add(n), address) })
-    })
-}
+            .try_for_each(|n| unsafe { self.describe(*to.add(n), *which.add(n), address) })
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuPointerGetAttribute(
-    to: *mut c_void,
-    which: c_uint,
-    at: Address,
-) -> CUresult {
-    serve(|driver| {
-        require(!to.is_null() && driver.knows(at), Code::INVALID_VALUE)?;
+    fn cuPointerGetAttribute(&mut self, to: *mut c_void, which: c_uint, at: Address) -> Outcome {
+        require(!to.is_null() && self.knows(at), Code::INVALID_VALUE)?;
         // SAFETY: the caller has room for the attribute.
-        unsafe { driver.describe(to, which, at) }
-    })
-}
+        unsafe { self.describe(to, which, at) }
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuPointerSetAttribute(
-    _value: *const c_void,
-    _which: c_uint,
-    at: Address,
-) -> CUresult {
-    serve(|driver| {
-        require(driver.knows(at), Code::INVALID_VALUE)?;
-        require(driver.allocation_around(at).is_some(), Code::NOT_SUPPORTED)
-    })
-}
+    fn cuPointerSetAttribute(
+        &mut self,
+        _value: *const c_void,
+        _which: c_uint,
+        at: Address,
+    ) -> Outcome {
+        require(self.knows(at), Code::INVALID_VALUE)?;
+        require(self.allocation_around(at).is_some(), Code::NOT_SUPPORTED)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemGetAddressRange_v2(
-    start: Out<Address>,
-    len: Out<usize>,
-    at: Address,
-) -> CUresult {
-    serve(|driver| {
-        let range = driver.range_around(at).ok_or(Code::INVALID_VALUE)?;
+    fn cuMemGetAddressRange_v2(
+        &mut self,
+        start: Out<Address>,
+        len: Out<usize>,
+        at: Address,
+    ) -> Outcome {
+        let range = self.range_around(at).ok_or(Code::INVALID_VALUE)?;
         start.set_if_wanted(range.0);
         len.set_if_wanted(range.1);
         Ok(())
-    })
-}
+    }
 
-/// No process can open the handle.
-#[unsafe(no_mangle)]
-extern "C" fn cuIpcGetMemHandle(to: Out<[u8; 64]>, at: Address) -> CUresult {
-    serve(|driver| {
-        driver.allocation_around(at).ok_or(Code::INVALID_VALUE).and_then(|_| to.set([0; 64]))
-    })
-}
+    /// No process can open the handle.
+    fn cuIpcGetMemHandle(&mut self, to: Out<[u8; 64]>, at: Address) -> Outcome {
+        self.allocation_around(at).ok_or(Code::INVALID_VALUE).and_then(|_| to.set([0; 64]))
+    }
 
-/// No call accepts the handle.
-#[unsafe(no_mangle)]
-extern "C" fn cuMemRetainAllocationHandle(to: Out<u64>, at: Address) -> CUresult {
-    serve(|driver| {
-        require(driver.knows(at) && driver.allocation_around(at).is_none(), Code::INVALID_VALUE)?;
+    /// No call accepts the handle.
+    fn cuMemRetainAllocationHandle(&mut self, to: Out<u64>, at: Address) -> Outcome {
+        require(self.knows(at) && self.allocation_around(at).is_none(), Code::INVALID_VALUE)?;
         to.set(0)
-    })
-}
+    }
+);

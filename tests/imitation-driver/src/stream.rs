@@ -3,11 +3,11 @@
 
 use std::ffi::c_uint;
 
-use vmpool_sys::{self as sys, CUresult, CUstream};
+use vmpool_sys::{self as sys, CUstream};
 
 use crate::backend::host::{Host, Task};
 use crate::backend::{Backend, Code, Outcome, StreamHandle};
-use crate::driver::{Capture, ContextHandle, Driver, Kind, Out, Stream, require, serve};
+use crate::driver::{Capture, ContextHandle, Driver, Kind, Out, Stream, export, require};
 
 const GLOBAL: c_uint = sys::CU_STREAM_CAPTURE_MODE_GLOBAL;
 const RELAXED: c_uint = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -128,39 +128,30 @@ impl Driver {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamCreate(stream: Out<CUstream>, flags: c_uint) -> CUresult {
-    let kind =
-        if flags == sys::CU_STREAM_NON_BLOCKING { Kind::NonBlocking } else { Kind::Blocking };
-    serve(|driver| stream.set(driver.create_stream(kind)?.as_raw()))
-}
+export!(
+    fn cuStreamCreate(&mut self, stream: Out<CUstream>, flags: c_uint) -> Outcome {
+        let kind =
+            if flags == sys::CU_STREAM_NON_BLOCKING { Kind::NonBlocking } else { Kind::Blocking };
+        stream.set(self.create_stream(kind)?.as_raw())
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamDestroy_v2(stream: CUstream) -> CUresult {
-    serve(|driver| driver.destroy_stream(driver.created_stream(stream)?))
-}
+    fn cuStreamDestroy_v2(&mut self, stream: CUstream) -> Outcome {
+        self.destroy_stream(self.created_stream(stream)?)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamGetId(stream: CUstream, id: Out<u64>) -> CUresult {
-    serve(|driver| {
-        let stream = driver.stream(stream)?;
-        driver.card_for(stream).on(stream, |_, actual, _| id.set(actual.0))
-    })
-}
+    fn cuStreamGetId(&mut self, stream: CUstream, id: Out<u64>) -> Outcome {
+        let stream = self.stream(stream)?;
+        self.card_for(stream).on(stream, |_, actual, _| id.set(actual.0))
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamGetCtx(stream: CUstream, context: Out<ContextHandle>) -> CUresult {
-    serve(|driver| {
-        let stream = driver.stream(stream)?;
-        context.set(driver.streams[&stream].context)
-    })
-}
+    fn cuStreamGetCtx(&mut self, stream: CUstream, context: Out<ContextHandle>) -> Outcome {
+        let stream = self.stream(stream)?;
+        context.set(self.streams[&stream].context)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuStreamSynchronize(stream: CUstream) -> CUresult {
-    serve(|driver| {
-        driver.refuse_during_captures()?;
-        let stream = driver.ordered_stream(stream)?;
-        driver.wait_for(stream)
-    })
-}
+    fn cuStreamSynchronize(&mut self, stream: CUstream) -> Outcome {
+        self.refuse_during_captures()?;
+        let stream = self.ordered_stream(stream)?;
+        self.wait_for(stream)
+    }
+);

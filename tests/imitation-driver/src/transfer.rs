@@ -3,67 +3,31 @@
 use std::ffi::{c_uint, c_void};
 use std::slice;
 
-use vmpool_sys::{CUdevice, CUresult, CUstream};
+use vmpool_sys::{CUdevice, CUstream};
 
 use crate::backend::host::Task;
 use crate::backend::{Address, Backend, Code, Outcome, Pattern};
-use crate::driver::{require, serve};
+use crate::driver::{Driver, export, require};
+
+impl Driver {
+    fn fill(
+        &mut self,
+        to: Address,
+        count: usize,
+        size: usize,
+        with: Pattern,
+        on: CUstream,
+    ) -> Outcome {
+        let (stream, len) = (self.working_stream(on)?, count * size);
+        require(to.is_multiple_of(size), Code::INVALID_VALUE)?;
+        self.card.lock().space.check_fill(to, len)?;
+        self.submit(stream, Task::Fill { to, len, with })
+    }
+}
 
 /// The cudarc bridge fails a copy by giving it a null address.
 fn refuse_null(to: Address, from: Address, len: usize) -> Outcome {
     require(len == 0 || (to != 0 && from != 0), Code::INVALID_VALUE)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
-    to: Address,
-    from: *const u8,
-    len: usize,
-    stream: CUstream,
-) -> CUresult {
-    serve(|driver| {
-        let stream = driver.working_stream(stream)?;
-        refuse_null(to, from.addr(), len)?;
-        if driver.knows(from.addr()) {
-            return driver.submit(stream, Task::Copy { to, from: from.addr(), len });
-        }
-        // SAFETY: the caller has `len` bytes at `from`, and answers for the range at `to`.
-        unsafe { driver.card_for(stream).upload(to, slice::from_raw_parts(from, len), stream) }
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
-    to: *mut u8,
-    from: Address,
-    len: usize,
-    stream: CUstream,
-) -> CUresult {
-    serve(|driver| {
-        let stream = driver.working_stream(stream)?;
-        refuse_null(to.addr(), from, len)?;
-        if driver.knows(to.addr()) {
-            return driver.submit(stream, Task::Copy { to: to.addr(), from, len });
-        }
-        // SAFETY: the caller has `len` bytes at `to`, and answers for the range at `from`.
-        unsafe {
-            driver.card_for(stream).download(slice::from_raw_parts_mut(to, len), from, stream)
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemcpyDtoDAsync_v2(
-    to: Address,
-    from: Address,
-    len: usize,
-    stream: CUstream,
-) -> CUresult {
-    serve(|driver| {
-        let stream = driver.working_stream(stream)?;
-        refuse_null(to, from, len)?;
-        driver.submit(stream, Task::Copy { to, from, len })
-    })
 }
 
 /// A `CUDA_MEMCPY2D`.
@@ -96,46 +60,80 @@ impl Side {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemcpy2DAsync_v2(copy: &Rectangle, stream: CUstream) -> CUresult {
-    let Rectangle { from, to, width, rows } = copy;
-    serve(|driver| {
+export!(
+    fn cuMemcpyHtoDAsync_v2(
+        &mut self,
+        to: Address,
+        from: *const u8,
+        len: usize,
+        stream: CUstream,
+    ) -> Outcome {
+        let stream = self.working_stream(stream)?;
+        refuse_null(to, from.addr(), len)?;
+        if self.knows(from.addr()) {
+            return self.submit(stream, Task::Copy { to, from: from.addr(), len });
+        }
+        // SAFETY: the caller has `len` bytes at `from`, and answers for the range at `to`.
+        unsafe { self.card_for(stream).upload(to, slice::from_raw_parts(from, len), stream) }
+    }
+
+    fn cuMemcpyDtoHAsync_v2(
+        &mut self,
+        to: *mut u8,
+        from: Address,
+        len: usize,
+        stream: CUstream,
+    ) -> Outcome {
+        let stream = self.working_stream(stream)?;
+        refuse_null(to.addr(), from, len)?;
+        if self.knows(to.addr()) {
+            return self.submit(stream, Task::Copy { to: to.addr(), from, len });
+        }
+        // SAFETY: the caller has `len` bytes at `to`, and answers for the range at `from`.
+        unsafe { self.card_for(stream).download(slice::from_raw_parts_mut(to, len), from, stream) }
+    }
+
+    fn cuMemcpyDtoDAsync_v2(
+        &mut self,
+        to: Address,
+        from: Address,
+        len: usize,
+        stream: CUstream,
+    ) -> Outcome {
+        let stream = self.working_stream(stream)?;
+        refuse_null(to, from, len)?;
+        self.submit(stream, Task::Copy { to, from, len })
+    }
+
+    fn cuMemcpy2DAsync_v2(&mut self, copy: &Rectangle, stream: CUstream) -> Outcome {
+        let Rectangle { from, to, width, rows } = copy;
         require(from.is_on_card() && to.is_on_card(), Code::NOT_SUPPORTED)?;
-        let stream = driver.working_stream(stream)?;
+        let stream = self.working_stream(stream)?;
         (0..*rows)
             .map(|row| Task::Copy { to: to.row(row), from: from.row(row), len: *width })
-            .try_for_each(|task| driver.submit(stream, task))
-    })
-}
+            .try_for_each(|task| self.submit(stream, task))
+    }
 
-fn fill(to: Address, count: usize, size: usize, with: Pattern, stream: CUstream) -> CUresult {
-    serve(|driver| {
-        let (stream, len) = (driver.working_stream(stream)?, count * size);
-        require(to.is_multiple_of(size), Code::INVALID_VALUE)?;
-        driver.card.lock().space.check_fill(to, len)?;
-        driver.submit(stream, Task::Fill { to, len, with })
-    })
-}
+    fn cuMemsetD8Async(&mut self, to: Address, value: u8, count: usize, on: CUstream) -> Outcome {
+        self.fill(to, count, 1, Pattern::U8(value), on)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemsetD8Async(to: Address, value: u8, count: usize, on: CUstream) -> CUresult {
-    fill(to, count, 1, Pattern::U8(value), on)
-}
+    fn cuMemsetD16Async(&mut self, to: Address, value: u16, count: usize, on: CUstream) -> Outcome {
+        self.fill(to, count, 2, Pattern::U16(value), on)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemsetD16Async(to: Address, value: u16, count: usize, on: CUstream) -> CUresult {
-    fill(to, count, 2, Pattern::U16(value), on)
-}
+    fn cuMemsetD32Async(&mut self, to: Address, value: u32, count: usize, on: CUstream) -> Outcome {
+        self.fill(to, count, 4, Pattern::U32(value), on)
+    }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemsetD32Async(to: Address, value: u32, count: usize, on: CUstream) -> CUresult {
-    fill(to, count, 4, Pattern::U32(value), on)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemPrefetchAsync(at: Address, len: usize, _: CUdevice, on: CUstream) -> CUresult {
-    serve(|driver| {
-        driver.working_stream(on)?;
-        driver.card.lock().space.reach(at, len, 0).map(drop)
-    })
-}
+    fn cuMemPrefetchAsync(
+        &mut self,
+        at: Address,
+        len: usize,
+        _device: CUdevice,
+        on: CUstream,
+    ) -> Outcome {
+        self.working_stream(on)?;
+        self.card.lock().space.reach(at, len, 0).map(drop)
+    }
+);
