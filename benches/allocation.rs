@@ -207,19 +207,20 @@ fn checkerboards(criterion: &mut Criterion) {
     }
 }
 
-/// How the time for a miss depends on the number of streams, and of frees that wait for a guest.
+/// How the time for a miss depends on the number of streams, and of frees that wait for
+/// another stream.
 fn crowds(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("host/32 misses");
     for count in [100, 10_000] {
         for case in ["streams", "waiting frees"] {
             let card = HostCard::new(80 * GIB);
             let pool = Pool::builder().host(card.clone()).build().unwrap();
-            let (stream, guest) = (pool.stream(), pool.create_stream().unwrap());
-            let (_gate, mut kept) = (card.block(&guest).unwrap(), Vec::new());
+            let (stream, other) = (pool.stream(), pool.create_stream().unwrap());
+            let (_gate, mut kept) = (card.block(&other).unwrap(), Vec::new());
             for _ in 0..count {
                 match case {
                     "streams" => kept.push(pool.create_stream().unwrap().alloc::<u8>(MIB).unwrap()),
-                    _ => stream.alloc::<u8>(MIB).unwrap().record_use(&guest).unwrap(),
+                    _ => stream.alloc::<u8>(MIB).unwrap().record_use(&other).unwrap(),
                 }
             }
             // Each takes new memory, and gives it back to the driver.
