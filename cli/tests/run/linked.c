@@ -1,4 +1,6 @@
 // A program that links the driver. Its argument names one of the cases, which run under the pool.
+// Each case is a function that is not static, so that `main` can find it by its name.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -80,7 +82,7 @@ static uint64_t figure(handle mempool, unsigned which) {
   return value;
 }
 
-static void every_kind_comes_from_the_pool(void) {
+void every_kind_comes_from_the_pool(void) {
   address blocks[5] = {plain(1), plain(3 * MIB), ordered(100, NULL)};
   size_t pitch;
   OK(cuMemAllocPitch_v2(&blocks[3], &pitch, 1000, 30, 4));
@@ -93,7 +95,7 @@ static void every_kind_comes_from_the_pool(void) {
   }
 }
 
-static void other_memory_and_errors_are_the_drivers(void) {
+void other_memory_and_errors_are_the_drivers(void) {
   address managed, block = plain(MIB), none = 1;
   size_t pitch;
   OK(cuMemAllocManaged(&managed, MIB, 1));
@@ -116,7 +118,7 @@ static void other_memory_and_errors_are_the_drivers(void) {
   CHECK(cuMemAlloc_v2(&none, 1) == INVALID_CONTEXT);
 }
 
-static void a_sticky_error_shows_in_later_calls(void) {
+void a_sticky_error_shows_in_later_calls(void) {
   address block = plain(MIB), none;
   OK(cuMemsetD8Async(4096, 0, 1, NULL));
   CHECK(cuMemFree_v2(block) == ILLEGAL_ADDRESS);
@@ -124,7 +126,7 @@ static void a_sticky_error_shows_in_later_calls(void) {
   OK(cuDevicePrimaryCtxReset_v2(0));
 }
 
-static void only_a_plain_free_of_a_plain_block_waits(void) {
+void only_a_plain_free_of_a_plain_block_waits(void) {
   handle stream = new_stream(), other = new_stream();
   address waits = plain(MIB), blocks[] = {plain(MIB), ordered(MIB, other), ordered(MIB, stream)};
   handle passed = hold_back(stream);
@@ -137,7 +139,7 @@ static void only_a_plain_free_of_a_plain_block_waits(void) {
 }
 
 // The limit is 64 MiB, so each block takes the memory of the one before, whose fill is held back.
-static void no_late_write_reaches_the_next_owner(void) {
+void no_late_write_reaches_the_next_owner(void) {
   handle late = new_stream(), next = new_stream(), third = new_stream();
   for (int kinds = 0; kinds < 8; kinds++) {
     address old, new;
@@ -167,7 +169,7 @@ static void *free_late_on_own_stream(void *block) {
 }
 
 // The limit is 64 MiB here too.
-static void each_thread_has_its_own_null_stream(void) {
+void each_thread_has_its_own_null_stream(void) {
   address old, new;
   pthread_t thread;
   OK(cuMemAllocAsync_ptsz(&old, 64 * MIB, NULL));
@@ -179,7 +181,7 @@ static void each_thread_has_its_own_null_stream(void) {
   CHECK(first_byte(new, PER_THREAD) == 7);
 }
 
-static void a_block_may_outlive_its_stream(void) {
+void a_block_may_outlive_its_stream(void) {
   handle lasting = new_stream();
   OK(cuMemFreeAsync(ordered(1, lasting), lasting));
   size_t streams = imitation_streams();
@@ -197,7 +199,7 @@ static void a_block_may_outlive_its_stream(void) {
   OK(cuMemFree_v2(plain(GIB)));
 }
 
-static void queries_describe_the_block(void) {
+void queries_describe_the_block(void) {
   enum { CONTEXT = 1, TYPE = 2, ID = 7, START = 11, SIZE = 12, HANDLE_TYPES = 14, MEMPOOL = 17 };
   address small = plain(1000), large = plain(5 * MIB + 1), start;
   size_t size;
@@ -225,7 +227,7 @@ static void queries_describe_the_block(void) {
   CHECK(attribute(ordered(1, NULL), MEMPOOL) == (uint64_t)mempool);
 }
 
-static void the_cache_is_free_and_the_driver_can_have_it(void) {
+void the_cache_is_free_and_the_driver_can_have_it(void) {
   size_t all = free_bytes(), in_use = imitation_bytes();
   address block = plain(50 * GIB), managed;
   CHECK(free_bytes() == all - 50 * GIB);
@@ -236,7 +238,7 @@ static void the_cache_is_free_and_the_driver_can_have_it(void) {
 }
 
 // The limit is 64 MiB.
-static void scattered_memory_fits_up_to_the_limit(void) {
+void scattered_memory_fits_up_to_the_limit(void) {
   address blocks[16], none;
   CHECK(free_bytes() == 64 * MIB);
   for (int n = 0; n < 16; n++) blocks[n] = plain(4 * MIB);
@@ -248,7 +250,7 @@ static void scattered_memory_fits_up_to_the_limit(void) {
 }
 
 // The limit is 64 MiB, and 32 MiB may overflow.
-static void the_host_makes_up_for_the_limit(void) {
+void the_host_makes_up_for_the_limit(void) {
   for (int round = 0; round < 2; round++) {
     address none, block = plain(96 * MIB);
     check_usable(block, NULL);
@@ -258,7 +260,7 @@ static void the_host_makes_up_for_the_limit(void) {
   }
 }
 
-static void only_ordinary_mempools_are_served(void) {
+void only_ordinary_mempools_are_served(void) {
   enum { RESERVED = 5, RESERVED_HIGH, USED, USED_HIGH };
   mempool_properties ordinary = {.kind = 1, .location_kind = 1};
   mempool_properties special[] = {ordinary, ordinary, ordinary};
@@ -295,7 +297,7 @@ static void only_ordinary_mempools_are_served(void) {
   OK(cuMemFreeAsync(block, NULL));
 }
 
-static void a_capture_gets_the_drivers_memory_and_rules(void) {
+void a_capture_gets_the_drivers_memory_and_rules(void) {
   handle stream = new_stream(), busy = new_stream(), graph;
   address older = ordered(MIB, stream), first = plain(MIB), second = plain(MIB), block;
   handle passed = hold_back(busy);
@@ -328,7 +330,7 @@ static void a_capture_gets_the_drivers_memory_and_rules(void) {
   OK(cuMemFree_v2(older));
 }
 
-static void a_mempools_trim_does_not_wait(void) {
+void a_mempools_trim_does_not_wait(void) {
   handle mempool, idle = new_stream(), busy = new_stream();
   OK(cuDeviceGetDefaultMemPool(&mempool, 0));
   size_t in_use = imitation_bytes();
@@ -340,7 +342,7 @@ static void a_mempools_trim_does_not_wait(void) {
   CHECK(cuEventQuery(passed) == NOT_READY && imitation_bytes() == in_use + 32 * MIB);
 }
 
-static void a_shortage_waits_for_no_other_device(void) {
+void a_shortage_waits_for_no_other_device(void) {
   handle busy = new_stream();
   address block = ordered(32 * MIB, busy);
   handle passed = hold_back(busy);
@@ -350,7 +352,7 @@ static void a_shortage_waits_for_no_other_device(void) {
   CHECK(cuEventQuery(passed) == NOT_READY);
 }
 
-static void a_free_on_another_devices_stream_spares_a_capture(void) {
+void a_free_on_another_devices_stream_spares_a_capture(void) {
   handle capturing = new_stream(), graph;
   address block = ordered(MIB, NULL);
   enter(1);
@@ -361,7 +363,7 @@ static void a_free_on_another_devices_stream_spares_a_capture(void) {
   OK(cuStreamEndCapture(capturing, &graph));
 }
 
-static void a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full(void) {
+void a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full(void) {
   handle capturing = new_stream(), graph;
   address block = plain(MIB);
   enter(1);
@@ -376,7 +378,7 @@ static void a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full(void) {
   OK(cuStreamEndCapture(capturing, &graph));
 }
 
-static void a_capture_is_forgotten_with_its_context(void) {
+void a_capture_is_forgotten_with_its_context(void) {
   enter(1);
   OK(cuStreamBeginCapture_v2(new_stream(), RELAXED_CAPTURE));
   OK(cuDevicePrimaryCtxRelease_v2(1));
@@ -408,7 +410,7 @@ static void wait_for_another_thread(void) {
 }
 
 // As in a collective, the work that the free waits for ends only when another thread has gone on.
-static void a_wait_holds_up_no_other_context(void) {
+void a_wait_holds_up_no_other_context(void) {
   address block = plain(MIB);
   imitation_during_next_wait(wait_for_another_thread);
   OK(cuMemFree_v2(block));
@@ -442,7 +444,7 @@ static void wait_for_a_round_of_churn(void) {
   OK(sem_wait(&round_has_ended));
 }
 
-static void threads_ruin_no_capture(void) {
+void threads_ruin_no_capture(void) {
   pthread_t threads[4];
   handle stream = new_stream(), graph;
   OK(sem_init(&round_has_ended, 0, 0));
@@ -457,7 +459,7 @@ static void threads_ruin_no_capture(void) {
   for (size_t n = 0; n < 4; n++) OK(pthread_join(threads[n], NULL));
 }
 
-static void a_reset_frees_plain_blocks_and_a_new_pool_follows(void) {
+void a_reset_frees_plain_blocks_and_a_new_pool_follows(void) {
   size_t in_use = imitation_bytes();
   for (int round = 0; round < 3; round++) {
     handle stream = new_stream();
@@ -473,7 +475,7 @@ static void a_reset_frees_plain_blocks_and_a_new_pool_follows(void) {
   }
 }
 
-static void a_stream_ordered_block_survives_a_reset(void) {
+void a_stream_ordered_block_survives_a_reset(void) {
   size_t in_use = imitation_bytes();
   address block = ordered(4 * MIB, new_stream());
   check_usable(block, NULL);
@@ -494,7 +496,7 @@ static bool is_primary_active(void) {
   return is_active;
 }
 
-static void a_pool_ends_with_its_context(void) {
+void a_pool_ends_with_its_context(void) {
   size_t in_use = imitation_bytes();
   enter(0);
   OK(cuMemFree_v2(plain(GIB)));
@@ -511,7 +513,7 @@ static void a_pool_ends_with_its_context(void) {
   CHECK(imitation_bytes() == in_use);
 }
 
-static void a_pool_ends_with_a_detached_context(void) {
+void a_pool_ends_with_a_detached_context(void) {
   size_t in_use = imitation_bytes();
   handle own;
   OK(cuCtxCreate_v2(&own, 0, 0));
@@ -521,7 +523,7 @@ static void a_pool_ends_with_a_detached_context(void) {
 }
 
 // The limit is no smaller than the card.
-static void one_context_can_have_the_cache_of_another(void) {
+void one_context_can_have_the_cache_of_another(void) {
   size_t most = free_bytes() / 4 * 3;
   OK(cuMemFree_v2(plain(most)));
   handle own;
@@ -529,7 +531,7 @@ static void one_context_can_have_the_cache_of_another(void) {
   plain(most);
 }
 
-static void peers_reach_blocks_of_before_and_after(void) {
+void peers_reach_blocks_of_before_and_after(void) {
   address before = plain(MIB);
   handle peer = enter(1);
   address theirs = plain(GIB);
@@ -555,7 +557,7 @@ static void peers_reach_blocks_of_before_and_after(void) {
   CHECK(cuMemcpyDtoHAsync_v2(&byte, theirs, 1, NULL) == ILLEGAL_ADDRESS);
 }
 
-static void a_mempool_is_opened_to_a_peer_before_its_first_block(void) {
+void a_mempool_is_opened_to_a_peer_before_its_first_block(void) {
   handle mempool;
   OK(cuDeviceGetDefaultMemPool(&mempool, 0));
   OK(cuMemPoolSetAccess(mempool, &(access_grant){1, 1, 3}, 1));
@@ -564,7 +566,7 @@ static void a_mempool_is_opened_to_a_peer_before_its_first_block(void) {
   check_usable(block, NULL);
 }
 
-static void what_cannot_work_fails(void) {
+void what_cannot_work_fails(void) {
   char ipc[64];
   address block = plain(MIB), managed;
   for (int round = 0; round < 2; round++) {
@@ -576,7 +578,7 @@ static void what_cannot_work_fails(void) {
 }
 
 // Three blocks of 6 MiB at most, and a forked child that exits in the usual way.
-static void allocate_a_little(void) {
+void allocate_a_little(void) {
   address blocks[] = {plain(4 * MIB), ordered(2 * MIB, NULL)};
   OK(cuMemFree_v2(blocks[0]));
   plain(1000);
@@ -585,61 +587,21 @@ static void allocate_a_little(void) {
   CHECK(wait(&status) > 0 && status == 0);
 }
 
-static void the_driver_serves_all(void) {
+void the_driver_serves_all(void) {
   address block;
   OK(cuMemAlloc_v2(&block, MIB));
   CHECK(imitation_owns(block));
   OK(cuMemFree_v2(block));
 }
 
-#define CASE(name) {#name, name}
-
-static const struct {
-  const char *name;
-  void (*run)(void);
-} CASES[] = {
-    CASE(every_kind_comes_from_the_pool),
-    CASE(other_memory_and_errors_are_the_drivers),
-    CASE(a_sticky_error_shows_in_later_calls),
-    CASE(only_a_plain_free_of_a_plain_block_waits),
-    CASE(no_late_write_reaches_the_next_owner),
-    CASE(each_thread_has_its_own_null_stream),
-    CASE(a_block_may_outlive_its_stream),
-    CASE(queries_describe_the_block),
-    CASE(the_cache_is_free_and_the_driver_can_have_it),
-    CASE(scattered_memory_fits_up_to_the_limit),
-    CASE(the_host_makes_up_for_the_limit),
-    CASE(only_ordinary_mempools_are_served),
-    CASE(a_capture_gets_the_drivers_memory_and_rules),
-    CASE(a_mempools_trim_does_not_wait),
-    CASE(a_shortage_waits_for_no_other_device),
-    CASE(a_wait_holds_up_no_other_context),
-    CASE(a_free_on_another_devices_stream_spares_a_capture),
-    CASE(a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full),
-    CASE(a_capture_is_forgotten_with_its_context),
-    CASE(threads_ruin_no_capture),
-    CASE(a_reset_frees_plain_blocks_and_a_new_pool_follows),
-    CASE(a_stream_ordered_block_survives_a_reset),
-    CASE(a_pool_ends_with_its_context),
-    CASE(a_pool_ends_with_a_detached_context),
-    CASE(one_context_can_have_the_cache_of_another),
-    CASE(peers_reach_blocks_of_before_and_after),
-    CASE(a_mempool_is_opened_to_a_peer_before_its_first_block),
-    CASE(what_cannot_work_fails),
-    CASE(allocate_a_little),
-    CASE(the_driver_serves_all),
-};
-
 int main(int count, char **arguments) {
   CHECK(count == 2);
   alarm(60);
   OK(cuInit(0));
   context = enter(0);
-  for (size_t n = 0; n < sizeof CASES / sizeof *CASES; n++) {
-    if (strcmp(arguments[1], CASES[n].name) != 0) continue;
-    CASES[n].run();
-    CHECK(imitation_bad_handles() == 0);
-    return 0;
-  }
-  CHECK(!"there is no such case");
+  void (*run_case)(void) = dlsym(dlopen(NULL, RTLD_NOW), arguments[1]);
+  CHECK(run_case != NULL);
+  run_case();
+  CHECK(imitation_bad_handles() == 0);
+  return 0;
 }
