@@ -1,4 +1,4 @@
-//! Finds out whether a text is vmpool's own trace or an RMM log, and hands each line to that format.
+//! Finds out whether a text is a vmpool trace or an RMM log, and hands each line to that format.
 
 use std::io::Read;
 use std::path::Path;

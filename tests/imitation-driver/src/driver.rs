@@ -192,7 +192,8 @@ pub fn serve(call: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
 macro_rules! export {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident(&mut $self:ident $(, $argument:ident: $type:ty)* $(,)?) -> $out:ty $body:block
+        fn $name:ident(&mut $self:ident $(, $argument:ident: $type:ty)* $(,)?)
+            -> $out:ty $body:block
     )*) => {$(
         #[allow(clippy::too_many_arguments)]
         impl Driver {
