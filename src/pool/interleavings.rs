@@ -172,6 +172,7 @@ fn no_scope_opens_while_an_ended_import_waits_for_the_context() {
         move || {
             let (memory, stream) = (pool.graph_memory(), pool.stream().clone());
             let opener = thread::spawn(move || memory.scope(&stream).is_ok());
+            // A thread that is blocked gives no sign, so this leaves it time to get past the lock.
             thread::sleep(Duration::from_millis(100));
             // The stream's own blocks come and go meanwhile.
             pool.stream().alloc::<u8>(MIB).unwrap();

@@ -107,6 +107,7 @@ impl<T, W> DerefMut for Inside<'_, T, W> {
 #[cfg(test)]
 mod tests {
     use std::hint::black_box;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
     use std::thread;
 
     use super::*;
@@ -134,12 +135,16 @@ mod tests {
         shard::settle();
         let (sharded, shard) = (Sharded::<usize>::new(), shard::usual());
         let add = |value: &mut usize| *value = black_box(*value) + 1;
-        let mut own_updates = 0;
+        let own_updates = AtomicUsize::new(0);
         thread::scope(|scope| {
             let visitor = scope.spawn(|| {
                 for _ in 0..200 {
                     add(&mut sharded.lock(shard));
-                    thread::sleep(std::time::Duration::from_micros(100));
+                    // Long enough for the owner to get its bias back.
+                    let goal = own_updates.load(Relaxed) + 2 * STREAK;
+                    while own_updates.load(Relaxed) < goal {
+                        thread::yield_now();
+                    }
                 }
             });
             while !visitor.is_finished() {
@@ -149,9 +154,9 @@ mod tests {
                     Some(mut value) => add(&mut value),
                     None => add(&mut sharded.lock(shard)),
                 }
-                own_updates += 1;
+                own_updates.fetch_add(1, Relaxed);
             }
         });
-        assert_eq!(*sharded.lock(shard), own_updates + 200);
+        assert_eq!(*sharded.lock(shard), own_updates.into_inner() + 200);
     }
 }
