@@ -2,7 +2,8 @@
 //! carry their C names.
 //!
 //! C frees by pointer alone and names a stream by its handle, so this crate keeps track of what a
-//! Rust value would carry with it. Each module uses only those above it.
+//! Rust value would carry with it. The Python package and `vmpool run` link it in and call its Rust
+//! methods, which are no stable interface. Each module uses only those above it.
 //!
 //! | module | its job |
 //! |---|---|
@@ -13,7 +14,7 @@
 //! | `streams` | the caller's streams by handle, and how long each may be touched |
 //! | `blocks` | the live blocks by address |
 //! | `calls` | the functions of the header |
-//! | `internal` | the functions that only the Python package, its shim and `vmpool run` call |
+//! | `internal` | the functions that only the PyTorch shim calls |
 
 #![allow(non_camel_case_types)]
 
@@ -32,10 +33,9 @@ mod streams;
 mod tests;
 mod usage;
 
-#[doc(hidden)]
 pub use blocks::user_data;
 pub use calls::*;
-#[doc(hidden)]
 pub use internal::*;
 pub use options::*;
+pub use put_off::vmpool_complete_trims;
 pub use status::*;

@@ -3,16 +3,16 @@
 use std::ffi::{CStr, OsStr, c_char};
 use std::mem::{MaybeUninit, offset_of};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::ptr::NonNull;
 
 use vmpool::Pool;
 use vmpool::testing::HostCard;
 
-use crate::status::{Result, check_struct_size};
+use crate::status::{Outcome, check_struct_size};
 
 /// A pool's settings. Zero is the default for every field but `struct_size`.
 #[repr(C)]
+#[derive(Default)]
 pub struct vmpool_options {
     /// `sizeof(vmpool_options)`, by which later versions know which fields the caller has.
     pub struct_size: usize,
@@ -51,7 +51,7 @@ impl vmpool_options {
     ///
     /// # Safety
     /// `options` must point to some version of the structure, with `struct_size` set.
-    pub(crate) unsafe fn read(options: NonNull<Self>) -> Result<Self> {
+    pub(crate) unsafe fn read(options: NonNull<Self>) -> Outcome<Self> {
         // SAFETY: every version starts with `struct_size`.
         let size = unsafe { options.cast::<usize>().read() };
         check_struct_size::<Self>(size, FIRST_SIZE)?;
@@ -62,60 +62,35 @@ impl vmpool_options {
             Ok(whole.assume_init())
         }
     }
-}
 
-/// The options, kept for when the pool opens its device.
-#[derive(Default)]
-pub(crate) struct Settings {
-    device: u32,
-    pub(crate) limit: usize,
-    headroom: usize,
-    overflow: usize,
-    max_chunk: usize,
-    pub(crate) host_card: Option<HostCard>,
-    trace: Option<PathBuf>,
-    compact: bool,
-}
-
-impl Settings {
+    /// A function that builds the pool, and borrows nothing from the caller.
+    ///
     /// # Safety
-    /// `options.trace_path` must be null or a C string, and the terms of `options.compact` must
-    /// hold if it is set.
-    pub(crate) unsafe fn new(options: &vmpool_options) -> Self {
+    /// `trace_path` must be null or a C string, and the terms of `compact` must hold if it is set.
+    pub(crate) unsafe fn recipe(self) -> impl Fn() -> vmpool::Result<Pool> + Send + Sync {
         // SAFETY: the caller promises a C string.
-        let path = || unsafe { CStr::from_ptr(options.trace_path) }.to_bytes();
-        Self {
-            device: options.device,
-            limit: options.limit_bytes,
-            headroom: options.headroom_bytes,
-            overflow: options.overflow_bytes,
-            max_chunk: options.max_chunk_bytes,
-            host_card: (options.host_card_bytes != 0)
-                .then(|| HostCard::new(options.host_card_bytes)),
-            trace: (!options.trace_path.is_null()).then(|| OsStr::from_bytes(path()).into()),
-            compact: options.compact,
+        let path = || unsafe { CStr::from_ptr(self.trace_path) }.to_bytes();
+        let trace = (!self.trace_path.is_null()).then(|| OsStr::from_bytes(path()).to_owned());
+        move || {
+            let builder = Pool::builder().device(self.device);
+            let mut builder = builder.headroom(self.headroom_bytes).overflow(self.overflow_bytes);
+            if self.limit_bytes != 0 {
+                builder = builder.limit(self.limit_bytes);
+            }
+            if self.max_chunk_bytes != 0 {
+                builder = builder.max_chunk(self.max_chunk_bytes);
+            }
+            if self.host_card_bytes != 0 {
+                builder = builder.host(HostCard::new(self.host_card_bytes));
+            }
+            if let Some(path) = &trace {
+                builder = builder.record_trace(path);
+            }
+            if self.compact {
+                // SAFETY: the caller has accepted these terms.
+                builder = unsafe { builder.compact_before_out_of_memory() };
+            }
+            builder.build()
         }
-    }
-
-    pub(crate) fn build(&self) -> vmpool::Result<Pool> {
-        let mut builder =
-            Pool::builder().device(self.device).headroom(self.headroom).overflow(self.overflow);
-        if self.limit != 0 {
-            builder = builder.limit(self.limit);
-        }
-        if self.max_chunk != 0 {
-            builder = builder.max_chunk(self.max_chunk);
-        }
-        if let Some(card) = &self.host_card {
-            builder = builder.host(card.clone());
-        }
-        if let Some(path) = &self.trace {
-            builder = builder.record_trace(path);
-        }
-        if self.compact {
-            // SAFETY: the caller of `new` accepted these terms.
-            builder = unsafe { builder.compact_before_out_of_memory() };
-        }
-        builder.build()
     }
 }

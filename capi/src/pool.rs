@@ -1,45 +1,90 @@
 //! A pool that opens its device at first need, with the figures that C keeps for it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
-use vmpool::Pool;
+use vmpool::{Pool, Sleep};
 
-use crate::options::Settings;
 use crate::put_off::PutOff;
-use crate::status::{PROCESS, Result};
+use crate::status::{Outcome, PROCESS};
 use crate::usage::Usage;
 
-pub(crate) struct LazyPool {
-    pub(crate) settings: Settings,
+/// What a `vmpool_pool` dereferences to. The header describes the methods that have a C function.
+pub struct LazyPool {
+    build: Box<dyn Fn() -> vmpool::Result<Pool> + Send + Sync>,
+    pool: OnceCell<Pool>,
+    /// The one that it was made with, or zero for none.
+    first_limit: usize,
     /// As it is now, or zero for none.
     pub(crate) limit: AtomicUsize,
-    pool: OnceCell<Pool>,
-    pub(crate) usage: Arc<Usage>,
-    pub(crate) put_off: Arc<PutOff>,
+    pub usage: Usage,
+    pub put_off: PutOff,
 }
 
 impl LazyPool {
-    pub(crate) fn new(settings: Settings) -> Self {
-        let (limit, usage) = (AtomicUsize::new(settings.limit), Arc::<Usage>::default());
-        let put_off = PutOff::new(Arc::clone(&usage));
-        Self { settings, limit, pool: OnceCell::new(), usage, put_off }
+    pub(crate) fn new(
+        limit: usize,
+        build: impl Fn() -> vmpool::Result<Pool> + Send + Sync + 'static,
+    ) -> Self {
+        let (pool, usage, put_off) = Default::default();
+        let build = Box::new(build);
+        Self { build, pool, first_limit: limit, limit: limit.into(), usage, put_off }
     }
 
-    pub(crate) fn already_open(pool: Pool) -> Self {
-        PROCESS.claim();
-        Self { pool: OnceCell::with_value(pool), ..Self::new(Settings::default()) }
-    }
-
-    pub(crate) fn open(&self) -> Result<&Pool> {
+    pub fn open(&self) -> Outcome<&Pool> {
         self.pool.get_or_try_init(|| {
             PROCESS.claim();
-            Ok(self.settings.build()?)
+            Ok((self.build)()?)
         })
     }
 
-    pub(crate) fn opened(&self) -> Option<&Pool> {
+    pub fn opened(&self) -> Option<&Pool> {
         self.pool.get()
+    }
+
+    /// Runs an `action` that means nothing to a pool whose device is still untouched.
+    pub fn if_open<T>(&self, action: impl FnOnce(&Pool) -> vmpool::Result<T>) -> Outcome {
+        self.opened().map(action).transpose()?;
+        Ok(())
+    }
+
+    pub fn trim(&self) -> Outcome {
+        self.put_off.supersede();
+        self.if_open(Pool::trim)
+    }
+
+    /// Trims now, or later if the last calls from `place`, a hash of the stack, proved needless.
+    pub fn request_trim(&'static self, place: u64) -> Outcome {
+        self.if_open(|pool| self.put_off.request(pool, &self.usage, place))
+    }
+
+    pub fn set_limit(&self, bytes: usize) -> Outcome {
+        let least = [bytes, self.first_limit].into_iter().filter(|&it| it != 0).min();
+        let pool = self.open()?;
+        self.limit.store(least.unwrap_or(0), Relaxed);
+        Ok(pool.set_limit(least.unwrap_or(usize::MAX))?)
+    }
+
+    pub fn reset_peaks(&self) -> Outcome {
+        self.put_off.notice();
+        self.usage.reset_peak();
+        self.opened().map(Pool::reset_peak);
+        Ok(())
+    }
+
+    pub fn report(&self) -> Outcome<String> {
+        self.put_off.notice();
+        Ok(self.open()?.report()?.to_string())
+    }
+
+    /// # Safety
+    /// As for `vmpool_sleep`.
+    pub unsafe fn sleep(&self, keep_contents: bool) -> Outcome {
+        let contents = if keep_contents { Sleep::KeepContents } else { Sleep::DiscardContents };
+        self.put_off.notice();
+        // SAFETY: passed on to the caller.
+        unsafe { self.open()?.sleep(contents) }?;
+        Ok(())
     }
 }

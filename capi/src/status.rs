@@ -1,9 +1,11 @@
-//! How a failure, or a panic, reaches a C caller: a status, and a message kept for the thread.
+//! How a failure, or a panic, reaches the caller. C gets a status, and a message kept for the thread.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 
 use vmpool::ErrorKind;
 use vmpool::internal::FirstProcess;
@@ -39,9 +41,11 @@ pub enum vmpool_status {
 use vmpool_status::*;
 
 /// A status and its message. Boxed, so that a result stays in a register.
-pub(crate) struct Failure(Box<(vmpool_status, String)>);
+#[derive(Debug)]
+pub struct Failure(pub Box<(vmpool_status, String)>);
 
-pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+/// What the Rust methods of the handles return.
+pub type Outcome<T = ()> = Result<T, Failure>;
 
 impl Failure {
     #[cold]
@@ -51,10 +55,10 @@ impl Failure {
 
     /// Keeps the message for `vmpool_last_error`.
     #[cold]
-    fn report(self) -> vmpool_status {
+    pub(crate) fn report(self) -> vmpool_status {
         let (status, message) = *self.0;
         // The message is lost only if the thread is ending and its locals are gone.
-        _ = LAST_ERROR.try_with(|text| text.replace(c_text(message)));
+        _ = LAST_ERROR.try_with(|text| text.replace(c_text(&message)));
         status
     }
 }
@@ -86,27 +90,69 @@ pub extern "C" fn vmpool_last_error() -> *const c_char {
     LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Runs the body of an exported function, unless this is a forked child.
+/// Runs `body` unless this is a forked child, and turns a panic into a failure. A Rust caller puts
+/// this around the handles' methods, unless it has such a guard of its own.
 #[inline(always)]
-pub(crate) fn run(body: impl FnOnce() -> Result) -> vmpool_status {
+pub fn guard<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     if PROCESS.is_inherited() {
         let message = "a forked child cannot use vmpool once its parent has";
-        return Failure::new(VMPOOL_FORKED, message).report();
+        return Err(Failure::new(VMPOOL_FORKED, message));
     }
-    run_in_parent(body)
+    catch(body)
 }
 
-/// As [`run`], for a caller who has seen that this is no forked child.
+/// As [`guard`], for a caller who has seen that this is no forked child.
 #[inline(always)]
-pub(crate) fn run_in_parent(body: impl FnOnce() -> Result) -> vmpool_status {
+pub(crate) fn catch<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(Failure::new(VMPOOL_FAILED, "a bug in vmpool: see stderr")))
-        .map_or_else(Failure::report, |()| VMPOOL_OK)
+}
+
+/// Runs the body of an exported function.
+#[inline(always)]
+pub(crate) fn run(body: impl FnOnce() -> Outcome) -> vmpool_status {
+    guard(body).map_or_else(Failure::report, |()| VMPOOL_OK)
+}
+
+/// As [`run`], and stores the result through the parameter `name`. A failure stores `empty`.
+#[inline(always)]
+pub(crate) fn store<T>(
+    name: &str,
+    slot: Option<&mut MaybeUninit<T>>,
+    empty: T,
+    body: impl FnOnce() -> Outcome<T>,
+) -> vmpool_status {
+    let slot = slot.map(|slot| slot.write(empty));
+    run(
+        #[inline(always)]
+        || {
+            let slot = required(name, slot)?;
+            body().map(|value| *slot = value)
+        },
+    )
+}
+
+/// As [`store`], for a new handle that C will own.
+pub(crate) fn create<T>(
+    name: &str,
+    slot: Option<&mut MaybeUninit<*mut T>>,
+    body: impl FnOnce() -> Outcome<T>,
+) -> vmpool_status {
+    store(name, slot, ptr::null_mut(), || body().map(Box::new).map(Box::into_raw))
+}
+
+/// Drops a handle. A forked child leaks it instead.
+pub fn destroy<T>(handle: T) {
+    let handle = ManuallyDrop::new(handle);
+    run(|| {
+        drop(ManuallyDrop::into_inner(handle));
+        Ok(())
+    });
 }
 
 /// Refuses a null pointer for the parameter `name`.
 #[inline]
-pub(crate) fn required<T>(name: &str, pointer: Option<T>) -> Result<T> {
+pub(crate) fn required<T>(name: &str, pointer: Option<T>) -> Outcome<T> {
     #[cold]
     fn missing(name: &str) -> Failure {
         Failure::new(VMPOOL_INVALID_ARGUMENT, format_args!("{name} is NULL"))
@@ -115,7 +161,7 @@ pub(crate) fn required<T>(name: &str, pointer: Option<T>) -> Result<T> {
 }
 
 /// Refuses a structure whose `struct_size` belongs to no version of `T`.
-pub(crate) fn check_struct_size<T>(struct_size: usize, first_size: usize) -> Result {
+pub(crate) fn check_struct_size<T>(struct_size: usize, first_size: usize) -> Outcome {
     if [first_size, size_of::<T>()].contains(&struct_size) {
         return Ok(());
     }
@@ -123,6 +169,6 @@ pub(crate) fn check_struct_size<T>(struct_size: usize, first_size: usize) -> Res
     Err(Failure::new(VMPOOL_INVALID_ARGUMENT, message))
 }
 
-pub(crate) fn c_text(text: String) -> CString {
+pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

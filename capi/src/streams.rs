@@ -18,7 +18,7 @@ use vmpool_lock::Thread;
 use vmpool_lock::sync::Unpoisoned;
 
 use crate::pool::LazyPool;
-use crate::status::Result;
+use crate::status::Outcome;
 
 /// When a new stream finds this many at rest, those are retired. Most will have been destroyed.
 pub(crate) const MAX_RESTING: usize = 64;
@@ -41,23 +41,19 @@ pub(crate) fn handle_of(raw: *mut c_void) -> usize {
 /// A pool with the caller's streams. It lasts as long as the pool's handle or any [`StreamRef`].
 pub(crate) struct Streams {
     /// No warm call takes this lock: each shard of the table of blocks remembers its streams.
-    known: Mutex<FxHashMap<usize, Known>>,
+    known: Mutex<FxHashMap<usize, Arc<Adopted>>>,
     /// The pool's handle is gone, so a stream is retired as soon as it rests.
     is_closed: AtomicBool,
     pub(crate) pool: LazyPool,
-}
-
-struct Known {
-    adopted: Arc<Adopted>,
-    retained: Option<StreamRef>,
 }
 
 /// One of the caller's streams, in one pool.
 pub(crate) struct Adopted {
     handle: usize,
     stream: Stream,
-    /// How many [`StreamRef`]s there are. `None` once it is retired.
+    /// How many references there are. `None` once it is retired.
     refs: Mutex<Option<usize>>,
+    /// The caller has retained it, which counts as one of `refs`. It changes under `known`'s lock.
     is_retained: AtomicBool,
     streams: Arc<Streams>,
 }
@@ -73,10 +69,10 @@ impl Streams {
 
     /// # Safety
     /// `raw` must be null, or a stream that outlives the result.
-    pub(crate) unsafe fn acquire(self: &Arc<Self>, raw: *mut c_void) -> Result<StreamRef> {
+    pub(crate) unsafe fn acquire(self: &Arc<Self>, raw: *mut c_void) -> Outcome<StreamRef> {
         let (pool, handle) = (self.pool.open()?, handle_of(raw));
         let mut known = self.lock();
-        if let Some(Known { adopted, .. }) = known.get(&handle)
+        if let Some(adopted) = known.get(&handle)
             // SAFETY: passed on to the caller.
             && let Some(stream) = unsafe { Arc::clone(adopted).acquire() }?
         {
@@ -85,67 +81,45 @@ impl Streams {
         known.remove(&handle);
         // With many streams only some new ones count the resting, so the average cost stays flat.
         let counts = known.len().is_multiple_of((known.len() / MAX_RESTING).next_power_of_two());
-        if counts && known.values().filter(|it| it.adopted.is_resting()).count() >= MAX_RESTING {
-            known.retain(|_, it| !it.adopted.retire_if_resting());
+        if counts && known.values().filter(|it| it.is_resting()).count() >= MAX_RESTING {
+            known.retain(|_, it| !it.retire_if_resting());
         }
-        let stream = StreamRef(Arc::new(Adopted {
+        let is_retained = handle <= LEGACY && !self.is_closed.load(Relaxed);
+        let adopted = Arc::new(Adopted {
             handle,
             // SAFETY: the stream is valid until the last reference goes, and rests from then on.
             stream: unsafe { pool.adopt_stream(raw) }?,
-            refs: Mutex::new(Some(1)),
-            is_retained: AtomicBool::new(false),
+            refs: Mutex::new(Some(1 + usize::from(is_retained))),
+            is_retained: AtomicBool::new(is_retained),
             streams: Arc::clone(self),
-        }));
-        let mut entry = Known { adopted: Arc::clone(&stream.0), retained: None };
-        if handle <= LEGACY && !self.is_closed.load(Relaxed) {
-            entry.retain(&stream);
+        });
+        known.insert(handle, Arc::clone(&adopted));
+        Ok(StreamRef(adopted))
+    }
+
+    /// Keeps the stream from resting until it is released.
+    pub(crate) fn retain(&self, stream: &StreamRef) {
+        let _known = self.lock();
+        if !stream.0.is_retained.swap(true, Relaxed) {
+            stream.0.add_reference();
         }
-        known.insert(handle, entry);
-        Ok(stream)
-    }
-
-    /// Fails where [`acquire`](Self::acquire) would.
-    ///
-    /// # Safety
-    /// `raw` must be null or a stream.
-    #[cold]
-    pub(crate) unsafe fn check(self: &Arc<Self>, raw: *mut c_void) -> Result {
-        // SAFETY: the reference ends here.
-        unsafe { self.acquire(raw) }.map(drop)
-    }
-
-    /// Keeps a reference to the stream until it is released.
-    pub(crate) fn retain(&self, stream: StreamRef) {
-        self.lock().entry(stream.handle()).and_modify(|known| known.retain(&stream));
     }
 
     /// Gives up the reference to a stream that was retained. The table of blocks may have more.
     pub(crate) fn release(&self, raw: *mut c_void) -> Option<StreamRef> {
-        self.lock().get_mut(&handle_of(raw)).filter(|_| raw.addr() > LEGACY)?.release()
+        self.lock().get(&handle_of(raw)).filter(|_| raw.addr() > LEGACY)?.release()
     }
 
     /// Releases every stream, and retires each now or when it comes to rest.
     pub(crate) fn close(&self) -> Vec<StreamRef> {
         let mut known = self.lock();
         self.is_closed.store(true, Relaxed);
-        known.retain(|_, it| !it.adopted.retire_if_resting());
-        known.values_mut().filter_map(Known::release).collect()
+        known.retain(|_, it| !it.retire_if_resting());
+        known.values().filter_map(Adopted::release).collect()
     }
 
-    fn lock(&self) -> MutexGuard<'_, FxHashMap<usize, Known>> {
+    fn lock(&self) -> MutexGuard<'_, FxHashMap<usize, Arc<Adopted>>> {
         self.known.lock().unpoisoned()
-    }
-}
-
-impl Known {
-    fn retain(&mut self, stream: &StreamRef) {
-        self.retained.get_or_insert_with(|| stream.clone());
-        self.adopted.is_retained.store(true, Relaxed);
-    }
-
-    fn release(&mut self) -> Option<StreamRef> {
-        self.adopted.is_retained.store(false, Relaxed);
-        self.retained.take()
     }
 }
 
@@ -154,7 +128,7 @@ impl Adopted {
     ///
     /// # Safety
     /// The handle names a stream that outlives the result.
-    pub(crate) unsafe fn acquire(self: Arc<Self>) -> Result<Option<StreamRef>> {
+    pub(crate) unsafe fn acquire(self: Arc<Self>) -> Outcome<Option<StreamRef>> {
         let mut refs = self.refs.lock().unpoisoned();
         // SAFETY: passed on to the caller.
         if *refs == Some(0) && !unsafe { self.stream.resume() }? {
@@ -164,6 +138,16 @@ impl Adopted {
         *count += 1;
         drop(refs);
         Ok(Some(StreamRef(self)))
+    }
+
+    /// The caller has one already.
+    fn add_reference(&self) {
+        self.refs.lock().unpoisoned().iter_mut().for_each(|count| *count += 1);
+    }
+
+    /// Hands over the reference that stood for its being retained, if it was.
+    fn release(self: &Arc<Self>) -> Option<StreamRef> {
+        self.is_retained.swap(false, Relaxed).then(|| StreamRef(Arc::clone(self)))
     }
 
     fn is_resting(&self) -> bool {
@@ -219,7 +203,7 @@ impl StreamRef {
 
 impl Clone for StreamRef {
     fn clone(&self) -> Self {
-        self.0.refs.lock().unpoisoned().iter_mut().for_each(|count| *count += 1);
+        self.0.add_reference();
         Self(Arc::clone(&self.0))
     }
 }
@@ -239,7 +223,7 @@ impl Drop for StreamRef {
         // A `close` that found this stream still in use set the flag before it took the lock above.
         if streams.is_closed.load(Relaxed)
             && let Entry::Occupied(known) = streams.lock().entry(*handle)
-            && known.get().adopted.retire_if_resting()
+            && known.get().retire_if_resting()
         {
             known.remove();
         }

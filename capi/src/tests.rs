@@ -4,8 +4,6 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr::null;
-use std::result::Result;
 use std::sync::Arc;
 use std::thread;
 
@@ -24,7 +22,7 @@ const LIMIT: usize = 64 * MIB;
 type Block = *mut c_void;
 
 struct Rig {
-    handle: Box<vmpool_pool>,
+    handle: vmpool_pool,
     card: HostCard,
     /// Stands for the program, which makes and destroys its own streams.
     program: Pool,
@@ -47,26 +45,14 @@ fn free(block: Block) {
 
 impl Rig {
     fn new() -> Self {
-        let options = vmpool_options {
-            struct_size: size_of::<vmpool_options>(),
-            device: 0,
-            lazy: false,
-            limit_bytes: LIMIT,
-            headroom_bytes: 0,
-            max_chunk_bytes: 2 * MIB,
-            host_card_bytes: 1024 * MIB,
-            trace_path: null(),
-            compact: false,
-            overflow_bytes: 0,
-        };
-        // SAFETY: the options are whole, and a handle is a box.
-        let handle = unsafe { Box::from_raw(stored(|it| vmpool_create(&options, it)).unwrap()) };
-        let card = handle.0.pool.settings.host_card.clone().unwrap();
+        let card = HostCard::new(1024 * MIB);
+        let pool = Pool::builder().host(card.clone()).limit(LIMIT).max_chunk(2 * MIB).build();
+        let handle = vmpool_pool::around(pool.unwrap());
         Self { handle, program: Pool::builder().host(card.clone()).build().unwrap(), card }
     }
 
     fn pool(&self) -> &Pool {
-        self.handle.0.pool.opened().unwrap()
+        self.handle.open().unwrap()
     }
 
     fn stream(&self) -> Stream {
@@ -236,18 +222,15 @@ fn a_rest_and_its_end_do_no_harm_to_a_capture() {
 fn a_graph_memory_keeps_its_streams_from_resting() {
     let rig = Rig::new();
     let stream = rig.stream();
-    // SAFETY: the stream outlives the memory and the scope, and a handle is a box.
-    let (memory, scope) = unsafe {
-        let memory = stored(|it| vmpool_graph_memory_create(Some(&rig.handle), it)).unwrap();
-        let scope = stored(|it| vmpool_capture_scope_open(memory.as_ref(), stream.as_raw(), it));
-        (Box::from_raw(memory), Box::from_raw(scope.unwrap()))
-    };
+    let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+    // SAFETY: the stream outlives the memory and the scope.
+    let scope = unsafe { memory.scope(stream.as_raw()) }.unwrap();
     rig.card.begin_capture(&stream).unwrap();
     assert_eq!(rig.cycle(3 * MIB, &stream), rig.cycle(3 * MIB, &stream));
     rig.card.end_capture(&stream).unwrap();
-    vmpool_capture_scope_close(Some(scope));
+    drop(scope);
     let replay = rig.card.block(&stream).unwrap();
-    vmpool_graph_memory_destroy(Some(memory));
+    drop(memory);
     rig.destroy(stream);
     rig.assert_empties();
     assert!(!replay.is_closed());
@@ -276,7 +259,7 @@ fn a_destroyed_pool_ends_with_its_last_block() {
         rig.cycle(1000, stream);
     }
     let block = rig.alloc(3 * MIB, &busy).unwrap();
-    vmpool_destroy(Some(rig.handle));
+    vmpool_destroy(Some(Box::new(rig.handle)));
     drop((resting, retained));
     for user in [user.as_raw(), std::ptr::null_mut()] {
         // SAFETY: the streams outlive the block.
@@ -338,55 +321,25 @@ fn the_stream_of_a_freed_block_may_go_while_an_importer_has_the_block() {
         let (stream, mut ticket) = (rig.stream(), MaybeUninit::uninit());
         let block = rig.alloc(size, &stream).unwrap();
         assert_eq!(vmpool_export(block, Some(&mut ticket)), VMPOOL_OK);
-        let (pool, address) = (Some(&*other.handle), &mut MaybeUninit::uninit());
         // SAFETY: the ticket was stored, nothing touches the memory, and a handle is a box.
-        let import = unsafe {
-            let ticket = Some(ticket.assume_init_ref());
-            Box::from_raw(
-                stored(|it| vmpool_import(pool, ticket, it, Some(address), None)).unwrap(),
-            )
+        let import = || unsafe {
+            let (ticket, address) = (ticket.assume_init_ref(), &mut MaybeUninit::uninit());
+            stored(|it| vmpool_import(Some(&other.handle), Some(ticket), it, Some(address), None))
+                .map(|handle| Box::from_raw(handle))
         };
+        let imported = import().unwrap();
         let gate = rig.card.block(&stream).unwrap();
         free(block);
         rig.destroy(stream);
         assert!(gate.is_closed(), "the free does not wait");
         assert_eq!(rig.pool().stats().waiting, size);
 
-        vmpool_import_close(Some(import));
+        vmpool_import_close(Some(imported));
         // The exporter hears of things in order, so by this refusal it has heard of the close.
-        // SAFETY: as above.
-        let again = unsafe {
-            stored(|it| {
-                vmpool_import(pool, Some(ticket.assume_init_ref()), it, Some(address), None)
-            })
-        };
-        assert_eq!(again, Err(VMPOOL_FAILED));
+        assert_eq!(import().err(), Some(VMPOOL_FAILED));
         rig.pool().trim().unwrap();
         assert_eq!(rig.pool().stats().held, 0);
         assert!(!gate.is_closed(), "the memory went only after the stream's work");
-        rig.assert_empties();
-    }
-}
-
-#[test]
-fn a_vectors_streams_may_be_destroyed_with_it_while_they_are_busy() {
-    for size in [1000, 3 * MIB] {
-        let rig = Rig::new();
-        let (own, user) = (rig.stream(), rig.stream());
-        // SAFETY: both streams outlive the vector, and a handle is a box.
-        let vector = unsafe {
-            let made = stored(|it| vmpool_vector_create(Some(&rig.handle), 0, own.as_raw(), it));
-            let vector = Box::from_raw(made.unwrap());
-            assert_eq!(vmpool_vector_resize(Some(&vector), size), VMPOOL_OK);
-            assert_eq!(vmpool_vector_record_use(Some(&vector), user.as_raw()), VMPOOL_OK);
-            vector
-        };
-        let gate = rig.card.block(&user).unwrap();
-        vmpool_vector_destroy(Some(vector));
-        rig.destroy(own);
-        rig.destroy(user);
-        assert_eq!(rig.try_alloc(LIMIT, rig.program.stream()), Err(VMPOOL_OUT_OF_MEMORY));
-        assert!(gate.is_closed());
         rig.assert_empties();
     }
 }

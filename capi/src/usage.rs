@@ -18,7 +18,7 @@ use vmpool_lock::shard::SHARDS;
 use vmpool_lock::sync::Unpoisoned;
 
 #[derive(Default)]
-pub(crate) struct Usage {
+pub struct Usage {
     shards: [CachePadded<Counters>; SHARDS],
     /// For all vectors, which are not in the table.
     vectors: Counters,
@@ -86,14 +86,14 @@ impl Usage {
         self.all().iter().map(|counters| counters.bytes.load(Relaxed)).sum()
     }
 
-    pub(crate) fn blocks(&self) -> usize {
+    pub fn blocks(&self) -> usize {
         let live =
             |it: &&Counters| it.allocations.load(Relaxed).saturating_sub(it.frees.load(Relaxed));
         self.all().iter().map(live).sum()
     }
 
     /// All that there have ever been.
-    pub(crate) fn allocations(&self) -> usize {
+    pub fn allocations(&self) -> usize {
         self.all().iter().map(|counters| counters.allocations.load(Relaxed)).sum()
     }
 

@@ -11,15 +11,16 @@ use std::sync::Arc;
 use vmpool::{DeviceBuffer, Stream};
 
 use super::stream_counts::Key;
-use super::table::{BLOCKS, Entry, OwnShard, Shard};
-use crate::status::{Failure, Result};
+use super::table::{BLOCKS, Entry, OwnShard, Shard, unknown};
+use crate::status::{Failure, Outcome};
 use crate::streams::{StreamRef, Streams, handle_of};
 
 /// An entry for a block to come, and its stream. The entry is already counted, which keeps that
 /// stream valid until the entry is recycled.
 type Reserved = (&'static mut Entry, NonNull<Stream>);
 
-/// Enters a block of `size` bytes that `take` allocates, and returns its address.
+/// Enters a block of `size` bytes that `take` allocates, and returns its address. With no bytes
+/// it only checks the stream, and returns zero.
 ///
 /// # Safety
 /// `raw` must be null, or a stream that stays valid until the block is freed.
@@ -29,7 +30,11 @@ pub(crate) unsafe fn allocate(
     raw: *mut c_void,
     size: usize,
     take: impl FnOnce(&Stream, usize) -> vmpool::Result<DeviceBuffer<u8>>,
-) -> Result<usize> {
+) -> Outcome<usize> {
+    if size == 0 {
+        // SAFETY: the reference ends here.
+        return unsafe { streams.acquire(raw) }.map(|_| 0);
+    }
     let own = BLOCKS.own();
     let (entry, stream) = if let Some(own) = &own
         // SAFETY: nothing that runs inside a shard enters one.
@@ -58,9 +63,9 @@ pub(crate) unsafe fn allocate(
     Ok(address)
 }
 
-/// Frees the block at `address`, if there is one. Of two threads that try, one finds it.
+/// Frees the block at `address`. Of two threads that try, one finds it.
 #[inline(always)]
-pub(crate) fn free(address: usize) -> Option<()> {
+pub(crate) fn free(address: usize) -> Outcome {
     let mut own = BLOCKS.own();
     let entry = if let Some(own) = &own
         // SAFETY: nothing that runs inside a shard enters one.
@@ -70,7 +75,7 @@ pub(crate) fn free(address: usize) -> Option<()> {
         entry
     } else {
         own = None;
-        remove_cold(address)?
+        remove_cold(address).ok_or_else(|| unknown(address))?
     };
     // The buffer goes first: a stream may rest only once the pool has taken note of the free.
     entry.value.buffer = None;
@@ -78,7 +83,7 @@ pub(crate) fn free(address: usize) -> Option<()> {
         drop_recorded_streams(entry);
     }
     drop(enter_again(own, entry, finish_free));
-    Some(())
+    Ok(())
 }
 
 /// Drops the references that shards have kept to a stream only because it was retained.
@@ -107,7 +112,7 @@ fn remove(shard: &mut Shard, address: usize) -> Option<&'static mut Entry> {
 
 #[inline(always)]
 fn finish_free(shard: &mut Shard, entry: &'static mut Entry) -> Option<StreamRef> {
-    let stream = shard.local[entry.value.counted_in].stream.as_ref()?;
+    let stream = shard.local.all[entry.value.counted_in].stream.as_ref()?;
     stream.streams().pool.usage.remove(entry.shard(), entry.size);
     recycle(shard, entry)
 }
@@ -116,7 +121,7 @@ fn finish_free(shard: &mut Shard, entry: &'static mut Entry) -> Option<StreamRef
 /// dropped outside the shard.
 #[inline(always)]
 fn recycle(shard: &mut Shard, entry: &'static mut Entry) -> Option<StreamRef> {
-    let count = &mut shard.local[entry.value.counted_in];
+    let count = &mut shard.local.all[entry.value.counted_in];
     count.blocks -= 1;
     shard.entries.put_spare(entry);
     count.take_needless_stream()
@@ -153,7 +158,7 @@ fn enter_again<R>(
 /// As for [`allocate`].
 #[cold]
 #[inline(never)]
-unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Result<Reserved> {
+unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Outcome<Reserved> {
     // From here on a forked child knows to keep out of the table.
     streams.pool.open()?;
     let key = Key::new(streams, handle_of(raw));

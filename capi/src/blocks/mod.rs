@@ -7,4 +7,4 @@ mod table;
 pub mod user_data;
 
 pub(crate) use self::lifetime::{allocate, forget_released, free};
-pub(crate) use self::queries::{export, record_use, size_of, streams_of};
+pub(crate) use self::queries::{record_use, with_buffer};

@@ -1,37 +1,37 @@
-//! What can be asked of a live block. Each function gives `None` if no block starts at the address.
+//! What can be asked of a live block. Each function fails if no block starts at the address.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use vmpool::Ticket;
+use vmpool::DeviceBuffer;
 
-use super::table::{BLOCKS, Block};
-use crate::streams::{StreamRef, Streams};
+use super::table::{BLOCKS, Block, unknown};
+use crate::status::Outcome;
+use crate::streams::StreamRef;
 
-/// The size that the block was allocated with.
-pub(crate) fn size_of(address: usize) -> Option<usize> {
-    with_block(address, |block| Some(block.buffer.as_ref()?.len()))
+/// Shows `look` the block's buffer, with its shard locked.
+pub(crate) fn with_buffer<R>(address: usize, look: impl Fn(&DeviceBuffer<u8>) -> R) -> Outcome<R> {
+    find(address, |block, _| block.buffer.as_ref().map(&look))
 }
 
-/// The streams of the block's pool.
-pub(crate) fn streams_of(address: usize) -> Option<Arc<Streams>> {
-    BLOCKS.search(address, |shard| {
-        let block = &shard.entries.get(address)?.value;
-        let count = block.buffer.as_ref().map(|_| &shard.local[block.counted_in])?;
-        Some(Arc::clone(count.stream.as_ref()?.streams()))
-    })
-}
-
-/// Makes `stream`, of the same pool, a user of the block until that is freed.
-pub(crate) fn record_use(address: usize, stream: &StreamRef) -> Option<vmpool::Result<()>> {
-    with_block(address, |Block { buffer, recorded_streams, .. }| {
+/// Makes the stream `raw` a user of the block until that is freed.
+///
+/// # Safety
+/// `raw` must be null, or a stream that stays valid until then.
+pub(crate) unsafe fn record_use(address: usize, raw: *mut c_void) -> Outcome {
+    let streams = find(address, |_, own| Some(Arc::clone(own.streams())))?;
+    // SAFETY: passed on to the caller.
+    let stream = unsafe { streams.acquire(raw) }?;
+    Ok(find(address, |Block { buffer, recorded_streams, .. }, _| {
         Some(buffer.as_ref()?.record_use(stream.get()).map(|()| stream.add_to(recorded_streams)))
-    })
+    })??)
 }
 
-pub(crate) fn export(address: usize) -> Option<vmpool::Result<Ticket>> {
-    with_block(address, |block| Some(block.buffer.as_ref()?.export()))
-}
-
-fn with_block<R>(address: usize, step: impl Fn(&mut Block) -> Option<R>) -> Option<R> {
-    BLOCKS.search(address, |shard| step(&mut shard.entries.get(address)?.value))
+/// Shows `look` the block and its own stream.
+fn find<R>(address: usize, look: impl Fn(&mut Block, &StreamRef) -> Option<R>) -> Outcome<R> {
+    let found = BLOCKS.search(address, |shard| {
+        let block = &mut shard.entries.get(address).filter(|it| it.value.buffer.is_some())?.value;
+        look(block, shard.local.all[block.counted_in].stream.as_ref()?)
+    });
+    found.ok_or_else(|| unknown(address))
 }

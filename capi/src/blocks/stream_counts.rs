@@ -4,7 +4,6 @@
 //! a plain number, and has one reference for them all. It keeps that with no block left only if the
 //! stream is retained.
 
-use std::ops::{Index, IndexMut};
 use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
@@ -46,7 +45,8 @@ impl StreamCount {
 
 #[derive(Default)]
 pub(super) struct StreamCounts {
-    all: Vec<StreamCount>,
+    /// A block keeps the index of its stream's.
+    pub all: Vec<StreamCount>,
     indices: FxHashMap<Key, usize>,
     /// The one that was found last, and so is tried first.
     last: usize,
@@ -90,21 +90,5 @@ impl StreamCounts {
         }
         self.indices.insert(key, index);
         index
-    }
-}
-
-impl Index<usize> for StreamCounts {
-    type Output = StreamCount;
-
-    #[inline(always)]
-    fn index(&self, index: usize) -> &StreamCount {
-        &self.all[index]
-    }
-}
-
-impl IndexMut<usize> for StreamCounts {
-    #[inline(always)]
-    fn index_mut(&mut self, index: usize) -> &mut StreamCount {
-        &mut self.all[index]
     }
 }

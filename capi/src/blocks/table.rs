@@ -4,6 +4,8 @@ use vmpool::DeviceBuffer;
 use vmpool::internal::{self, Table};
 
 use super::stream_counts::StreamCounts;
+use crate::status::Failure;
+use crate::status::vmpool_status::VMPOOL_UNKNOWN_POINTER;
 use crate::streams::StreamRef;
 
 pub(super) static BLOCKS: Table<Block, StreamCounts> = Table::empty();
@@ -22,4 +24,11 @@ pub(super) struct Block {
     pub recorded_streams: Vec<StreamRef>,
     /// An exposed pointer, or zero.
     pub user_data: usize,
+}
+
+/// The failure for an address at which the table has no block.
+#[cold]
+pub(super) fn unknown(address: usize) -> Failure {
+    let causes = "it was already freed, points inside a block, or is not from vmpool";
+    Failure::new(VMPOOL_UNKNOWN_POINTER, format!("no live block starts at {address:#x}: {causes}"))
 }

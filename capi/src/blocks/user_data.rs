@@ -19,7 +19,7 @@ fn data_of(block: &Block) -> Option<UserData> {
 
 /// The data at `address`.
 #[inline]
-pub fn get(address: usize) -> Option<UserData> {
+pub(crate) fn get(address: usize) -> Option<UserData> {
     let look = |shard: &mut Shard| Some(data_of(&shard.entries.get(address)?.value));
     // SAFETY: `look` uses only the shard that it is given.
     unsafe { BLOCKS.search_quickly(address, look) }?
@@ -42,34 +42,20 @@ pub fn set(address: usize, data: UserData) {
     }
 }
 
-/// Removes the data at `address`. Of two threads that try, one gets it.
-#[inline]
-pub fn take(address: usize) -> Option<UserData> {
-    // SAFETY: `take_from` uses only the shard that it is given.
-    unsafe { BLOCKS.search_quickly(address, |shard| take_from(shard, address, |_| true)) }?
-}
-
-/// As [`take`], if `is_wanted` agrees.
+/// Removes the data at `address`, if `is_wanted` agrees. Of two threads that try, one gets it.
 pub fn take_if(address: usize, is_wanted: impl Fn(UserData) -> bool) -> Option<UserData> {
-    BLOCKS.search(address, |shard| take_from(shard, address, &is_wanted))?
-}
-
-/// `None` if the shard has no entry at `address`.
-fn take_from(
-    Shard { entries, .. }: &mut Shard,
-    address: usize,
-    is_wanted: impl Fn(UserData) -> bool,
-) -> Option<Option<UserData>> {
-    let block = &mut entries.get(address)?.value;
-    let data = data_of(block).filter(|&data| is_wanted(data));
-    if data.is_some() {
-        block.user_data = 0;
-        if block.buffer.is_none() {
-            let entry = entries.remove_if(address, |_| true)?;
-            entries.put_spare(entry);
+    BLOCKS.search(address, |Shard { entries, .. }| {
+        let block = &mut entries.get(address)?.value;
+        let data = data_of(block).filter(|&data| is_wanted(data));
+        if data.is_some() {
+            block.user_data = 0;
+            if block.buffer.is_none() {
+                let entry = entries.remove_if(address, |_| true)?;
+                entries.put_spare(entry);
+            }
         }
-    }
-    Some(data)
+        Some(data)
+    })?
 }
 
 /// Shows `look` the data of the block that `address` lies in, which must not have been cut up.

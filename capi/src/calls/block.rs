@@ -4,12 +4,35 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use vmpool::{DeviceBuffer, Stream};
+use vmpool::Stream;
 
-use super::pool::{streams_of, vmpool_pool};
+use super::pool::vmpool_pool;
 use crate::blocks;
-use crate::status::vmpool_status::{self, VMPOOL_OK, VMPOOL_UNKNOWN_POINTER};
-use crate::status::{Failure, PROCESS, required, run, run_in_parent};
+use crate::status::vmpool_status::{self, VMPOOL_OK};
+use crate::status::{Failure, Outcome, PROCESS, catch, required, run, store};
+
+impl vmpool_pool {
+    /// # Safety
+    /// As for [`vmpool_alloc_aligned`].
+    #[inline(always)]
+    pub unsafe fn alloc(
+        &self,
+        size: usize,
+        alignment: usize,
+        stream: *mut c_void,
+    ) -> Outcome<usize> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            blocks::allocate(
+                &self.0,
+                stream,
+                size,
+                #[inline(always)]
+                |on, size| on.alloc_aligned(size, alignment),
+            )
+        }
+    }
+}
 
 /// Allocates `size` bytes, aligned to 256, for work queued on `stream` from now on, and stores
 /// their address in `*block`. A size of zero, or a failure, stores NULL.
@@ -23,8 +46,15 @@ pub unsafe extern "C" fn vmpool_alloc(
     stream: *mut c_void,
     block: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> vmpool_status {
-    // SAFETY: passed on to the caller.
-    unsafe { allocate(pool, size, stream, block, Stream::alloc) }
+    store_block(
+        block,
+        #[inline(always)]
+        || {
+            let pool = required("pool", pool)?;
+            // SAFETY: passed on to the caller.
+            unsafe { blocks::allocate(&pool.0, stream, size, Stream::alloc) }
+        },
+    )
 }
 
 /// As `vmpool_alloc`, at a multiple of `alignment`, which is a power of two. Up to 512 that is just
@@ -40,17 +70,15 @@ pub unsafe extern "C" fn vmpool_alloc_aligned(
     stream: *mut c_void,
     block: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> vmpool_status {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        allocate(
-            pool,
-            size,
-            stream,
-            block,
-            #[inline(always)]
-            |on, size| on.alloc_aligned(size, alignment),
-        )
-    }
+    store_block(
+        block,
+        #[inline(always)]
+        || {
+            let pool = required("pool", pool)?;
+            // SAFETY: passed on to the caller.
+            unsafe { pool.alloc(size, alignment, stream) }
+        },
+    )
 }
 
 /// As `vmpool_alloc`, but never waits for the GPU: where that would wait, this fails with
@@ -66,34 +94,23 @@ pub unsafe extern "C" fn vmpool_try_alloc(
     block: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> vmpool_status {
     // SAFETY: passed on to the caller.
-    unsafe { allocate(pool, size, stream, block, Stream::try_alloc) }
+    store_block(block, || unsafe {
+        blocks::allocate(&required("pool", pool)?.0, stream, size, Stream::try_alloc)
+    })
 }
 
-/// # Safety
-/// `stream` must stay valid until the block is freed.
+/// Stores in `*block` the address that `allocate` gives.
 #[inline(always)]
-unsafe fn allocate(
-    pool: Option<&vmpool_pool>,
-    size: usize,
-    stream: *mut c_void,
+pub(super) fn store_block(
     block: Option<&mut MaybeUninit<*mut c_void>>,
-    take: impl FnOnce(&Stream, usize) -> vmpool::Result<DeviceBuffer<u8>>,
+    allocate: impl FnOnce() -> Outcome<usize>,
 ) -> vmpool_status {
-    let block = block.map(|slot| slot.write(ptr::null_mut()));
-    run(
+    store(
+        "block",
+        block,
+        ptr::null_mut(),
         #[inline(always)]
-        || {
-            let block = required("block", block)?;
-            let streams = streams_of(pool)?;
-            if size == 0 {
-                // SAFETY: passed on to the caller.
-                return unsafe { streams.check(stream) };
-            }
-            // SAFETY: passed on to the caller.
-            let address = unsafe { blocks::allocate(streams, stream, size, take) }?;
-            *block = ptr::with_exposed_provenance_mut(address);
-            Ok(())
-        },
+        || allocate().map(ptr::with_exposed_provenance_mut),
     )
 }
 
@@ -104,10 +121,11 @@ pub extern "C" fn vmpool_free(block: *mut c_void) -> vmpool_status {
     if block.is_null() || PROCESS.is_inherited() {
         return VMPOOL_OK;
     }
-    run_in_parent(
+    catch(
         #[inline(always)]
-        || blocks::free(block.addr()).ok_or_else(|| unknown(block)),
+        || blocks::free(block.addr()),
     )
+    .map_or_else(Failure::report, |()| VMPOOL_OK)
 }
 
 /// Notes that `stream`, of the same device, uses the block too: once freed, it is not reused before
@@ -124,12 +142,8 @@ pub unsafe extern "C" fn vmpool_record_use(
     if block.is_null() {
         return VMPOOL_OK;
     }
-    run(|| {
-        let streams = blocks::streams_of(block.addr()).ok_or_else(|| unknown(block))?;
-        // SAFETY: passed on to the caller.
-        let stream = unsafe { streams.acquire(stream) }?;
-        Ok(blocks::record_use(block.addr(), &stream).ok_or_else(|| unknown(block))??)
-    })
+    // SAFETY: passed on to the caller.
+    run(|| unsafe { blocks::record_use(block.addr(), stream) })
 }
 
 /// Stores in `*size` the size that the block was allocated with.
@@ -139,17 +153,8 @@ pub extern "C" fn vmpool_block_size(
     size: Option<&mut MaybeUninit<usize>>,
 ) -> vmpool_status {
     run(|| {
-        let bytes = blocks::size_of(block.addr()).ok_or_else(|| unknown(block))?;
+        let bytes = blocks::with_buffer(block.addr(), |buffer| buffer.len())?;
         required("size", size)?.write(bytes);
         Ok(())
     })
-}
-
-#[cold]
-pub(super) fn unknown(block: *mut c_void) -> Failure {
-    let causes = "it was already freed, points inside a block, or is not from vmpool";
-    Failure::new(
-        VMPOOL_UNKNOWN_POINTER,
-        format_args!("no live block starts at {block:p}: {causes}"),
-    )
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use super::pool::{pool_of, vmpool_pool};
-use crate::status::run;
+use super::pool::vmpool_pool;
+use crate::status::guard;
 
 /// Queues a copy of `size` bytes on `stream` with the pool's kernel, which is faster than
 /// `cudaMemcpyAsync` over memory of many small chunks, and returns true. It never waits, and may be
@@ -23,12 +23,8 @@ pub unsafe extern "C" fn vmpool_try_copy(
     size: usize,
     stream: *mut c_void,
 ) -> bool {
-    let (to, from, mut is_queued) = (to.addr() as u64, from.addr() as u64, false);
-    run(|| {
-        let opened = pool_of(pool)?.opened();
-        // SAFETY: passed on to the caller.
-        is_queued = opened.is_some_and(|it| unsafe { it.try_copy_raw(to, from, size, stream) });
-        Ok(())
-    });
-    is_queued
+    let (to, from) = (to.addr() as u64, from.addr() as u64);
+    let Some(pool) = pool.and_then(|pool| pool.opened()) else { return false };
+    // SAFETY: passed on to the caller.
+    guard(|| Ok(unsafe { pool.try_copy_raw(to, from, size, stream) })).unwrap_or(false)
 }

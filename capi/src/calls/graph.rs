@@ -2,15 +2,15 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use vmpool::{CaptureScope, ErrorKind, GraphMemory, Stream};
+use vmpool::{CaptureScope, ErrorKind, GraphMemory};
 use vmpool_lock::sync::Unpoisoned;
 
-use super::pool::{destroy, streams_of, vmpool_pool};
+use super::block::store_block;
+use super::pool::vmpool_pool;
 use crate::blocks;
-use crate::status::{required, run, vmpool_status};
+use crate::status::{Outcome, create, destroy, required, vmpool_status};
 use crate::streams::{StreamRef, Streams};
 
 /// The streams that have drawn on a graph memory. The pool uses them until that memory and all
@@ -30,31 +30,43 @@ pub struct vmpool_capture_scope {
     _users: Users,
 }
 
+impl vmpool_graph_memory {
+    /// As [`vmpool_graph_memory_create`].
+    pub fn new(pool: &vmpool_pool) -> Outcome<Self> {
+        let memory = pool.open()?.graph_memory();
+        Ok(Self { memory, users: Users::default(), streams: Arc::clone(&pool.0) })
+    }
+
+    /// # Safety
+    /// As for [`vmpool_capture_scope_open`].
+    pub unsafe fn scope(&self, stream: *mut c_void) -> Outcome<vmpool_capture_scope> {
+        // The driver needs room for the graph, and no other thread should trim during the capture.
+        self.streams.pool.put_off.notice();
+        // SAFETY: passed on to the caller.
+        let stream = unsafe { self.streams.acquire(stream) }?;
+        let opened = self.memory.scope(stream.get());
+        // Only a refusal for another scope is sure to leave no trace of the stream in the memory.
+        if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Capturing) {
+            stream.add_to(&mut self.users.lock().unpoisoned());
+        }
+        Ok(vmpool_capture_scope { _open: opened?, _users: Arc::clone(&self.users) })
+    }
+}
+
 /// Makes an empty graph memory and stores it in `*memory`. Streams and graphs may share one.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_graph_memory_create(
     pool: Option<&vmpool_pool>,
     memory: Option<&mut MaybeUninit<*mut vmpool_graph_memory>>,
 ) -> vmpool_status {
-    let memory = memory.map(|slot| slot.write(ptr::null_mut()));
-    run(|| {
-        let memory = required("memory", memory)?;
-        let streams = Arc::clone(streams_of(pool)?);
-        let made = vmpool_graph_memory {
-            memory: streams.pool.open()?.graph_memory(),
-            users: Users::default(),
-            streams,
-        };
-        *memory = Box::into_raw(Box::new(made));
-        Ok(())
-    })
+    create("memory", memory, || vmpool_graph_memory::new(required("pool", pool)?))
 }
 
 /// Returns the memory to its pool. No graph that uses it may be running, or run again. Live blocks
 /// stay valid until they are freed. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_graph_memory_destroy(memory: Option<Box<vmpool_graph_memory>>) {
-    destroy(memory, |_| ());
+    destroy(memory);
 }
 
 /// As `vmpool_alloc`, but from `memory` and aligned to 512, with no scope: for a warm-up, or for a
@@ -69,19 +81,13 @@ pub unsafe extern "C" fn vmpool_graph_memory_alloc(
     stream: *mut c_void,
     block: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> vmpool_status {
-    let block = block.map(|slot| slot.write(ptr::null_mut()));
-    run(|| {
-        let block = required("block", block)?;
+    store_block(block, || {
         let vmpool_graph_memory { memory, users, streams } = required("memory", memory)?;
         // SAFETY: passed on to the caller.
-        unsafe { streams.acquire(stream) }?.add_to(&mut users.lock().unpoisoned());
-        let take = |on: &Stream, size| memory.alloc(on, size);
-        if size > 0 {
-            // SAFETY: passed on to the caller.
-            let address = unsafe { blocks::allocate(streams, stream, size, take) }?;
-            *block = ptr::with_exposed_provenance_mut(address);
+        unsafe {
+            streams.acquire(stream)?.add_to(&mut users.lock().unpoisoned());
+            blocks::allocate(streams, stream, size, |on, size| memory.alloc(on, size))
         }
-        Ok(())
     })
 }
 
@@ -100,27 +106,12 @@ pub unsafe extern "C" fn vmpool_capture_scope_open(
     stream: *mut c_void,
     scope: Option<&mut MaybeUninit<*mut vmpool_capture_scope>>,
 ) -> vmpool_status {
-    let scope = scope.map(|slot| slot.write(ptr::null_mut()));
-    run(|| {
-        let scope = required("scope", scope)?;
-        let vmpool_graph_memory { memory, users, streams } = required("memory", memory)?;
-        // The driver needs room for the graph, and no other thread should trim during the capture.
-        streams.pool.put_off.notice();
-        // SAFETY: passed on to the caller.
-        let stream = unsafe { streams.acquire(stream) }?;
-        let opened = memory.scope(stream.get());
-        // Only a refusal for another scope is sure to leave no trace of the stream in the memory.
-        if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Capturing) {
-            stream.add_to(&mut users.lock().unpoisoned());
-        }
-        let opened = vmpool_capture_scope { _open: opened?, _users: Arc::clone(users) };
-        *scope = Box::into_raw(Box::new(opened));
-        Ok(())
-    })
+    // SAFETY: passed on to the caller.
+    create("scope", scope, || unsafe { required("memory", memory)?.scope(stream) })
 }
 
 /// Ends the scope, from any thread. Its blocks stay in the graph memory. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_capture_scope_close(scope: Option<Box<vmpool_capture_scope>>) {
-    destroy(scope, |_| ());
+    destroy(scope);
 }

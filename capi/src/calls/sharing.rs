@@ -6,10 +6,9 @@ use std::ptr;
 
 use vmpool::{Import, Ticket};
 
-use super::block::unknown;
-use super::pool::{destroy, pool_of, vmpool_pool};
+use super::pool::vmpool_pool;
 use crate::blocks;
-use crate::status::{required, run, vmpool_status};
+use crate::status::{create, destroy, required, store, vmpool_status};
 
 /// Names an exported block. Send it to the importer by any means. Equal bytes mean the same block.
 #[repr(C)]
@@ -34,11 +33,9 @@ pub extern "C" fn vmpool_export(
     block: *mut c_void,
     ticket: Option<&mut MaybeUninit<vmpool_ticket>>,
 ) -> vmpool_status {
-    let ticket = ticket.map(|slot| slot.write(vmpool_ticket { bytes: [0; 64] }));
-    run(|| {
-        let ticket = required("ticket", ticket)?;
-        ticket.bytes = blocks::export(block.addr()).ok_or_else(|| unknown(block))??.to_bytes();
-        Ok(())
+    store("ticket", ticket, vmpool_ticket { bytes: [0; 64] }, || {
+        let ticket = blocks::with_buffer(block.addr(), |buffer| buffer.export())??;
+        Ok(vmpool_ticket { bytes: ticket.to_bytes() })
     })
 }
 
@@ -57,18 +54,16 @@ pub unsafe extern "C" fn vmpool_import(
     address: Option<&mut MaybeUninit<*mut c_void>>,
     size: Option<&mut MaybeUninit<usize>>,
 ) -> vmpool_status {
-    let import = import.map(|slot| slot.write(ptr::null_mut()));
     let address = address.map(|slot| slot.write(ptr::null_mut()));
     let size = size.map(|slot| slot.write(0));
-    run(|| {
-        let (import, address) = (required("import", import)?, required("address", address)?);
+    create("import", import, || {
+        let address = required("address", address)?;
         let ticket = Ticket::from_bytes(&required("ticket", ticket)?.bytes)?;
         // SAFETY: passed on to the caller.
-        let memory = unsafe { pool_of(pool)?.open()?.stream().import(&ticket) }?;
+        let memory = unsafe { required("pool", pool)?.open()?.stream().import(&ticket) }?;
         *address = ptr::with_exposed_provenance_mut(memory.address() as usize);
         size.into_iter().for_each(|size| *size = memory.len());
-        *import = Box::into_raw(Box::new(vmpool_import_handle { _memory: memory }));
-        Ok(())
+        Ok(vmpool_import_handle { _memory: memory })
     })
 }
 
@@ -79,5 +74,5 @@ pub unsafe extern "C" fn vmpool_import(
 /// close or `vmpool_trim`. The wait ruins a capture on any other stream of the device.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_import_close(import: Option<Box<vmpool_import_handle>>) {
-    destroy(import, |_| ());
+    destroy(import);
 }

@@ -8,9 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool::Pool;
 
-use super::pool::{pool_of, vmpool_pool};
-use crate::pool::LazyPool;
-use crate::status::{Result, c_text, check_struct_size, required, run, vmpool_status};
+use super::pool::vmpool_pool;
+use crate::status::{c_text, check_struct_size, required, run, store, vmpool_status};
 
 /// What a pool holds and has handed out.
 #[repr(C)]
@@ -46,6 +45,28 @@ pub struct vmpool_stats {
 /// The size of the statistics in version 0.1.0.
 const FIRST_SIZE: usize = offset_of!(vmpool_stats, waiting_bytes);
 
+impl vmpool_pool {
+    /// The figures as they are now: unlike [`vmpool_get_stats`], it completes no trim.
+    pub fn stats(&self) -> vmpool_stats {
+        let figures = self.opened().map(Pool::stats).unwrap_or_default();
+        let live_bytes = self.usage.bytes();
+        vmpool_stats {
+            struct_size: size_of::<vmpool_stats>(),
+            live_bytes,
+            peak_live_bytes: self.usage.peak().max(live_bytes),
+            held_bytes: figures.held,
+            peak_held_bytes: figures.peak_held,
+            live_blocks: self.usage.blocks(),
+            limit_bytes: self.limit.load(Relaxed),
+            waiting_bytes: figures.waiting,
+            stranded_bytes: figures.stranded,
+            created_bytes: figures.created,
+            overflow_bytes: figures.overflow,
+            peak_overflow_bytes: figures.peak_overflow,
+        }
+    }
+}
+
 /// Fills in `*stats`, whose `struct_size` must be set.
 ///
 /// # Safety
@@ -56,51 +77,23 @@ pub unsafe extern "C" fn vmpool_get_stats(
     stats: *mut vmpool_stats,
 ) -> vmpool_status {
     run(|| {
-        let pool = pool_of(pool)?;
+        let pool = required("pool", pool)?;
         pool.put_off.notice();
-        // SAFETY: passed on to the caller.
-        unsafe { fill_stats(pool, stats) }
+        let stats = required("stats", NonNull::new(stats))?;
+        // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
+        let struct_size = unsafe { stats.cast::<usize>().read() };
+        check_struct_size::<vmpool_stats>(struct_size, FIRST_SIZE)?;
+        let filled = vmpool_stats { struct_size, ..pool.stats() };
+        // SAFETY: both structures have at least `struct_size` bytes.
+        unsafe { stats.cast::<u8>().copy_from(NonNull::from(&filled).cast(), struct_size) };
+        Ok(())
     })
-}
-
-/// # Safety
-/// As for [`vmpool_get_stats`].
-pub(crate) unsafe fn fill_stats(pool: &LazyPool, stats: *mut vmpool_stats) -> Result {
-    let stats = required("stats", NonNull::new(stats))?;
-    // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
-    let struct_size = unsafe { stats.cast::<usize>().read() };
-    check_struct_size::<vmpool_stats>(struct_size, FIRST_SIZE)?;
-    let figures = pool.opened().map(Pool::stats).unwrap_or_default();
-    let live_bytes = pool.usage.bytes();
-    let filled = vmpool_stats {
-        struct_size,
-        live_bytes,
-        peak_live_bytes: pool.usage.peak().max(live_bytes),
-        held_bytes: figures.held,
-        peak_held_bytes: figures.peak_held,
-        live_blocks: pool.usage.blocks(),
-        limit_bytes: pool.limit.load(Relaxed),
-        waiting_bytes: figures.waiting,
-        stranded_bytes: figures.stranded,
-        created_bytes: figures.created,
-        overflow_bytes: figures.overflow,
-        peak_overflow_bytes: figures.peak_overflow,
-    };
-    // SAFETY: both structures have at least `struct_size` bytes.
-    unsafe { stats.cast::<u8>().copy_from(NonNull::from(&filled).cast(), struct_size) };
-    Ok(())
 }
 
 /// Starts the peaks again from the present figures.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_reset_peaks(pool: Option<&vmpool_pool>) -> vmpool_status {
-    run(|| {
-        let pool = pool_of(pool)?;
-        pool.put_off.notice();
-        pool.usage.reset_peak();
-        pool.opened().map(Pool::reset_peak);
-        Ok(())
-    })
+    run(|| required("pool", pool)?.reset_peaks())
 }
 
 /// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
@@ -113,14 +106,8 @@ pub extern "C" fn vmpool_report(
     thread_local! {
         static LAST_REPORT: RefCell<CString> = RefCell::default();
     }
-    let text = text.map(|slot| slot.write(c"".as_ptr()));
-    run(|| {
-        let text = required("text", text)?;
-        let pool = pool_of(pool)?;
-        pool.put_off.notice();
-        let report = pool.open()?.report()?;
-        LAST_REPORT.set(c_text(report.to_string()));
-        *text = LAST_REPORT.with_borrow(|report| report.as_ptr());
-        Ok(())
+    store("text", text, c"".as_ptr(), || {
+        LAST_REPORT.set(c_text(&required("pool", pool)?.report()?));
+        Ok(LAST_REPORT.with_borrow(|report| report.as_ptr()))
     })
 }

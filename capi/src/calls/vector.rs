@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use vmpool::DeviceVec;
 use vmpool_lock::sync::Unpoisoned;
 
-use super::pool::{destroy, streams_of, vmpool_pool};
-use crate::status::{Result, required, run, vmpool_status};
+use super::pool::vmpool_pool;
+use crate::status::{Outcome, create, destroy, required, run, vmpool_status};
 use crate::streams::{StreamRef, Streams};
 
 /// Bytes that grow by mapping more memory after them. In the statistics it is one block, of its
@@ -29,6 +29,67 @@ impl Drop for Vector {
     }
 }
 
+/// Each is described at its C function.
+#[allow(missing_docs)]
+impl vmpool_vector {
+    /// # Safety
+    /// `stream` must stay valid until the vector is dropped.
+    pub unsafe fn new(pool: &vmpool_pool, max_size: usize, stream: *mut c_void) -> Outcome<Self> {
+        // SAFETY: passed on to the caller.
+        let stream = unsafe { pool.0.acquire(stream) }?;
+        let bytes = match max_size {
+            0 => DeviceVec::new(stream.get()),
+            max => DeviceVec::with_max_capacity(stream.get(), max)?,
+        };
+        pool.usage.change_vector(None, Some(bytes.capacity()));
+        Ok(Self(Mutex::new(Vector { bytes, users: vec![stream], streams: Arc::clone(&pool.0) })))
+    }
+
+    /// Its address, size and capacity.
+    pub fn get(&self) -> (usize, usize, usize) {
+        let bytes = &self.0.lock().unpoisoned().bytes;
+        (bytes.address() as usize, bytes.len(), bytes.capacity())
+    }
+
+    pub fn resize(&self, size: usize) -> Outcome {
+        self.edit(|bytes| {
+            bytes.reserve(size.saturating_sub(bytes.len()))?;
+            bytes.set_len(size)
+        })
+    }
+
+    pub fn reserve(&self, capacity: usize) -> Outcome {
+        self.edit(|bytes| bytes.reserve_exact(capacity.saturating_sub(bytes.len())))
+    }
+
+    pub fn shrink_to_fit(&self) -> Outcome {
+        self.edit(DeviceVec::shrink_to_fit)
+    }
+
+    /// # Safety
+    /// `stream` must stay valid until the vector is dropped, even if the wait fails.
+    pub unsafe fn use_on(&self, stream: *mut c_void) -> Outcome {
+        let Vector { bytes, users, streams } = &mut *self.0.lock().unpoisoned();
+        // SAFETY: passed on to the caller.
+        let stream = unsafe { streams.acquire(stream) }?;
+        // First, since a wait that fails leaves the use recorded.
+        stream.add_to(users);
+        bytes.on(stream.get())?;
+        Ok(())
+    }
+
+    /// Runs a `step` that may change the capacity.
+    fn edit(&self, step: impl FnOnce(&mut DeviceVec<u8>) -> vmpool::Result<()>) -> Outcome {
+        let Vector { bytes, streams, .. } = &mut *self.0.lock().unpoisoned();
+        let before = bytes.capacity();
+        let outcome = step(bytes);
+        if bytes.capacity() != before {
+            streams.pool.usage.change_vector(Some(before), Some(bytes.capacity()));
+        }
+        Ok(outcome?)
+    }
+}
+
 /// Makes an empty vector for work queued on `stream`, and stores it in `*vector`.
 ///
 /// With a `max_size` it can grow that far, and its address never changes: it takes the addresses
@@ -43,20 +104,9 @@ pub unsafe extern "C" fn vmpool_vector_create(
     stream: *mut c_void,
     vector: Option<&mut MaybeUninit<*mut vmpool_vector>>,
 ) -> vmpool_status {
-    let vector = vector.map(|slot| slot.write(ptr::null_mut()));
-    run(|| {
-        let vector = required("vector", vector)?;
-        let streams = Arc::clone(streams_of(pool)?);
-        // SAFETY: passed on to the caller.
-        let stream = unsafe { streams.acquire(stream) }?;
-        let bytes = match max_size {
-            0 => DeviceVec::new(stream.get()),
-            max => DeviceVec::with_max_capacity(stream.get(), max)?,
-        };
-        streams.pool.usage.change_vector(None, Some(bytes.capacity()));
-        let made = Vector { bytes, users: vec![stream], streams };
-        *vector = Box::into_raw(Box::new(vmpool_vector(Mutex::new(made))));
-        Ok(())
+    // SAFETY: passed on to the caller.
+    create("vector", vector, || unsafe {
+        vmpool_vector::new(required("pool", pool)?, max_size, stream)
     })
 }
 
@@ -64,7 +114,7 @@ pub unsafe extern "C" fn vmpool_vector_create(
 /// `vmpool_destroy`. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_vector_destroy(vector: Option<Box<vmpool_vector>>) {
-    destroy(vector, |_| ());
+    destroy(vector);
 }
 
 /// Stores the vector's address, size and capacity, each unless its pointer is NULL. The address is
@@ -77,10 +127,7 @@ pub extern "C" fn vmpool_vector_get(
     capacity: Option<&mut MaybeUninit<usize>>,
 ) -> vmpool_status {
     let mut found = (0, 0, 0);
-    let status = with(vector, |Vector { bytes, .. }| {
-        found = (bytes.address() as usize, bytes.len(), bytes.capacity());
-        Ok(())
-    });
+    let status = run(|| required("vector", vector).map(|vector| found = vector.get()));
     address.map(|slot| slot.write(ptr::with_exposed_provenance_mut(found.0)));
     size.map(|slot| slot.write(found.1));
     capacity.map(|slot| slot.write(found.2));
@@ -94,10 +141,7 @@ pub extern "C" fn vmpool_vector_resize(
     vector: Option<&vmpool_vector>,
     size: usize,
 ) -> vmpool_status {
-    edit(vector, |bytes| {
-        bytes.reserve(size.saturating_sub(bytes.len()))?;
-        bytes.set_len(size)
-    })
+    run(|| required("vector", vector)?.resize(size))
 }
 
 /// Makes the capacity at least `capacity`, and leaves the size. A failure changes nothing.
@@ -106,14 +150,14 @@ pub extern "C" fn vmpool_vector_reserve(
     vector: Option<&vmpool_vector>,
     capacity: usize,
 ) -> vmpool_status {
-    edit(vector, |bytes| bytes.reserve_exact(capacity.saturating_sub(bytes.len())))
+    run(|| required("vector", vector)?.reserve(capacity))
 }
 
 /// Gives the pool as much of the capacity past the size as it can. It does nothing while the vector's
 /// stream captures, and fails while another stream that has used it does.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_vector_shrink_to_fit(vector: Option<&vmpool_vector>) -> vmpool_status {
-    edit(vector, DeviceVec::shrink_to_fit)
+    run(|| required("vector", vector)?.shrink_to_fit())
 }
 
 /// As `vmpool_record_use`, for a vector. Call it again whenever the vector's address has changed.
@@ -125,7 +169,9 @@ pub unsafe extern "C" fn vmpool_vector_record_use(
     vector: Option<&vmpool_vector>,
     stream: *mut c_void,
 ) -> vmpool_status {
-    with(vector, |Vector { bytes, users, streams }| {
+    run(|| {
+        let Vector { bytes, users, streams } =
+            &mut *required("vector", vector)?.0.lock().unpoisoned();
         // SAFETY: passed on to the caller.
         let stream = unsafe { streams.acquire(stream) }?;
         bytes.record_use(stream.get())?;
@@ -148,31 +194,6 @@ pub unsafe extern "C" fn vmpool_vector_use_on(
     vector: Option<&vmpool_vector>,
     stream: *mut c_void,
 ) -> vmpool_status {
-    with(vector, |Vector { bytes, users, streams }| {
-        // SAFETY: passed on to the caller.
-        let stream = unsafe { streams.acquire(stream) }?;
-        // First, since a wait that fails leaves the use recorded.
-        stream.add_to(users);
-        bytes.on(stream.get())?;
-        Ok(())
-    })
-}
-
-fn with(vector: Option<&vmpool_vector>, step: impl FnOnce(&mut Vector) -> Result) -> vmpool_status {
-    run(|| step(&mut required("vector", vector)?.0.lock().unpoisoned()))
-}
-
-/// Runs a `step` that may change the capacity.
-fn edit(
-    vector: Option<&vmpool_vector>,
-    step: impl FnOnce(&mut DeviceVec<u8>) -> vmpool::Result<()>,
-) -> vmpool_status {
-    with(vector, |Vector { bytes, streams, .. }| {
-        let before = bytes.capacity();
-        let outcome = step(bytes);
-        if bytes.capacity() != before {
-            streams.pool.usage.change_vector(Some(before), Some(bytes.capacity()));
-        }
-        Ok(outcome?)
-    })
+    // SAFETY: passed on to the caller.
+    run(|| unsafe { required("vector", vector)?.use_on(stream) })
 }

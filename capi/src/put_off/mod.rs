@@ -13,7 +13,7 @@ mod trims;
 
 use std::ffi::c_void;
 use std::mem;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use vmpool::Pool;
@@ -27,39 +27,46 @@ use crate::status::run;
 use crate::usage::Usage;
 
 /// Of each pool that has had a [request](PutOff::request).
-static ALL: OnceLock<Mutex<Vec<Weak<PutOff>>>> = OnceLock::new();
+static ALL: OnceLock<Mutex<Vec<&PutOff>>> = OnceLock::new();
 
 /// One pool's trims.
-pub(crate) struct PutOff {
+#[derive(Default)]
+pub struct PutOff {
     /// `None` until the first request. The lock is held through a trim, so that nobody reads a
     /// figure while one is under way.
     state: Mutex<Option<(Trims, Timer)>>,
-    usage: Arc<Usage>,
 }
 
 impl PutOff {
-    pub(crate) fn new(usage: Arc<Usage>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), usage })
-    }
-
-    /// Trims `pool` now, or later if the last calls from `place` have proved needless.
-    pub(crate) fn request(self: &Arc<Self>, pool: &Pool, place: Place) -> vmpool::Result<()> {
+    /// Trims `pool` now, or later if the last calls from `place` have proved needless. Only the
+    /// Python package asks, and its pools last as long as the process.
+    pub(crate) fn request(
+        &'static self,
+        pool: &Pool,
+        usage: &'static Usage,
+        place: Place,
+    ) -> vmpool::Result<()> {
+        let tick = || self.with(|trims| trims.tick(usage, Instant::now())).unwrap_or(false);
         let mut state = self.state.lock().unpoisoned();
         if state.is_none()
-            && let Some(timer) = start_timer(Arc::downgrade(self))
+            && let Some(timer) = Timer::start(tick)
         {
             let mut neighbours = Neighbours::of(pool);
             *state = Some((Trims::new(pool.clone(), move || neighbours.look()), timer));
-            register(Arc::downgrade(self));
+            let all = ALL.get_or_init(|| {
+                subscribe_to_launcher();
+                Mutex::default()
+            });
+            all.lock().unpoisoned().push(self);
         }
         let Some((trims, timer)) = &mut *state else { return pool.trim().map(drop) };
-        trims.request(place, &self.usage, Instant::now())?;
+        trims.request(place, usage, Instant::now())?;
         timer.wake();
         Ok(())
     }
 
     /// Call before anything that could tell a trim that was put off from a real one.
-    pub(crate) fn notice(&self) {
+    pub fn notice(&self) {
         self.with(Trims::notice);
     }
 
@@ -69,7 +76,7 @@ impl PutOff {
     }
 
     /// How many requests were put off.
-    pub(crate) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.with(|trims| trims.put_off()).unwrap_or(0)
     }
 
@@ -78,34 +85,19 @@ impl PutOff {
     }
 }
 
-/// Completes the trim that any pool has put off.
-pub(crate) extern "C" fn complete_all() {
+/// Completes every pool's trim, since the caller is about to read the card's figures, allocate from
+/// the driver, or start a process.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_complete_trims() {
     // `vmpool run` calls this from inside the driver's functions, where a pool may hold its locks.
     if is_in_driver_call() {
         return;
     }
     run(|| {
         let all = ALL.get().map(|all| all.lock().unpoisoned().clone()).unwrap_or_default();
-        all.iter().filter_map(Weak::upgrade).for_each(|put_off| put_off.notice());
+        all.into_iter().for_each(PutOff::notice);
         Ok(())
     });
-}
-
-fn start_timer(put_off: Weak<PutOff>) -> Option<Timer> {
-    Timer::start(move || {
-        let Some(put_off) = put_off.upgrade() else { return false };
-        put_off.with(|trims| trims.tick(&put_off.usage, Instant::now())).unwrap_or(false)
-    })
-}
-
-fn register(put_off: Weak<PutOff>) {
-    let all = ALL.get_or_init(|| {
-        subscribe_to_launcher();
-        Mutex::default()
-    });
-    let mut all = all.lock().unpoisoned();
-    all.retain(|it| it.strong_count() > 0);
-    all.push(put_off);
 }
 
 /// Asks the library that `vmpool run` preloads, if it is there, to complete our trims too.
@@ -116,5 +108,5 @@ fn subscribe_to_launcher() {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
         mem::transmute::<*mut c_void, Option<Subscribe>>(symbol)
     };
-    subscribe.inspect(|subscribe| subscribe(complete_all));
+    subscribe.inspect(|subscribe| subscribe(vmpool_complete_trims));
 }

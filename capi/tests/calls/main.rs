@@ -21,15 +21,9 @@ const MIB: usize = 1 << 20;
 fn options() -> vmpool_options {
     vmpool_options {
         struct_size: size_of::<vmpool_options>(),
-        device: 0,
-        lazy: false,
         limit_bytes: 64 * MIB,
-        headroom_bytes: 0,
-        max_chunk_bytes: 0,
         host_card_bytes: 1024 * MIB,
-        trace_path: null(),
-        compact: false,
-        overflow_bytes: 0,
+        ..Default::default()
     }
 }
 
@@ -190,33 +184,19 @@ fn fits_among_survivors(
     }
 }
 
-fn comb(compact: bool) {
-    fits_among_survivors(compact, [16 << 10, 9 << 10, 9 << 10], std::iter::repeat(24 * MIB), 2);
-}
-
-fn survivors(compact: bool) {
-    let sizes = (0..).map(|index| 3 * MIB + index * 1_296_121 % (2 * MIB));
-    fits_among_survivors(compact, [8 << 10, 4000, 5000], sizes, 8);
-}
-
 #[test]
 fn a_large_block_fits_beside_a_comb() {
-    comb(false);
-}
-
-#[test]
-fn a_large_block_fits_beside_a_comb_with_compaction() {
-    comb(true);
+    for compact in [false, true] {
+        fits_among_survivors(compact, [16 << 10, 9 << 10, 9 << 10], std::iter::repeat(24 * MIB), 2);
+    }
 }
 
 #[test]
 fn a_large_block_fits_beside_scattered_survivors() {
-    survivors(false);
-}
-
-#[test]
-fn a_large_block_fits_beside_scattered_survivors_with_compaction() {
-    survivors(true);
+    for compact in [false, true] {
+        let sizes = (0..).map(|index| 3 * MIB + index * 1_296_121 % (2 * MIB));
+        fits_among_survivors(compact, [8 << 10, 4000, 5000], sizes, 8);
+    }
 }
 
 #[test]
@@ -301,9 +281,7 @@ fn a_limit_can_be_lowered_and_restored_but_not_passed() {
 #[test]
 fn what_is_freed_to_a_graph_memory_goes_to_nobody_else() {
     let pool = create(options()).unwrap();
-    let memory = stored(|memory| vmpool_graph_memory_create(Some(&pool), memory)).unwrap();
-    // SAFETY: a handle is a box.
-    let memory = unsafe { Box::from_raw(memory) };
+    let memory = Box::new(vmpool_graph_memory::new(&pool).unwrap());
     let private = |size| {
         // SAFETY: the null stream is always valid.
         stored(|it| unsafe { vmpool_graph_memory_alloc(Some(&memory), size, null_mut(), it) })

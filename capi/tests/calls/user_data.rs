@@ -22,8 +22,8 @@ fn it_is_found_from_any_thread_until_it_is_taken_or_the_block_is_freed() {
     let at = move |offset| number(vmpool_c::user_data::containing(start + offset, |data| data));
     let found = thread::spawn(move || [0, 999, 1000].map(at)).join().unwrap();
     assert_eq!(found, [Some(1), Some(1), None]);
-    assert_eq!(vmpool_c::user_data::take_if(start, |_| false), None);
-    assert_eq!([(); 2].map(|()| number(vmpool_take_user_data(block))), [Some(1), None]);
+    let take = |is_wanted| number(vmpool_c::user_data::take_if(start, |_| is_wanted));
+    assert_eq!([false, true, true].map(take), [None, Some(1), None]);
 
     set(block, 2);
     assert_eq!((vmpool_free(block), at(1)), (VMPOOL_OK, None));
@@ -37,10 +37,9 @@ fn an_address_that_has_only_user_data_is_no_block() {
     let block = alloc(&pool, 4096).unwrap();
     let part = block.wrapping_byte_add(512);
     let listed = || {
-        let mut list = [NonNull::dangling(); 8];
-        // SAFETY: the list has that much room.
-        let count = unsafe { vmpool_list_user_data(list.as_mut_ptr(), list.len()) };
-        [10, 11].map(|data| list[..count].iter().any(|it| it.addr().get() == data))
+        let mut list = Vec::new();
+        vmpool_c::user_data::for_each(|data| list.push(data.addr().get()));
+        [10, 11].map(|data| list.contains(&data))
     };
     set(block, 10);
     set(part, 11);
@@ -51,8 +50,9 @@ fn an_address_that_has_only_user_data_is_no_block() {
     let size = vmpool_block_size(part, Some(&mut MaybeUninit::uninit()));
     let export = vmpool_export(part, Some(&mut MaybeUninit::uninit()));
     assert_eq!([recorded, size, export, vmpool_free(part)], [VMPOOL_UNKNOWN_POINTER; 4]);
-    assert_eq!(forked(|| i32::from(!vmpool_is_forked() || listed() != [false; 2])), 0);
+    assert_eq!(forked(|| (!vmpool_is_forked() || vmpool_get_user_data(part).is_some()).into()), 0);
 
-    assert_eq!((number(vmpool_take_user_data(part)), listed()), (Some(11), [true, false]));
+    vmpool_clear_user_data(part);
+    assert_eq!((vmpool_get_user_data(part), listed()), (None, [true, false]));
     assert_eq!((vmpool_free(block), listed()), (VMPOOL_OK, [false, false]));
 }

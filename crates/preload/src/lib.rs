@@ -22,5 +22,4 @@ mod entry;
 mod hooks;
 mod intercept;
 mod report;
-#[allow(dead_code, reason = "the command uses the other half")]
 mod state;

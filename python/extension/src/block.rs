@@ -4,10 +4,10 @@ use std::ffi::c_void;
 
 use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
-use vmpool_c::{vmpool_alloc_aligned, vmpool_free, vmpool_pool};
+use vmpool_c::{vmpool_free, vmpool_pool};
 
 use crate::exit;
-use crate::status::output;
+use crate::status::call;
 
 /// As CuPy's own pool gives. A texture over a linear array needs it.
 pub const ALIGNMENT: usize = 512;
@@ -50,10 +50,8 @@ impl Block {
         owner: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         // SAFETY: `owner` keeps the stream valid until the block is freed.
-        let address = output(owner.py(), |address| unsafe {
-            vmpool_alloc_aligned(Some(pool), size, ALIGNMENT, stream as *mut c_void, address)
-        })?;
-        Ok(Self { memory: Allocation(address.addr()), stream_owner: owner.clone().unbind() })
+        let address = call(owner.py(), || unsafe { pool.alloc(size, ALIGNMENT, stream as _) })?;
+        Ok(Self { memory: Allocation(address), stream_owner: owner.clone().unbind() })
     }
 
     /// Frees it and releases the stream's owner at once. Outside a call that came through PyO3, a

@@ -5,10 +5,10 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 
 use pyo3::prelude::*;
-use vmpool_c::{self as c, vmpool_options, vmpool_pool, vmpool_stats};
+use vmpool_c::{vmpool_options, vmpool_pool};
 
 use crate::block::{self, Block};
-use crate::status::{call, output};
+use crate::status::call;
 
 /// The attributes of `vmpool._settings.Settings` that a pool takes as they are.
 #[derive(FromPyObject)]
@@ -37,7 +37,7 @@ impl RawPool {
         trace: Option<&[u8]>,
     ) -> PyResult<Self> {
         let trace = trace.map(CString::new).transpose()?;
-        let pool = output(py, |pool| {
+        let pool = call(py, || {
             let options = vmpool_options {
                 struct_size: size_of::<vmpool_options>(),
                 device,
@@ -50,12 +50,11 @@ impl RawPool {
                 compact: settings.compact,
                 overflow_bytes: settings.overflow,
             };
-            // SAFETY: the options are whole, and the path is null or a C string. `vmpool.install`
-            // passes the terms of `compact` on to its caller.
-            unsafe { c::vmpool_create(&options, pool) }
+            // SAFETY: the path is null or a C string. `vmpool.install` passes the terms of `compact`
+            // on to its caller.
+            unsafe { vmpool_pool::new(options) }
         })?;
-        // SAFETY: the call succeeded, so this is a pool, and nothing destroys it.
-        Ok(Self(unsafe { &*pool }))
+        Ok(Self(Box::leak(Box::new(pool))))
     }
 
     /// The address of the `vmpool_pool`, for the PyTorch shim.
@@ -76,16 +75,12 @@ impl RawPool {
 
     /// The fields of `vmpool.Stats`. Unless this is a `peek`, it completes a trim that was put off.
     fn raw_stats(&self, py: Python<'_>, peek: bool) -> PyResult<BTreeMap<&str, Option<usize>>> {
-        let mut stats =
-            vmpool_stats { struct_size: size_of::<vmpool_stats>(), ..Default::default() };
-        // SAFETY: the structure has `struct_size` writable bytes.
-        call(py, || unsafe {
-            match peek {
-                true => c::vmpool_peek_stats(Some(self.0), &mut stats),
-                false => c::vmpool_get_stats(Some(self.0), &mut stats),
+        let (stats, trims_put_off) = call(py, || {
+            if !peek {
+                self.0.put_off.notice();
             }
+            Ok((self.0.stats(), self.0.put_off.count()))
         })?;
-        let trims_put_off = output(py, |count| c::vmpool_count_put_off(Some(self.0), count))?;
         Ok(BTreeMap::from([
             ("live_bytes", Some(stats.live_bytes)),
             ("peak_live_bytes", Some(stats.peak_live_bytes)),
@@ -100,55 +95,53 @@ impl RawPool {
     }
 
     fn report(&self, py: Python<'_>) -> PyResult<String> {
-        let text = output(py, |text| c::vmpool_report(Some(self.0), text))?;
-        // SAFETY: it is a C string until this thread's next report, and is copied at once.
-        Ok(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+        call(py, || self.0.report())
     }
 
     fn reset_peaks(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || c::vmpool_reset_peaks(Some(self.0)))
+        call(py, || self.0.reset_peaks())
     }
 
     fn allow_peer(&self, py: Python<'_>, device: u32) -> PyResult<()> {
-        call(py, || c::vmpool_allow_peer(Some(self.0), device))
+        call(py, || Ok(self.0.open()?.allow_peer(device)?))
     }
 
     /// Lowers the limit, or with zero restores the one that the pool was made with.
     fn set_limit(&self, py: Python<'_>, bytes: usize) -> PyResult<()> {
-        call(py, || c::vmpool_set_limit(Some(self.0), bytes))
+        call(py, || self.0.set_limit(bytes))
     }
 
     fn trim(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || c::vmpool_trim(Some(self.0)))
+        call(py, || self.0.trim())
     }
 
     /// Trims now, or later if the last calls from `place`, a hash of the stack, were needless.
     fn request_trim(&self, py: Python<'_>, place: u64) -> PyResult<()> {
-        call(py, || c::vmpool_request_trim(Some(self.0), place))
+        call(py, || self.0.request_trim(place))
     }
 
     #[pyo3(signature = (*, keep_contents))]
     fn sleep(&self, py: Python<'_>, keep_contents: &Bound<'_, PyAny>) -> PyResult<()> {
         let keep_contents = keep_contents.is_truthy()?;
         // SAFETY: `vmpool.sleep` passes this call's terms on to its caller.
-        call(py, || unsafe { c::vmpool_sleep(Some(self.0), keep_contents) })
+        call(py, || unsafe { self.0.sleep(keep_contents) })
     }
 
     fn wake(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || c::vmpool_wake(Some(self.0)))
+        call(py, || self.0.if_open(|pool| pool.wake()))
     }
 
     fn is_asleep(&self, py: Python<'_>) -> PyResult<bool> {
-        output(py, |asleep| c::vmpool_is_asleep(Some(self.0), asleep))
+        call(py, || Ok(self.0.opened().is_some_and(|pool| pool.is_asleep())))
     }
 
     fn flush_trace(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || c::vmpool_flush_trace(Some(self.0)))
+        call(py, || self.0.if_open(|pool| pool.flush_trace()))
     }
 }
 
 /// Completes the trims that any pool has put off.
 #[pyfunction]
 pub fn complete_trims(py: Python<'_>) {
-    py.detach(|| c::vmpool_complete_trims());
+    py.detach(|| vmpool_c::vmpool_complete_trims());
 }

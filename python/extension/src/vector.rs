@@ -1,16 +1,15 @@
 //! A vector of bytes at a fixed address, which lasts until its array and all DLPack views are gone.
 
-use std::ffi::c_void;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{mem, ptr};
 
 use pyo3::prelude::*;
-use vmpool_c::{self as c, vmpool_vector};
+use vmpool_c::vmpool_vector;
 
 use crate::dlpack::{Plain, Versioned, View};
 use crate::exit;
 use crate::pool::RawPool;
-use crate::status::{call, output};
+use crate::status::call;
 
 /// The array's reference to a vector on the legacy default stream. Each view has another.
 #[pyclass(frozen, module = "vmpool._extension")]
@@ -27,38 +26,33 @@ impl RawVector {
     #[new]
     fn new(py: Python<'_>, pool: &RawPool, max_size: usize, streams: Py<PyAny>) -> PyResult<Self> {
         // SAFETY: the legacy default stream is always valid.
-        let vector = output(py, |vector| unsafe {
-            c::vmpool_vector_create(Some(pool.0), max_size, ptr::null_mut(), vector)
-        })?;
-        // SAFETY: the call succeeded, so this is a box that is now ours.
-        let vector = Some(unsafe { Box::from_raw(vector) });
-        let shared = Arc::new(Shared { vector, streams: Some(streams) });
+        let vector = call(py, || unsafe { vmpool_vector::new(pool.0, max_size, ptr::null_mut()) })?;
+        let (address, ..) = vector.get();
+        let shared = Arc::new(Shared { vector: Some(vector), streams: Some(streams) });
         release_unused_streams(py);
-        let address =
-            output(py, |address| c::vmpool_vector_get(shared.get(), address, None, None))?;
-        Ok(Self { shared, address: address.addr(), _release: ReleaseStreamsOnDrop })
+        Ok(Self { shared, address, _release: ReleaseStreamsOnDrop })
     }
 
     fn capacity(&self, py: Python<'_>) -> PyResult<usize> {
-        output(py, |capacity| c::vmpool_vector_get(self.shared.get(), None, None, capacity))
+        call(py, || Ok(self.shared.vector().get().2))
     }
 
     fn resize(&self, py: Python<'_>, size: usize) -> PyResult<()> {
-        call(py, || c::vmpool_vector_resize(self.shared.get(), size))
+        call(py, || self.shared.vector().resize(size))
     }
 
     fn reserve(&self, py: Python<'_>, capacity: usize) -> PyResult<()> {
-        call(py, || c::vmpool_vector_reserve(self.shared.get(), capacity))
+        call(py, || self.shared.vector().reserve(capacity))
     }
 
     fn shrink_to_fit(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || c::vmpool_vector_shrink_to_fit(self.shared.get()))
+        call(py, || self.shared.vector().shrink_to_fit())
     }
 
     /// Records `stream` as a user of the vector, and makes it wait for the other users.
     fn use_on(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
         // SAFETY: `GrowableArray.__dlpack__` asks that its stream outlive the array and its views.
-        call(py, || unsafe { c::vmpool_vector_use_on(self.shared.get(), stream as *mut c_void) })
+        call(py, || unsafe { self.shared.vector().use_on(stream as _) })
     }
 
     /// How many capsules, or tensors made from them, are alive.
@@ -87,20 +81,20 @@ impl RawVector {
 /// A DLPack deleter may drop it on any thread, so its drop never touches Python. The fields are
 /// `None` only during that drop.
 struct Shared {
-    vector: Option<Box<vmpool_vector>>,
+    vector: Option<vmpool_vector>,
     /// Hidden from the garbage collector, which might otherwise destroy a stream too early.
     streams: Option<Py<PyAny>>,
 }
 
 impl Shared {
-    fn get(&self) -> Option<&vmpool_vector> {
-        self.vector.as_deref()
+    fn vector(&self) -> &vmpool_vector {
+        self.vector.as_ref().expect("only the drop takes it")
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        c::vmpool_vector_destroy(self.vector.take());
+        vmpool_c::destroy(self.vector.take());
         unused_streams().extend(self.streams.take());
     }
 }

@@ -113,7 +113,7 @@ pub fn release(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     };
     let guard = context_lock::exclusive(context);
     if !state::has_capture() {
-        pools::close(&guard, |pool| !pool.streams().has_blocks());
+        pools::close(&guard, |pool| pool.is_empty());
     }
     if device.primary().is_none() {
         forget(context);

@@ -1,7 +1,7 @@
 //! The hooks on streams: their end, and the captures on them.
 
 use crate::driver::{Context, Outcome, Stream};
-use crate::state::{self, Capture, Destroy, context_lock, pools};
+use crate::state::{self, Capture, context_lock, pools};
 
 /// `cuStreamDestroy`.
 pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
@@ -12,12 +12,9 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     if capture_on(stream).is_some() {
         _ = end_capture(stream, || stream.abandon_capture());
     }
-    let when = pools::lock_each(|pool| pool.streams().knows(stream))
-        .next()
-        .map(|pool| pool.give_up_stream(stream));
-    match when {
-        Some(Destroy::WithItsLastBlock) => return Ok(()),
-        Some(Destroy::Now) => {}
+    match pools::lock_each(|pool| pool.streams().knows(stream)).next() {
+        Some(pool) if !pool.end_stream_use(stream) => return Ok(()),
+        Some(_) => {}
         None => pools::wait_for_closing(stream),
     }
     // The driver may have let only the thread that began it end it.

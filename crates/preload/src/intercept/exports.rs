@@ -10,7 +10,6 @@ use vmpool_sys::{CUdeviceptr, CUmemAccessDesc, CUresult};
 use super::hook::{Hook, get_proc_address, hooks};
 use crate::driver::{Context, Device, MemPoolHandle, Stream};
 use crate::hooks::mempools::{self, Properties};
-use crate::hooks::shortage::retry;
 use crate::hooks::{allocate, contexts, free, peers, queries, streams};
 
 /// A pointer or a handle that is only passed on.
@@ -118,66 +117,52 @@ hooks! {
     cuStreamEndCapture_ptsz 10000 (on: Stream, to: Opaque)
         => |driver| streams::end_capture(on.or_per_thread(), driver);
 
-    // Calls that take memory from the card, and so may need what the pool has cached.
-    cuMemAllocManaged 6000 (to: Opaque, len: usize, flags: c_uint) => |driver| retry(driver);
-    cuMemCreate 10020 (to: Opaque, len: usize, properties: Opaque, flags: u64)
-        => |driver| retry(driver);
-    cuArrayCreate_v2 3020 (to: Opaque, shape: Opaque) => |driver| retry(driver);
-    cuArray3DCreate_v2 3020 (to: Opaque, shape: Opaque) => |driver| retry(driver);
-    cuMipmappedArrayCreate 5000 (to: Opaque, shape: Opaque, levels: c_uint)
-        => |driver| retry(driver);
-    cuCtxSetLimit 3010 (which: c_uint, value: usize) => |driver| retry(driver);
-    cuStreamCreate 2000 (to: Opaque, flags: c_uint) => |driver| retry(driver);
-    cuStreamCreateWithPriority 5050 (to: Opaque, flags: c_uint, priority: c_int)
-        => |driver| retry(driver);
-    cuModuleLoad 2000 (to: Opaque, path: Opaque) => |driver| retry(driver);
-    cuModuleLoadData 2000 (to: Opaque, image: Opaque) => |driver| retry(driver);
+    // Calls that take memory from the card, and so may need what the pool has cached. With no body
+    // given, a hook makes its call again after a trim if it was out of memory.
+    cuMemAllocManaged 6000 (to: Opaque, len: usize, flags: c_uint);
+    cuMemCreate 10020 (to: Opaque, len: usize, properties: Opaque, flags: u64);
+    cuArrayCreate_v2 3020 (to: Opaque, shape: Opaque);
+    cuArray3DCreate_v2 3020 (to: Opaque, shape: Opaque);
+    cuMipmappedArrayCreate 5000 (to: Opaque, shape: Opaque, levels: c_uint);
+    cuCtxSetLimit 3010 (which: c_uint, value: usize);
+    cuStreamCreate 2000 (to: Opaque, flags: c_uint);
+    cuStreamCreateWithPriority 5050 (to: Opaque, flags: c_uint, priority: c_int);
+    cuModuleLoad 2000 (to: Opaque, path: Opaque);
+    cuModuleLoadData 2000 (to: Opaque, image: Opaque);
     cuModuleLoadDataEx 2010
-        (to: Opaque, image: Opaque, count: c_uint, options: Opaque, values: Opaque)
-        => |driver| retry(driver);
-    cuModuleLoadFatBinary 2000 (to: Opaque, image: Opaque) => |driver| retry(driver);
-    cuModuleGetFunction 2000 (to: Opaque, module: Opaque, name: Opaque) => |driver| retry(driver);
+        (to: Opaque, image: Opaque, count: c_uint, options: Opaque, values: Opaque);
+    cuModuleLoadFatBinary 2000 (to: Opaque, image: Opaque);
+    cuModuleGetFunction 2000 (to: Opaque, module: Opaque, name: Opaque);
     cuLibraryLoadData 12000
         (to: Opaque, image: Opaque, jit_options: Opaque, jit_values: Opaque, jit_count: c_uint,
-         options: Opaque, values: Opaque, count: c_uint)
-        => |driver| retry(driver);
+         options: Opaque, values: Opaque, count: c_uint);
     cuLibraryLoadFromFile 12000
         (to: Opaque, path: Opaque, jit_options: Opaque, jit_values: Opaque, jit_count: c_uint,
-         options: Opaque, values: Opaque, count: c_uint)
-        => |driver| retry(driver);
-    cuFuncLoad 12040 (function: Opaque) => |driver| retry(driver);
-    cuLibraryGetModule 12000 (to: Opaque, library: Opaque) => |driver| retry(driver);
-    cuKernelGetFunction 12000 (to: Opaque, kernel: Opaque) => |driver| retry(driver);
-    cuGraphInstantiateWithFlags 11040 (to: Opaque, graph: Opaque, flags: u64)
-        => |driver| retry(driver);
-    cuGraphInstantiateWithParams 12000 (to: Opaque, graph: Opaque, parameters: Opaque)
-        => |driver| retry(driver);
-    cuGraphInstantiateWithParams_ptsz 12000 (to: Opaque, graph: Opaque, parameters: Opaque)
-        => |driver| retry(driver);
-    cuGraphUpload 11010 (graph: Opaque, on: Stream) => |driver| retry(driver);
-    cuGraphUpload_ptsz 11010 (graph: Opaque, on: Stream) => |driver| retry(driver);
-    cuGraphLaunch 10000 (graph: Opaque, on: Stream) => |driver| retry(driver);
-    cuGraphLaunch_ptsz 10000 (graph: Opaque, on: Stream) => |driver| retry(driver);
+         options: Opaque, values: Opaque, count: c_uint);
+    cuFuncLoad 12040 (function: Opaque);
+    cuLibraryGetModule 12000 (to: Opaque, library: Opaque);
+    cuKernelGetFunction 12000 (to: Opaque, kernel: Opaque);
+    cuGraphInstantiateWithFlags 11040 (to: Opaque, graph: Opaque, flags: u64);
+    cuGraphInstantiateWithParams 12000 (to: Opaque, graph: Opaque, parameters: Opaque);
+    cuGraphInstantiateWithParams_ptsz 12000 (to: Opaque, graph: Opaque, parameters: Opaque);
+    cuGraphUpload 11010 (graph: Opaque, on: Stream);
+    cuGraphUpload_ptsz 11010 (graph: Opaque, on: Stream);
+    cuGraphLaunch 10000 (graph: Opaque, on: Stream);
+    cuGraphLaunch_ptsz 10000 (graph: Opaque, on: Stream);
 
     // A first launch loads the kernel's code, and may enlarge every thread's stack.
     cuLaunchKernel 4000
         (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque)
-        => |driver| retry(driver);
+         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque);
     cuLaunchKernel_ptsz 7000
         (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque)
-        => |driver| retry(driver);
-    cuLaunchKernelEx 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque)
-        => |driver| retry(driver);
-    cuLaunchKernelEx_ptsz 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque)
-        => |driver| retry(driver);
+         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque);
+    cuLaunchKernelEx 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque);
+    cuLaunchKernelEx_ptsz 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque);
     cuLaunchCooperativeKernel 9000
         (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque)
-        => |driver| retry(driver);
+         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque);
     cuLaunchCooperativeKernel_ptsz 9000
         (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque)
-        => |driver| retry(driver);
+         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque);
 }

@@ -68,9 +68,12 @@ pub unsafe fn get_proc_address(
 }
 
 /// Exports a function for each `symbol version (parameters) => |driver| body;`, and lists them all
-/// in `HOOKS`. A body may pass its pointers to unsafe functions that ask what the driver does.
+/// in `HOOKS`. A body may pass its pointers to unsafe functions that ask what the driver does. The
+/// default body is `retry(driver)`.
 macro_rules! hooks {
-    ($($name:ident $since:literal ($($argument:ident: $type:ty),*) => |$driver:ident| $body:expr;)*) => {
+    (@body $call:ident) => { $crate::hooks::shortage::retry($call) };
+    (@body $call:ident |$driver:ident| $body:expr) => {{ let $driver = $call; $body }};
+    ($($name:ident $since:literal ($($argument:ident: $type:ty),*) $(=> |$driver:ident| $body:expr)?;)*) => {
         pub static HOOKS: &[Hook] = &[$(
             Hook { symbol: $crate::driver::loader::symbol!($name), since: $since, function: $name as _ }
         ),*];
@@ -83,14 +86,14 @@ macro_rules! hooks {
                 // arguments as it would to the driver.
                 let find = || unsafe { $crate::driver::loader::driver_function!($name($($type),*)) };
                 // SAFETY: as above.
-                let $driver = || unsafe { find().ok_or(CUresult::NOT_SUPPORTED)?($($argument),*).ok() };
+                let driver = || unsafe { find().ok_or(CUresult::NOT_SUPPORTED)?($($argument),*).ok() };
                 let body = || {
                     // The first search takes the loader's lock, which must come before ours.
                     find();
                     // SAFETY: as above.
-                    unsafe { $body }
+                    unsafe { hooks!(@body driver $(|$driver| $body)?) }
                 };
-                let outcome = $crate::entry::enter(body).unwrap_or_else($driver);
+                let outcome = $crate::entry::enter(body).unwrap_or_else(driver);
                 outcome.err().unwrap_or(CUresult::SUCCESS)
             }
         )*

@@ -14,4 +14,3 @@ mod stream_uses;
 pub use self::mempool::MemPool;
 pub use self::pool::{ALIGNMENT, ContextPool, Refusal};
 pub use self::process::{Capture, Grant, State, has_capture, read, write};
-pub use self::stream_uses::Destroy;

@@ -1,7 +1,6 @@
 //! The pool of one context.
 
-use std::ffi::CStr;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::ptr::without_provenance_mut;
 use std::sync::atomic::AtomicU64;
@@ -10,16 +9,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use vmpool::Pool;
 use vmpool_c::vmpool_status::{VMPOOL_OK, VMPOOL_OUT_OF_MEMORY};
-use vmpool_c::{self as c, vmpool_pool, vmpool_stats};
+use vmpool_c::{self as c, vmpool_pool};
 use vmpool_lock::sync::Unpoisoned;
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use super::blocks::{self, Block};
 use super::mempool::MemPool;
-use super::stream_uses::{Destroy, StreamUses};
+use super::stream_uses::StreamUses;
 use crate::driver::{Context, Device, Outcome, Stream};
 use crate::entry::settings;
-use crate::report::{Report, say, say_once};
+use crate::report::{say, say_once};
 
 /// What textures need of an address or a pitch. Programs count on the driver to give it.
 pub const ALIGNMENT: usize = 512;
@@ -33,9 +32,8 @@ pub struct ContextPool {
     /// It is the device's primary context, and the pool has a count on it.
     pub is_primary: bool,
     pub left_to_driver: AtomicU64,
-    served: AtomicU64,
     pool: Pool,
-    handle: Box<vmpool_pool>,
+    handle: vmpool_pool,
     streams: Mutex<StreamUses>,
     /// The devices that it is open to.
     peers: Mutex<Vec<Device>>,
@@ -81,18 +79,8 @@ impl ContextPool {
         }
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
-        let (left_to_driver, served, streams, peers) = Default::default();
-        Ok(Self {
-            context,
-            device,
-            is_primary,
-            left_to_driver,
-            served,
-            pool,
-            handle,
-            streams,
-            peers,
-        })
+        let (left_to_driver, streams, peers) = Default::default();
+        Ok(Self { context, device, is_primary, left_to_driver, pool, handle, streams, peers })
     }
 
     pub fn streams(&self) -> MutexGuard<'_, StreamUses> {
@@ -115,29 +103,22 @@ impl ContextPool {
         stream: Stream,
         mempool: Option<Arc<MemPool>>,
     ) -> Result<CUdeviceptr, Refusal> {
-        let (handle, raw, mut start) =
-            (Some(&*self.handle), stream.as_raw(), MaybeUninit::uninit());
         // SAFETY: the stream is not destroyed while a block is counted on it.
-        match unsafe { c::vmpool_alloc_aligned(handle, len, ALIGNMENT, raw, Some(&mut start)) } {
-            VMPOOL_OK => {}
-            VMPOOL_OUT_OF_MEMORY if settings().limit.is_some() => {
-                // SAFETY: the text is a C string until this thread's next failure.
-                let why = unsafe { CStr::from_ptr(c::vmpool_last_error()) };
-                say_once!("{}", why.to_string_lossy());
-                return Err(Refusal::Limit);
+        let allocated = unsafe { self.handle.alloc(len, ALIGNMENT, stream.as_raw()) };
+        let start = allocated.map_err(|failure| match *failure.0 {
+            (VMPOOL_OUT_OF_MEMORY, why) if settings().limit.is_some() => {
+                say_once!("{why}");
+                Refusal::Limit
             }
-            _ => return Err(Refusal::AskTheDriver),
-        }
-        // SAFETY: the call has written it.
-        let start = unsafe { start.assume_init() }.addr() as CUdeviceptr;
+            _ => Refusal::AskTheDriver,
+        })? as CUdeviceptr;
         let id = NEXT_ID.fetch_add(1, Relaxed);
         let (device, context) = (self.device, Some(self.context));
         blocks::insert(Block { start, len, id, device, context, stream, mempool });
-        if self.streams().note_allocated(stream) && stream != Stream::PER_THREAD {
+        if self.streams().add(stream) && stream != Stream::PER_THREAD {
             // SAFETY: it is released before it is destroyed. A failure only costs time later.
-            unsafe { c::vmpool_retain_stream(handle, raw) };
+            unsafe { c::vmpool_retain_stream(Some(&self.handle), stream.as_raw()) };
         }
-        self.served.fetch_add(1, Relaxed);
         Ok(start)
     }
 
@@ -158,21 +139,26 @@ impl ContextPool {
         // It is forgotten first, since another thread may get the address at once.
         let block = blocks::remove(start, Some(self.context)).ok_or(CUresult::INVALID_VALUE)?;
         let is_freed = c::vmpool_free(pointer) == VMPOOL_OK;
-        if self.streams().note_freed(block.stream) {
-            c::vmpool_release_stream(Some(&self.handle), block.stream.as_raw());
+        if self.end_stream_use(block.stream) {
             // The program has been told that this worked.
             _ = self.context.destroy_stream(block.stream);
         }
         if is_freed { Ok(()) } else { Err(CUresult::UNKNOWN) }
     }
 
-    /// Call before the driver is asked to destroy `stream`.
-    pub fn give_up_stream(&self, stream: Stream) -> Destroy {
-        let when = self.streams().note_destroyed(stream);
-        if when == Destroy::Now {
+    /// Notes that a block of `stream` is gone, or that the program has destroyed the stream. Says
+    /// whether the driver may now destroy it.
+    pub fn end_stream_use(&self, stream: Stream) -> bool {
+        let is_last = self.streams().remove(stream);
+        if is_last {
             c::vmpool_release_stream(Some(&self.handle), stream.as_raw());
         }
-        when
+        is_last
+    }
+
+    /// Whether it has no live block.
+    pub fn is_empty(&self) -> bool {
+        self.handle.usage.blocks() == 0
     }
 
     /// The bytes that are held and free, and that a request of any size could have.
@@ -216,17 +202,17 @@ impl ContextPool {
         if !settings().report {
             return;
         }
-        let mut stats =
-            vmpool_stats { struct_size: size_of::<vmpool_stats>(), ..Default::default() };
-        // SAFETY: it is a whole structure, with its size set.
-        unsafe { c::vmpool_get_stats(Some(&self.handle), &mut stats) };
-        say(Report {
-            device: self.pool.device(),
-            served: self.served.load(Relaxed),
-            left_to_driver: self.left_to_driver.load(Relaxed),
-            peak_live: stats.peak_live_bytes,
-            stats: self.pool.stats(),
-        });
+        let stats = self.pool.stats();
+        let (served, left) = (self.handle.usage.allocations(), self.left_to_driver.load(Relaxed));
+        let mib = |bytes| bytes as f64 / f64::from(1 << 20);
+        let (live, held) = (mib(self.handle.stats().peak_live_bytes), mib(stats.peak_held));
+        let lines = [
+            format!("process {}, device {}", std::process::id(), self.pool.device()),
+            format!("  allocations  {served} from the pool, {left} left to the driver"),
+            format!("  peak         {live:.2} MiB live, {held:.2} MiB held"),
+            format!("  at the end   {stats}"),
+        ];
+        say(lines.join("\n"));
     }
 
     /// Frees what the end of the context frees. The stream-ordered blocks stay mapped until the
@@ -238,15 +224,13 @@ impl ContextPool {
             _ = self.context.synchronize();
         }
         plain.into_iter().for_each(|start| _ = self.free(start));
-        let is_empty = !self.streams().has_blocks();
-        let Self { pool, handle, device, is_primary, .. } = self;
-        if is_empty {
-            c::vmpool_destroy(Some(handle));
-            drop(pool);
+        let (device, is_primary) = (self.device, self.is_primary);
+        if self.is_empty() {
+            drop(self);
         } else {
-            _ = pool.trim();
+            self.trim();
             // Its streams and events are about to go, so it can never be called again.
-            mem::forget((pool, handle));
+            mem::forget(self);
         }
         if is_primary {
             _ = device.release();

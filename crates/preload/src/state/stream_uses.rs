@@ -1,4 +1,4 @@
-//! How many of a pool's blocks are on each stream.
+//! What keeps each stream of a pool's blocks alive.
 //!
 //! A stream must outlive its blocks in the C interface, and need not in CUDA. So one that the
 //! program destroys early is kept until its last block is freed.
@@ -8,57 +8,30 @@ use std::collections::btree_map::Entry;
 
 use crate::driver::Stream;
 
+/// A stream has a use for each of its blocks, and one more until the program destroys it.
 #[derive(Default)]
-pub struct StreamUses(BTreeMap<Stream, StreamUse>);
-
-#[derive(Default)]
-struct StreamUse {
-    blocks: usize,
-    /// The program has destroyed it, and the driver has yet to be told.
-    is_destroyed: bool,
-}
-
-/// When the driver may destroy a stream that the program has finished with.
-#[derive(PartialEq)]
-pub enum Destroy {
-    Now,
-    WithItsLastBlock,
-}
+pub struct StreamUses(BTreeMap<Stream, usize>);
 
 impl StreamUses {
     pub fn knows(&self, stream: Stream) -> bool {
         self.0.contains_key(&stream)
     }
 
-    pub fn has_blocks(&self) -> bool {
-        self.0.values().any(|stream| stream.blocks > 0)
-    }
-
-    /// Says whether the stream is new.
-    pub fn note_allocated(&mut self, stream: Stream) -> bool {
+    /// Counts a block, and says whether its stream is new.
+    pub fn add(&mut self, stream: Stream) -> bool {
         let is_new = !self.knows(stream);
-        self.0.entry(stream).or_default().blocks += 1;
+        *self.0.entry(stream).or_insert(1) += 1;
         is_new
     }
 
-    /// Says whether `stream` was only waiting for this block, and must now be destroyed.
-    pub fn note_freed(&mut self, stream: Stream) -> bool {
-        let Entry::Occupied(mut entry) = self.0.entry(stream) else { return false };
-        entry.get_mut().blocks -= 1;
-        let is_due = entry.get().blocks == 0 && entry.get().is_destroyed;
-        if is_due {
-            entry.remove();
+    /// Ends a use, and says whether the driver may now destroy the stream.
+    pub fn remove(&mut self, stream: Stream) -> bool {
+        let Entry::Occupied(mut uses) = self.0.entry(stream) else { return true };
+        *uses.get_mut() -= 1;
+        let is_last = *uses.get() == 0;
+        if is_last {
+            uses.remove();
         }
-        is_due
-    }
-
-    pub fn note_destroyed(&mut self, stream: Stream) -> Destroy {
-        let Entry::Occupied(mut entry) = self.0.entry(stream) else { return Destroy::Now };
-        if entry.get().blocks == 0 {
-            entry.remove();
-            return Destroy::Now;
-        }
-        entry.get_mut().is_destroyed = true;
-        Destroy::WithItsLastBlock
+        is_last
     }
 }

@@ -132,7 +132,7 @@ class Device {
     finish_frees(true);
     for (const Block& block : saved.blocks) {
       open(saved.pool).restore(block);
-      registry_.add(block);
+      registry_.add(Block(block));
     }
     return freed;
   }

@@ -40,7 +40,7 @@ class Devices {
     block.context = registry.gather(When::STATE);
     at(block.device).place(block, stream);
     if (C10_UNLIKELY(block.address == nullptr)) retry_or_throw(block, stream);
-    registry.add(block);
+    registry.add(std::move(block));  // That takes only the context, and leaves the figures.
     if (c10::memoryProfilingEnabled()) profile(block, 1);
     return block.address;
   }

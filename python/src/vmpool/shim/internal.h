@@ -14,14 +14,11 @@ vmpool_status vmpool_request_trim(const vmpool_pool* pool, uint64_t place);
 // Completes every trim that was put off. Reading a pool's statistics does so too, for that pool.
 void vmpool_complete_trims();
 
-// Keeps a pointer of ours in the library's table of blocks. The address need not start one of its
-// blocks. If it does, take the pointer out again before the block is freed.
+// Keeps a pointer of ours in the library's table of blocks, until it is cleared or the block is
+// freed. The address need not start one of the library's blocks.
 vmpool_status vmpool_set_user_data(const void* address, void* data);
+void vmpool_clear_user_data(const void* address);
 
-// Both return null if there is none.
+// Null if there is none.
 void* vmpool_get_user_data(const void* address);
-void* vmpool_take_user_data(const void* address);
-
-// Stores up to `capacity` of those pointers, in no particular order, and returns how many.
-size_t vmpool_list_user_data(void** list, size_t capacity);
 }

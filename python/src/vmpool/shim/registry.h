@@ -1,8 +1,9 @@
 // Every block that PyTorch has, with the statistics and the history that follow from them.
 //
-// Each `Block` is on the heap, and is found by its address in vmpool's table of blocks.
+// Each `Block` has a slot here, and vmpool's table of blocks leads from its address to that slot.
 #pragma once
 
+#include <deque>
 #include <mutex>
 
 #include "history.h"
@@ -22,37 +23,33 @@ class Registry {
 
   Context gather(History::When level) const { return history_.gather(level); }
 
-  void add(const Block& block) {
+  void add(Block&& block) {
     Lock lock(mutex_);
     if (block.pool == kNoPool) note_added(block.as_segment(), block.requested, block.context);
     statistics_[block.device].add(block);
     history_.record(Entry::ALLOC, block.as_segment(), block.requested, block.context);
-    put(std::make_unique<Block>(block));
+    if (spare_slots_.empty()) spare_slots_.push_back(&slots_.emplace_back());
+    Block& slot = *spare_slots_.back();
+    spare_slots_.pop_back();
+    slot = std::move(block);
+    check(vmpool_set_user_data(slot.address, &slot));
   }
 
   // Notes a free, and returns the block. One with recorded streams stays here until `finish`.
   Block free(void* address, const Context& context) {
     Lock lock(mutex_);
-    std::unique_ptr<Block> block = take(address);
-    if (C10_UNLIKELY(block == nullptr || block->is_freed)) {
-      if (block != nullptr) put(std::move(block));
-      refuse(address);
-    }
-    block->is_freed = true;
-    if (context) block->context = context;
-    statistics_[block->device].free(*block);
-    history_.record(Entry::FREE_REQUESTED, block->as_segment(), block->requested, block->context);
-    if (block->recorded_streams.empty()) {
-      note_finished(*block);
-    } else {
-      put(std::make_unique<Block>(*block));
-    }
-    return std::move(*block);
+    Block& block = find(address);
+    block.is_freed = true;
+    if (context) block.context = context;
+    statistics_[block.device].free(block);
+    history_.record(Entry::FREE_REQUESTED, block.as_segment(), block.requested, block.context);
+    if (!block.recorded_streams.empty()) return block;
+    return remove(block);
   }
 
   void finish(const Block& block) {
     Lock lock(mutex_);
-    note_finished(*take(block.address));
+    remove(*static_cast<Block*>(vmpool_get_user_data(block.address)));
   }
 
   // The segments of private pools, which come and go apart from their blocks.
@@ -75,9 +72,9 @@ class Registry {
   // Where the live block that contains `address` was allocated, if that is known.
   Context context_at(const void* address) {
     Lock lock(mutex_);
-    for (const Block* block : all()) {
-      bool is_inside = block->address <= address && address < block->address + block->size();
-      if (is_inside && !block->is_freed) return block->context;
+    for (const Block& block : slots_) {
+      if (!block.is_freed && block.address <= address && address < block.address + block.size())
+        return block.context;
     }
     return nullptr;
   }
@@ -98,9 +95,8 @@ class Registry {
   std::vector<Block> live_in(DeviceIndex device, PoolId pool) {
     Lock lock(mutex_);
     std::vector<Block> live;
-    for (const Block* block : all()) {
-      if (block->device == device && block->pool == pool && !block->is_freed)
-        live.push_back(*block);
+    for (const Block& block : slots_) {
+      if (block.device == device && block.pool == pool && !block.is_freed) live.push_back(block);
     }
     return live;
   }
@@ -109,7 +105,10 @@ class Registry {
   template <typename Look>
   void inspect(Look look) {
     Lock lock(mutex_);
-    std::vector<const Block*> blocks = all();
+    std::vector<const Block*> blocks;
+    for (const Block& block : slots_) {
+      if (block.address != nullptr) blocks.push_back(&block);
+    }
     std::sort(blocks.begin(), blocks.end(),
               [](auto* a, auto* b) { return a->address < b->address; });
     look(blocks, history_);
@@ -128,43 +127,28 @@ class Registry {
   }
 
  private:
-  void put(std::unique_ptr<Block> block) {
-    check(vmpool_set_user_data(block->address, block.get()));
-    block.release();
-    count_ += 1;
-  }
-
-  // Null if there is none.
-  std::unique_ptr<Block> take(const void* address) {
-    std::unique_ptr<Block> block(static_cast<Block*>(vmpool_take_user_data(address)));
-    count_ -= block != nullptr;
-    return block;
-  }
-
+  // The slot of the live block at `address`. From `remove` until `vmpool_free`, the table still
+  // leads to a block's old slot, which another block may have by then.
   Block& find(const void* address) {
     auto* block = static_cast<Block*>(vmpool_get_user_data(address));
-    if (block == nullptr || block->is_freed) refuse(address);
+    TORCH_CHECK(block != nullptr && block->address == address && !block->is_freed,
+                "vmpool: invalid device pointer: no live block starts at ", address);
     return *block;
   }
 
-  [[noreturn]] static void refuse(const void* address) {
-    C10_THROW_ERROR(Error,
-                    c10::str("vmpool: invalid device pointer: no live block starts at ", address));
-  }
-
-  // The live blocks, and the freed ones that are not finished.
-  std::vector<const Block*> all() const {
-    std::vector<void*> data(count_);
-    data.resize(vmpool_list_user_data(data.data(), data.size()));
-    std::vector<const Block*> blocks;
-    for (void* block : data) blocks.push_back(static_cast<Block*>(block));
-    return blocks;
-  }
-
-  void note_finished(const Block& block) {
-    statistics_[block.device].finish(block);
-    history_.record(Entry::FREE_COMPLETED, block.as_segment(), block.requested, block.context);
-    if (block.pool == kNoPool) note_removed(block.as_segment(), block.requested, block.context);
+  // Takes a freed block out of its slot, once no stream needs it.
+  Block remove(Block& slot) {
+    statistics_[slot.device].finish(slot);
+    history_.record(Entry::FREE_COMPLETED, slot.as_segment(), slot.requested, slot.context);
+    if (slot.pool == kNoPool) {
+      note_removed(slot.as_segment(), slot.requested, slot.context);
+    } else {
+      vmpool_clear_user_data(slot.address);  // A private pool may never call `vmpool_free` on it.
+    }
+    spare_slots_.push_back(&slot);
+    Block block = std::move(slot);
+    slot.address = nullptr;
+    return block;
   }
 
   void note_added(const Segment& segment, size_t asked, const Context& context) {
@@ -178,7 +162,8 @@ class Registry {
   }
 
   std::mutex mutex_;
-  size_t count_ = 0;  // Of the blocks in the table.
+  std::deque<Block> slots_;  // They never move. A spare one has a freed block with no address.
+  std::vector<Block*> spare_slots_;
   std::vector<Statistics> statistics_;
   History history_;
 };
