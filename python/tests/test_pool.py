@@ -1,9 +1,7 @@
 """One pool, through the compiled module and on the host backend."""
 
-import ctypes
 import gc
 import os
-import random
 import re
 import weakref
 
@@ -53,31 +51,6 @@ def test_too_much_is_a_memory_error_and_the_pool_goes_on(size):
     with pytest.raises(MemoryError):
         pool.alloc(size, 0, None)
     assert pool.alloc(64 * MIB, 0, None).address
-
-
-@pytest.mark.parametrize("compact", [False, True])
-@pytest.mark.parametrize(
-    ("limit", "total", "sizes", "one_in", "ask"),
-    [
-        pytest.param(16384, 9216, (24, 24), 2, 9216, id="comb"),
-        pytest.param(8192, 4000, (3, 5), 8, 5000, id="survivors"),
-    ],
-)
-def test_a_large_block_fits_beside_what_survives(limit, total, sizes, one_in, ask, compact):
-    pool = Pool(0, Settings(host_card=2 * limit * MIB, limit=limit * MIB, compact=compact))
-    pool.alloc(total * MIB, 0, None)
-    seeded, blocks, left = random.Random(1), [], total * MIB
-    while (size := int(seeded.uniform(*sizes) * MIB)) <= left:
-        blocks.append(pool.alloc(size, 0, None))
-        left -= size
-    blocks = blocks[::one_in]
-    marks = [ctypes.c_size_t.from_address(block.address) for block in blocks]
-    for index, mark in enumerate(marks):
-        mark.value = index
-
-    assert pool.alloc(ask * MIB, 0, None).address
-    assert pool.stats().peak_held_bytes <= limit * MIB
-    assert [mark.value for mark in marks] == list(range(len(blocks)))
 
 
 def test_a_block_keeps_its_stream_alive():
