@@ -1,4 +1,4 @@
-//! How a failure, or a panic, reaches the caller. C gets a status, and a message kept for the thread.
+//! How a failure, or a panic, reaches the caller. C gets a status, and can ask for a message.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};

@@ -29,7 +29,7 @@ def sized(dtype="float32", rows=5):
 
 @pytest.fixture
 def uses(monkeypatch):
-    """The streams given to `vmpool_vector_use_on`. Python can make none on the host card."""
+    """The streams given to `RawVector.use_on`. Python can make none on the host card."""
     streams = []
     monkeypatch.setattr(RawVector, "use_on", lambda _, stream: streams.append(stream))
     return streams

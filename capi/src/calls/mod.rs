@@ -1,6 +1,6 @@
 //! The functions of the header, by subject. Each checks its arguments, and turns an error or a
-//! panic into a status. What the Python package or `vmpool run` needs too is a method of the handle,
-//! which the C function calls.
+//! panic into a status. What the Python package or `vmpool run` needs too is a method of the
+//! handle, which the C function calls.
 
 mod block;
 mod copy;

@@ -50,8 +50,8 @@ impl RawPool {
                 compact: settings.compact,
                 overflow_bytes: settings.overflow,
             };
-            // SAFETY: the path is null or a C string. `vmpool.install` passes the terms of `compact`
-            // on to its caller.
+            // SAFETY: the path is null or a C string. `vmpool.install` passes the terms of
+            // `compact` on to its caller.
             unsafe { vmpool_pool::new(options) }
         })?;
         Ok(Self(Box::leak(Box::new(pool))))
