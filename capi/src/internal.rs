@@ -29,7 +29,7 @@ pub extern "C" fn vmpool_set_user_data(address: *mut c_void, data: *mut c_void) 
     run(|| required("data", NonNull::new(data)).map(|data| user_data::set(address.addr(), data)))
 }
 
-/// [`user_data::get`]. A forked child finds none.
+/// The user data at `address`. A forked child finds none.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_get_user_data(address: *mut c_void) -> Option<UserData> {
     guard(|| Ok(user_data::get(address.addr()))).ok()?
