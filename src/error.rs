@@ -140,7 +140,7 @@ impl Error {
     /// Whether host memory is open to the request that this refused.
     pub(crate) fn can_overflow(&self) -> bool {
         let is_open = |it: &Shortage| matches!(it.overflow, Overflow::Bounded { .. });
-        self.shortage().is_some_and(|it| it.can_pass() && is_open(it))
+        self.shortage().is_some_and(|it| it.could_fit_later() && is_open(it))
     }
 
     /// Says what was asked for, if memory ran out.
@@ -210,7 +210,7 @@ pub(crate) enum Overflow {
 
 impl Shortage {
     /// Whether the request would succeed if others freed enough.
-    pub(crate) fn can_pass(&self) -> bool {
+    pub(crate) fn could_fit_later(&self) -> bool {
         matches!(self.kind, ErrorKind::Limit | ErrorKind::CardFull) && !self.is_hopeless()
     }
 

@@ -29,7 +29,9 @@ pub const GROWTH_SLACK: usize = 64;
 /// The same, to keep slabs apart from large blocks. It allows a little more than [`GROWTH_SLACK`],
 /// so that large blocks cannot use it all up.
 pub const SLAB_SLACK: usize = 56;
-/// A step that repeats may need this many windows before it settles. Fewer do not make the pool grow.
+/// However small the pool, slabs may make it grow this many times.
+pub const MIN_SLAB_GROWTHS: usize = 4;
+/// An iteration that repeats may need this many windows before it settles. Fewer do not make the pool grow.
 pub const WINDOWS_TO_SETTLE: usize = 32;
 /// Blocks that keep landing in the way of a huge one get at most this share of its size as a hole
 /// of their own.
@@ -37,6 +39,8 @@ pub const ASIDE_SHARE: usize = 8;
 /// The pool asks the driver for the card's free memory again after growing by this much, since
 /// other processes come and go.
 pub const MAX_UNCHECKED_GROWTH: usize = GIB;
+/// It asks sooner on a nearly full card: after this share of the room.
+pub const UNCHECKED_GROWTH_SHARE: usize = 4;
 /// Unmapping windows could give the card back this much in page tables.
 pub const PAGE_TABLES: usize = 64 * MIB;
 
@@ -81,6 +85,9 @@ pub const MAX_REGIONS: usize = 16;
 /// A region takes at most this share of the addresses that the driver would grant, so that other
 /// pools find some too.
 pub const REGION_SHARE: usize = 8;
+/// Vacant addresses for this share of the capacity are a place where the heap grows. Fewer are a
+/// hole that a trim has left.
+pub const TOP_SHARE: usize = 4;
 /// Windows may map each held byte this many times, which bounds the card's page tables.
 pub const WINDOW_BYTES_PER_HELD: usize = 4;
 /// They may always map this much in all, since a small pool's page tables do not matter.
@@ -124,6 +131,8 @@ pub const SWEEP_SHARE: usize = 32;
 pub const SLAB_SHARE: usize = 128;
 /// Nor if they are under this, about what one thread needs to use every size class.
 pub const FEW_SLAB_BYTES: usize = 32 * MIB;
+/// In a tiny pool they are worth draining anyway, from this share on.
+pub const FEW_SLABS_SHARE: usize = 8;
 
 // Waiting
 
@@ -141,7 +150,7 @@ pub const STUCK_FENCE: Duration = Duration::from_millis(250);
 /// How often a thread looks whether others have finished their driver calls.
 pub const JOB_POLL: Duration = Duration::from_micros(100);
 /// The first and the longest pause of a reservation that waits for memory. A warm free tells nobody,
-/// so it has to look, and each look takes the pool's lock and may drain its caches.
+/// so it has to look, and each look takes the heap's lock and may drain its caches.
 pub const RESERVATION_POLLS: (Duration, Duration) =
     (Duration::from_micros(100), Duration::from_millis(10));
 /// How often a request starts again because other threads freed or moved memory while it waited.

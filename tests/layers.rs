@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 
 /// The crates that are checked for circles.
-const CRATES: [&str; 9] = [
+const CRATES: [&str; 10] = [
     "src",
     "capi/src",
     "cli/src",
     "crates/lock/src",
     "crates/plan/src",
+    "crates/settings/src",
     "crates/preload/src",
     "python/extension/src",
     "sys/src",

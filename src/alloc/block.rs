@@ -13,7 +13,7 @@ use super::uses::StreamUses;
 use super::{cold, large};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{DeferredFree, Kind, Origin};
+use crate::heap::{DeferredFree, FeatureId, Origin};
 use crate::ipc::{Export, Ticket};
 use crate::placement::Traffic;
 use crate::small::{Class, ListId};
@@ -34,7 +34,7 @@ pub(crate) struct Block {
 }
 
 /// A block's fields as plain words. The paths of an allocation meet in one of these, which stays in
-/// registers. A whole block would go through memory, which makes the warm path half as slow again.
+/// registers. A whole block would go through memory, which makes the warm path 1.5 times as slow.
 #[derive(Clone, Copy)]
 struct Grant {
     source: StatePointer,
@@ -72,7 +72,7 @@ impl StreamState {
             let (slot, address) = self.lists.pop(shape.list(), shape.bytes)?;
             return Some((address, Origin::Small(slot, shape.class())));
         }
-        if shape.is_large() { self.take_large(shape.bytes) } else { None }
+        if shape.is_large() { self.take_mapped(shape.bytes) } else { None }
     }
 
     /// Fails if an allocation now would end up in a graph that nobody keeps memory for.
@@ -91,7 +91,7 @@ impl Grant {
     }
 
     #[inline(never)]
-    fn direct(stream: &Stream, shape: Shape) -> Result<Self> {
+    fn after_fast_path(stream: &Stream, shape: Shape) -> Result<Self> {
         if shape.bytes == 0 {
             return Ok(Block::empty(stream).into_grant());
         }
@@ -145,7 +145,7 @@ impl Block {
         } else if let Some((address, origin)) = state.take_own(shard, shape) {
             Grant { source: stream.pointer(), address, origin, shard }
         } else {
-            Grant::direct(stream, shape)?
+            Grant::after_fast_path(stream, shape)?
         };
         Ok(grant.into_block(shape.bytes))
     }
@@ -175,7 +175,7 @@ impl Block {
 
     /// Whether it is an ordinary block with host memory in it.
     pub fn is_overflowed(&self) -> bool {
-        self.origin.key_in(Kind::Overflow).is_some()
+        self.origin.key_in(FeatureId::Overflow).is_some()
     }
 
     #[inline]
@@ -203,7 +203,7 @@ impl Block {
         Span { start: self.address, len: self.bytes }
     }
 
-    /// What follows the last chunk that another block has too.
+    /// The tail of the block that no fork of a vector shares.
     fn unshared(&self) -> Span {
         let shared_end = match self.origin {
             Origin::Feature(..) => self.state().shared.heap.lock().shared_part(self.origin).end,
@@ -222,7 +222,7 @@ impl Block {
         Grant { source: self.source.pointer(), address, origin, shard }
     }
 
-    /// No other stream has used it.
+    /// Gives the block up without freeing it. No other stream may have used it.
     fn into_grant(self) -> Grant {
         ManuallyDrop::new(self).grant()
     }
@@ -232,7 +232,7 @@ impl Block {
         ListId { shard: self.shard, class }
     }
 
-    /// Frees the block by any way but this thread's own stack.
+    /// Frees the block by any way but the fast paths of `drop`.
     #[inline(never)]
     fn free(&mut self, is_direct: bool) {
         let source = self.source.pointer();
@@ -252,6 +252,8 @@ impl Block {
         }
     }
 
+    /// The free that covers every case. A capture scope keeps the block. Importers and recorded
+    /// streams delay the free, the debug mode poisons it first, and a reservation gets its bytes back.
     #[inline(never)]
     fn free_by_slow_path(&mut self) {
         // SAFETY: the block is in use until the end, where the lock takes over.
@@ -265,9 +267,9 @@ impl Block {
         }
         self.uses.void_ticket();
         if let Some(scope) = state.scope().filter(|it| it.stream.state().owner != state.owner) {
-            let mut heir = self.grant().into_block(self.bytes);
-            mem::swap(&mut heir.uses, &mut self.uses);
-            scope.kept.lock().unpoisoned().push(Box::new(heir));
+            let mut kept = self.grant().into_block(self.bytes);
+            mem::swap(&mut kept.uses, &mut self.uses);
+            scope.kept.lock().unpoisoned().push(Box::new(kept));
             return;
         }
         // Dropped after the heap is unlocked, since the last importer may have left by then.

@@ -1,9 +1,9 @@
 //! The callbacks that may free memory before a request fails, and when to stop asking them.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::fallbacks::Fallbacks;
 use crate::error::{Error, Shortage};
 use crate::sync::Unpoisoned;
 use crate::tuning::FRUITLESS_CALLBACKS;
@@ -23,7 +23,8 @@ impl Callbacks {
 
     /// The shortage behind `error`, if this thread should tell the callbacks of it.
     pub fn concern<'e>(&self, error: &'e Error) -> Option<&'e Shortage> {
-        let shortage = error.shortage().filter(|it| it.can_pass() && ALLOWED.get().callbacks)?;
+        let shortage =
+            error.shortage().filter(|it| it.could_fit_later() && Fallbacks::allow_callbacks())?;
         self.0.lock().unpoisoned().iter().any(|it| it.strong_count() > 0).then_some(shortage)
     }
 
@@ -34,53 +35,6 @@ impl Callbacks {
             // Unwinding from here could leave several vectors half grown.
             catch_unwind(AssertUnwindSafe(move || callback(shortage))).unwrap_or(false)
         })
-    }
-}
-
-/// What this thread's requests may fall back on before they fail.
-#[derive(Clone, Copy)]
-struct Allowed {
-    callbacks: bool,
-    overflow: bool,
-}
-
-thread_local! {
-    static ALLOWED: Cell<Allowed> = const { Cell::new(Allowed { callbacks: true, overflow: true }) };
-}
-
-/// While it lives, this thread's requests have fewer things to fall back on.
-pub(crate) struct Fallbacks {
-    before: Allowed,
-}
-
-impl Fallbacks {
-    /// For a request that can be tried again with a smaller size, or is made under a lock.
-    pub fn none() -> Self {
-        Self::restrict(Allowed { callbacks: false, overflow: false })
-    }
-
-    /// For a request whose callbacks have had their turn.
-    pub fn overflow_only() -> Self {
-        Self::restrict(Allowed { callbacks: false, ..ALLOWED.get() })
-    }
-
-    /// For a request that would move memory off the card.
-    pub fn callbacks_only() -> Self {
-        Self::restrict(Allowed { overflow: false, ..ALLOWED.get() })
-    }
-
-    pub fn allow_overflow() -> bool {
-        ALLOWED.get().overflow
-    }
-
-    fn restrict(allowed: Allowed) -> Self {
-        Self { before: ALLOWED.replace(allowed) }
-    }
-}
-
-impl Drop for Fallbacks {
-    fn drop(&mut self) {
-        ALLOWED.set(self.before);
     }
 }
 

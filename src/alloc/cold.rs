@@ -22,7 +22,7 @@ pub(super) fn take(state: &StreamState, shape: Shape) -> Result<(Address, Origin
     }
     let charge = if state.is_reservation() { round_up(shape.bytes, UNIT) } else { 0 };
     state.check_allowance(heap, charge, shape.bytes)?;
-    let (address, origin) = take_large(state, heap, shape)?;
+    let (address, origin) = obtain_large(state, heap, shape)?;
     // Another thread may have spent it while the heap was unlocked.
     if heap.streams.of(state.owner).allowance < charge {
         heap.free(state.owner, origin);
@@ -40,7 +40,7 @@ impl Stream {
         if size > 0 {
             let heap = &mut state.shared.heap.lock();
             // A reservation keeps what it frees.
-            let (_, origin) = take_large(state, heap, shape)?;
+            let (_, origin) = obtain_large(state, heap, shape)?;
             heap.free(state.owner, origin);
             heap.streams.of(state.owner).allowance = size;
         }
@@ -64,7 +64,7 @@ impl StreamState {
     }
 }
 
-fn take_large(
+fn obtain_large(
     state: &StreamState,
     heap: &mut HeapGuard<'_>,
     shape: Shape,

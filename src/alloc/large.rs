@@ -17,7 +17,7 @@ impl StreamState {
     }
 
     /// A block in any memory that is mapped and ready for this stream, if there is some.
-    pub(super) fn take_large(&self, bytes: usize) -> Option<(Address, Origin)> {
+    pub(super) fn take_mapped(&self, bytes: usize) -> Option<(Address, Origin)> {
         shard::settle();
         if let Some((address, range)) = self.local.lock().as_mut().and_then(|it| it.take(bytes)) {
             return Some((address, Origin::Range(range)));

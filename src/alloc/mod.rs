@@ -1,12 +1,16 @@
 //! Makes and frees blocks on a stream.
 //!
-//! `block` has the warm paths, which take a small block from a lock-free list, or through `large` a
-//! large one from the stream's local heap. `cold` goes to the heap when those have nothing, and
-//! `shortage` says what to try when the heap has nothing either.
+//! `Stream::alloc`, in `buffer`, calls `Block::new`, which tries these in order:
+//!
+//! 1. `take_own`: this thread's small-block list or the stream's local heap, with no lock.
+//! 2. `take_warm`: the same under a lock, and then any mapped memory that is ready for the stream.
+//! 3. `cold::take`: a miss. It locks the whole heap and runs the steps of `shortage`, most often only
+//!    as far as ordinary growth.
 
 mod block;
 mod callbacks;
 mod cold;
+mod fallbacks;
 mod large;
 mod poison;
 mod shape;
@@ -18,7 +22,8 @@ mod stream;
 mod uses;
 
 pub(crate) use self::block::Block;
-pub(crate) use self::callbacks::{Callback, Fallbacks, Progress};
+pub(crate) use self::callbacks::{Callback, Progress};
+pub(crate) use self::fallbacks::Fallbacks;
 pub(crate) use self::shape::Shape;
 pub(crate) use self::shortage::{Need, obtain};
 pub(crate) use self::state::{Kept, Scope, Shared};

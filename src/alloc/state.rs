@@ -2,7 +2,7 @@
 //!
 //! The state must outlive the [`Stream`] handles and its blocks. Counting blocks atomically would
 //! double the cost of a small allocation, so only handles are counted. The last handle *closes*
-//! the state: its lists refuse pushes, every later free takes the pool's lock, and whoever finds
+//! the state: its lists refuse pushes, every later free takes the heap's lock, and whoever finds
 //! under that lock that no handle and no block is left destroys the state.
 
 use std::collections::BTreeMap;
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     pub callbacks: Callbacks,
     pub observers: Observers,
     pub checks_captures: bool,
+    /// The process that made the pool. A forked child may not use it.
     pub born: Process,
     pub settings: Settings,
     pub device: Arc<Device>,
@@ -110,12 +111,13 @@ pub(crate) struct StreamState {
     /// Empty while it is checked in, as it always is once the state is closed.
     pub(super) local: Arc<Locked<Option<LocalHeap>>>,
     slow_paths: AtomicU8,
+    /// The process that made it. A forked child may not use it.
     pub(crate) born: Process,
     pub(crate) owner: Owner,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) raw: Arc<RawStream>,
     pub(crate) scope: Mutex<Option<Scope>>,
-    /// Falls to zero only under the pool's lock.
+    /// Falls to zero only under the heap's lock.
     handles: AtomicUsize,
     pub(super) role: Role,
     /// For a graph's or a reservation's stream, the one that its work is queued on.
@@ -166,7 +168,7 @@ impl StreamState {
         matches!(self.role, Role::Reservation { .. })
     }
 
-    /// Holds only while the pool's lock does, unless the caller has no block.
+    /// Whether no handle is left. Unless the heap is locked, a block can make a new one at any time.
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
         self.handles.load(Ordering::Relaxed) == 0
@@ -216,7 +218,7 @@ unsafe impl Sync for StatePointer {}
 
 impl StatePointer {
     /// # Safety
-    /// For all of `'a` the state has a handle or a block, or the pool's lock is held and the state
+    /// For all of `'a` the state has a handle or a block, or the heap's lock is held and the state
     /// is in its `streams`.
     #[inline]
     pub unsafe fn get<'a>(self) -> &'a StreamState {
@@ -336,7 +338,7 @@ impl Stream {
         Ok(Self::open(shared, &mut heap, make()?, (Role::Stream, None)))
     }
 
-    /// The stream that this one queues on: itself, unless it is a reservation's.
+    /// The stream that this one queues on: itself, unless it is a graph's or a reservation's.
     pub(crate) fn base(&self) -> &Self {
         self.state().parent.as_ref().unwrap_or(self)
     }

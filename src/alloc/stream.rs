@@ -1,4 +1,4 @@
-//! What a caller can do with a [`Stream`].
+//! The methods of a [`Stream`] that order work. Those that allocate are in `buffer`.
 
 use std::ffi::c_void;
 use std::fmt;

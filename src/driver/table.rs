@@ -1,6 +1,6 @@
 //! What is mapped where.
 //!
-//! The table itself makes few driver calls. It hands out a [`Batch`] to map and [`Garbage`] to
+//! The table itself makes few driver calls. It hands out a [`Batch`] to map and [`Removed`] to
 //! unmap, which borrow nothing, so that the heap can be unlocked while the driver works.
 
 use std::collections::BTreeMap;
@@ -84,7 +84,7 @@ impl Discards {
 }
 
 /// What has left the table. Dropping it unmaps, releases and unreserves.
-pub(crate) struct Garbage {
+pub(crate) struct Removed {
     _mappings: Vec<Mapping>,
     _ranges: Vec<Arc<AddressRange>>,
 }
@@ -127,20 +127,20 @@ impl PageTable {
     }
 
     /// The items of a batch that shows the chunks at `from` again, from `to` on.
-    pub fn copies(&self, from: Span, to: Address) -> impl Iterator<Item = (Span, Source)> {
+    pub fn aliases(&self, from: Span, to: Address) -> impl Iterator<Item = (Span, Source)> {
         self.within(from).filter_map(move |mapping| {
             let span = mapping.span.moved(from.start, to);
             Some((span, Source::Existing(Arc::clone(mapping.chunk()?))))
         })
     }
 
-    /// As [`copies`](Self::copies), for several primary ranges side by side.
-    pub fn copies_in_row(
+    /// As [`aliases`](Self::aliases), for several primary ranges side by side.
+    pub fn aliases_in_row(
         &self,
         primaries: &[Span],
         to: Address,
     ) -> impl Iterator<Item = (Span, Source)> {
-        Span::row(primaries, to).flat_map(|(primary, at)| self.copies(primary, at.start))
+        Span::row(primaries, to).flat_map(|(primary, at)| self.aliases(primary, at.start))
     }
 
     /// Each item's addresses are reserved here, and have nothing mapped.
@@ -157,11 +157,11 @@ impl PageTable {
         self.mappings.extend(mappings.into_iter().map(|mapping| (mapping.span.start, mapping)));
     }
 
-    pub fn remove(&mut self, Discards { unmap, unreserve }: Discards) -> Garbage {
+    pub fn remove(&mut self, Discards { unmap, unreserve }: Discards) -> Removed {
         let spans = unmap.iter().chain(&unreserve);
         let starts: Vec<_> =
             spans.flat_map(|&it| self.within(it)).map(|it| it.span.start).collect();
-        Garbage {
+        Removed {
             _mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
             _ranges: unreserve.iter().filter_map(|span| self.ranges.remove(&span.start)).collect(),
         }

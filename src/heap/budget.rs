@@ -6,7 +6,7 @@ use super::settings::Settings;
 use crate::driver::{Device, MemoryKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::MAX_LEN;
-use crate::tuning::{MAX_UNCHECKED_GROWTH, PAGE_TABLES};
+use crate::tuning::{MAX_UNCHECKED_GROWTH, PAGE_TABLES, UNCHECKED_GROWTH_SHARE};
 
 pub(crate) struct Budget {
     device: Arc<Device>,
@@ -56,7 +56,8 @@ impl Budget {
         let (info, held) = (self.device.memory_info()?, self.device.held());
         let room = info.free.saturating_sub(self.settings.headroom);
         let is_shared = self.settings.headroom > 0 || self.settings.kind == MemoryKind::Managed;
-        let trust = if is_shared { 0 } else { (room / 4).min(MAX_UNCHECKED_GROWTH) };
+        let trust =
+            if is_shared { 0 } else { (room / UNCHECKED_GROWTH_SHARE).min(MAX_UNCHECKED_GROWTH) };
         (self.card_size, self.ceiling, self.trusted_up_to) =
             (info.total, held + room, held + trust);
         Ok(())
@@ -79,7 +80,7 @@ impl Budget {
     }
 
     /// Fails if `len` more bytes could not fit even with everything but `live` given back.
-    pub fn check_hope(&mut self, live: usize, len: usize) -> Result<()> {
+    pub fn check_could_ever_fit(&mut self, live: usize, len: usize) -> Result<()> {
         let needed = live.saturating_add(len);
         if needed > self.capacity() {
             return Err(self.shortage(self.settings.limit <= self.card_size));

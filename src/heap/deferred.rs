@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::feature::{Key, Kind};
+use super::feature::{FeatureId, Key};
 use super::origin::Origin;
 use crate::placement::Owner;
 use crate::stream::Mark;
@@ -64,11 +64,11 @@ impl Deferred {
     }
 
     /// The blocks that a feature made.
-    pub fn keys(&self, kind: Kind) -> impl Iterator<Item = Key> {
-        self.queues.values().flatten().filter_map(move |free| free.origin.key_in(kind))
+    pub fn keys(&self, feature: FeatureId) -> impl Iterator<Item = Key> {
+        self.queues.values().flatten().filter_map(move |free| free.origin.key_in(feature))
     }
 
-    /// `free` has a mark.
+    /// Queues a free, which must have a mark.
     pub fn push(&mut self, free: DeferredFree) {
         let id = QueueId(free.marks.last().map_or(0, |it| Arc::as_ptr(&it.timeline).addr()));
         self.bytes[usize::from(free.origin.is_small())] += free.size();

@@ -1,8 +1,8 @@
 //! The seam between the heap and the features that are built on it.
 //!
 //! A feature keeps its state here, under the heap's lock, and the heap calls it back through
-//! [`Feature`]. To add one, give it a [`Kind`] and implement the trait in its own folder. `H` is
-//! always the heap, which this file cannot name because the heap contains it.
+//! [`Feature`]. To add one, give it a [`FeatureId`] and implement the trait in its own folder. `H` is
+//! always the heap. Naming it here would form a circle, as the heap contains the features.
 
 use std::any::Any;
 use std::cell::OnceCell;
@@ -14,15 +14,16 @@ use crate::stream::Timeout;
 
 /// The features, in the order in which they are asked to give memory back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FeatureId {
     Vectors,
     Overflow,
     Exports,
     Imports,
+    /// Keep this one last.
     Sleep,
 }
 
-const KINDS: usize = Kind::Sleep as usize + 1;
+const FEATURES: usize = FeatureId::Sleep as usize + 1;
 
 /// A feature's own name for one of its blocks.
 pub(crate) type Key = u32;
@@ -56,7 +57,7 @@ pub(crate) struct SharedPart {
 
 /// A feature's state, which is made when it is first asked for, and the calls that the heap makes.
 pub(crate) trait Feature<H>: Default + Send + 'static {
-    const KIND: Kind;
+    const ID: FeatureId;
 
     /// Frees one of its blocks, in the order of `owner`'s stream.
     fn free(_heap: &mut H, _owner: Owner, _block: Key) {}
@@ -94,9 +95,9 @@ struct Slot<H: 'static> {
     hooks: &'static Hooks<H>,
 }
 
-pub(crate) struct Features<H: 'static>([OnceCell<Slot<H>>; KINDS]);
+pub(crate) struct Features<H: 'static>([OnceCell<Slot<H>>; FEATURES]);
 
-const ONE_TYPE: &str = "each kind of feature has one type";
+const ONE_TYPE: &str = "each feature has one type";
 
 impl<H> Features<H> {
     pub fn new() -> Self {
@@ -114,16 +115,16 @@ impl<H> Features<H> {
                 shared_part: F::shared_part,
             },
         };
-        self.0[F::KIND as usize].get_or_init(make).state.downcast_ref().expect(ONE_TYPE)
+        self.0[F::ID as usize].get_or_init(make).state.downcast_ref().expect(ONE_TYPE)
     }
 
     pub fn get_mut<F: Feature<H>>(&mut self) -> &mut F {
         self.get::<F>();
-        self.0[F::KIND as usize].get_mut().and_then(|it| it.state.downcast_mut()).expect(ONE_TYPE)
+        self.0[F::ID as usize].get_mut().and_then(|it| it.state.downcast_mut()).expect(ONE_TYPE)
     }
 
-    pub(super) fn hooks(&self, kind: Kind) -> &'static Hooks<H> {
-        self.0[kind as usize].get().expect("a feature has made its state before any block").hooks
+    pub(super) fn hooks(&self, feature: FeatureId) -> &'static Hooks<H> {
+        self.0[feature as usize].get().expect("a feature has made its state before any block").hooks
     }
 
     /// Those of every feature that is in use.

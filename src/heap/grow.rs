@@ -137,6 +137,7 @@ impl Heap {
         let granule = self.settings.granule;
         // Twice the capacity, since vacant addresses fragment too.
         let mut wanted = round_up((2 * self.budget.capacity().min(MAX_LEN >> 5)).max(len), granule);
+        // Only a probe: the region is a share of the most that the driver would grant.
         while wanted > len {
             match AddressRange::reserve(&self.device, wanted * REGION_SHARE, granule) {
                 Ok(_) => break,

@@ -36,8 +36,8 @@ impl HeapGuard<'_> {
 
     /// Gives back addresses that no queued work can reach, and the chunks that were only there.
     pub fn discard(&mut self, discards: Discards) {
-        let garbage = self.pages.remove(discards);
-        self.job(|| drop(garbage));
+        let removed = self.pages.remove(discards);
+        self.job(|| drop(removed));
     }
 
     /// Waits for the free that `stamp` names, and says whether it has passed.

@@ -20,7 +20,7 @@ mod settings;
 mod state;
 
 pub(crate) use self::deferred::DeferredFree;
-pub(crate) use self::feature::{Feature, Key, Kind, Reclaim, SharedPart, Usage};
+pub(crate) use self::feature::{Feature, FeatureId, Key, Reclaim, SharedPart, Usage};
 pub(crate) use self::lock::HeapLock;
 pub(crate) use self::origin::Origin;
 pub(crate) use self::place::Attempt;

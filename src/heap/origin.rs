@@ -1,6 +1,6 @@
 //! Where a block's memory came from, which says how to free it.
 
-use super::feature::{Key, Kind};
+use super::feature::{FeatureId, Key};
 use crate::placement::{NodeId, StitchedId};
 use crate::small::{Class, Slot};
 
@@ -17,7 +17,7 @@ pub(crate) enum Origin {
     /// A range that is a chunk of its own.
     Dedicated(NodeId),
     /// A feature made the block, and frees it.
-    Feature(Kind, Key),
+    Feature(FeatureId, Key),
 }
 
 impl Origin {
@@ -26,9 +26,9 @@ impl Origin {
     }
 
     /// The block's key, if that feature made it.
-    pub fn key_in(self, kind: Kind) -> Option<Key> {
+    pub fn key_in(self, feature: FeatureId) -> Option<Key> {
         match self {
-            Self::Feature(maker, key) if maker == kind => Some(key),
+            Self::Feature(maker, key) if maker == feature => Some(key),
             _ => None,
         }
     }

@@ -38,7 +38,7 @@ impl HeapGuard<'_> {
     ) -> Result<Option<(Address, Origin)>> {
         let (peak, granule) = (self.space.ranges.taken().1, self.settings.granule);
         if self.policy.history.end_coarse_if_costly(peak, granule) {
-            // The splits that are to come would map all their granules in each of these again.
+            // Idle windows go first, or each coming split would be mapped again in them.
             self.evict_windows(usize::MAX, Timeout::Zero)?;
         }
         let decision = self.decide(request, attempt)?;
@@ -94,10 +94,10 @@ impl HeapGuard<'_> {
         let mut discards = Discards::default();
         self.space.remove_chunks(primary, &mut discards);
         let old = self.pages.around(primary.start).and_then(Mapping::chunk).cloned();
-        let garbage = self.pages.remove(discards);
+        let removed = self.pages.remove(discards);
         // The room stays promised, so that no other thread takes it in between.
         self.job_with_room(primary.len, || {
-            drop(garbage);
+            drop(removed);
             // A thread that evicts a window may have the chunk's last mapping.
             while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
                 thread::yield_now();
@@ -112,8 +112,8 @@ impl HeapGuard<'_> {
         if outcome.is_ok() {
             self.space.chunks_mut().add(&parts);
         }
-        let copies = pinned.iter().flat_map(|(_, place)| self.pages.copies(primary, place.start));
-        let mended = self.map(self.pages.batch(copies));
+        let aliases = pinned.iter().flat_map(|(_, place)| self.pages.aliases(primary, place.start));
+        let mended = self.map(self.pages.batch(aliases));
         let shown = (outcome.is_ok() && mended.is_ok()).then_some(primary);
         pinned.into_iter().for_each(|place| self.space.windows.mend(place, shown));
         self.space.ranges.free(range, if outcome.is_ok() { stamp } else { Stamp::VACANT });
@@ -177,8 +177,9 @@ impl HeapGuard<'_> {
         // One chunk however long, so that no fill of a caller's runs from one into another.
         let rest = Span { start: addresses.start + on_card, len: on_host };
         let overflow = (on_host > 0).then_some((rest, Source::New(Purpose::Overflow)));
-        let batch =
-            self.pages.batch(self.pages.copies_in_row(&primaries, addresses.start).chain(overflow));
+        let batch = self
+            .pages
+            .batch(self.pages.aliases_in_row(&primaries, addresses.start).chain(overflow));
         self.map(batch).inspect_err(|_| self.discard(Discards::unreserve(addresses)))?;
         Ok((addresses, primaries))
     }

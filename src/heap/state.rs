@@ -1,4 +1,4 @@
-//! Everything behind the pool's lock.
+//! Everything behind the heap's lock.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use crate::driver::{Code, Device, PageTable};
 use crate::error::{Error, Result};
 use crate::placement::{AddressSpace, Policy};
 use crate::stream::{Streams, Timeout};
+use crate::tuning::TOP_SHARE;
 
 pub(crate) type HeapGuard<'a> = Guard<'a, Heap>;
 
@@ -34,10 +35,15 @@ pub(crate) struct Heap {
 impl Heap {
     pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
         let budget = Budget::new(device, settings)?;
-        // Compaction can cut a shared chunk later, and a pool that cannot remap has no use for that.
+        // The whole-chunk rule is off if compaction can cut a shared chunk later, and in a pool that
+        // cannot remap, which has no use for whole free chunks.
         let keeps_chunks_whole = settings.can_remap() && !settings.may_compact;
         Ok(Self {
-            space: AddressSpace::new(settings.granule, budget.capacity() / 4, keeps_chunks_whole),
+            space: AddressSpace::new(
+                settings.granule,
+                budget.capacity() / TOP_SHARE,
+                keeps_chunks_whole,
+            ),
             policy: Policy::new(settings.max_chunk, settings.can_remap()),
             streams: Streams::default(),
             deferred: Deferred::default(),
@@ -73,7 +79,7 @@ impl Heap {
 
     pub fn shared_part(&mut self, block: Origin) -> SharedPart {
         match block {
-            Origin::Feature(kind, key) => (self.features.hooks(kind).shared_part)(self, key),
+            Origin::Feature(feature, key) => (self.features.hooks(feature).shared_part)(self, key),
             _ => SharedPart::default(),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::transport::{Listing, Offer, Ticket, check_support};
 use crate::driver::{Chunk, Mapping};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{DeferredFree, Feature, Heap, HeapLock, Kind};
+use crate::heap::{DeferredFree, Feature, FeatureId, Heap, HeapLock};
 use crate::span::Span;
 use crate::sync::Unpoisoned;
 
@@ -16,7 +16,7 @@ use crate::sync::Unpoisoned;
 struct Exports(usize);
 
 impl Feature<Heap> for Exports {
-    const KIND: Kind = Kind::Exports;
+    const ID: FeatureId = FeatureId::Exports;
 }
 
 /// Fails if any block is exported. An importer would not follow a chunk that is replaced.

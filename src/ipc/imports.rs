@@ -8,7 +8,7 @@ use slab::Slab;
 use super::transport::Imported;
 use crate::driver::Code;
 use crate::error::Result;
-use crate::heap::{Feature, Heap, HeapGuard, Kind};
+use crate::heap::{Feature, FeatureId, Heap, HeapGuard};
 use crate::stream::{Mark, Timeout};
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct Ended {
 }
 
 impl Feature<Heap> for Imports {
-    const KIND: Kind = Kind::Imports;
+    const ID: FeatureId = FeatureId::Imports;
 }
 
 impl Imports {

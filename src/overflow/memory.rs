@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::driver::{Address, Purpose, Source};
 use crate::error::Result;
-use crate::heap::{Attempt, Feature, Heap, HeapGuard, Key, Kind, Origin, Usage};
+use crate::heap::{Attempt, Feature, FeatureId, Heap, HeapGuard, Key, Origin, Usage};
 use crate::placement::{Owner, Request, Stitch, StitchedId, WindowId};
 use crate::span::{Span, round_down, round_up};
 
@@ -12,7 +12,7 @@ use crate::span::{Span, round_down, round_up};
 const NOWHERE: usize = 1 << 62;
 
 #[derive(Default)]
-struct HostMemory {
+struct OverflowState {
     /// The host bytes of each window that has a block in it.
     windows: FxHashMap<WindowId, usize>,
     /// The part of a granule that no block has had yet. Short blocks are cut from its front.
@@ -25,8 +25,8 @@ struct HostMemory {
     named: usize,
 }
 
-impl Feature<Heap> for HostMemory {
-    const KIND: Kind = Kind::Overflow;
+impl Feature<Heap> for OverflowState {
+    const ID: FeatureId = FeatureId::Overflow;
 
     fn free(heap: &mut Heap, owner: Owner, block: Key) {
         if let Some(window) = heap.space.windows.left_empty_by(StitchedId(block)) {
@@ -39,7 +39,7 @@ impl Feature<Heap> for HostMemory {
 
     fn has_garbage(heap: &Heap) -> bool {
         let created = heap.device.overflow();
-        let is_free_deferred = || heap.deferred.keys(Self::KIND).next().is_some();
+        let is_free_deferred = || heap.deferred.keys(Self::ID).next().is_some();
         created > 0 && (created > Self::usage(heap).on_host || is_free_deferred())
     }
 
@@ -48,7 +48,7 @@ impl Feature<Heap> for HostMemory {
     }
 }
 
-fn state(heap: &mut Heap) -> &mut HostMemory {
+fn state(heap: &mut Heap) -> &mut OverflowState {
     heap.features.get_mut()
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn allocate(
     if is_short && host.rest.is_none_or(|(_, longest)| longest.len < rest.len) {
         host.rest = Some((window, rest));
     }
-    Ok((address, Origin::Feature(Kind::Overflow, block.0)))
+    Ok((address, Origin::Feature(FeatureId::Overflow, block.0)))
 }
 
 /// Short blocks share a granule of host memory, which goes with the last of them.
@@ -88,7 +88,7 @@ fn cut_from_rest(heap: &mut Heap, request: Request) -> Option<(Address, Origin)>
     let span = rest.fit(request.len, request.align)?;
     state(heap).rest = Some((window, Span::between(span.end(), rest.end())));
     let block = heap.space.windows.enter(window, Vec::new());
-    Some((span.start, Origin::Feature(Kind::Overflow, block.0)))
+    Some((span.start, Origin::Feature(FeatureId::Overflow, block.0)))
 }
 
 /// What the card can give for `request`, free or new, and the whole granules that the host must.
@@ -134,6 +134,6 @@ fn within_bound<'a, T>(
 }
 
 fn check_bound(heap: &Heap, len: usize) -> Result<()> {
-    let needed = heap.device.overflow() + heap.features.get::<HostMemory>().promised + len;
+    let needed = heap.device.overflow() + heap.features.get::<OverflowState>().promised + len;
     if len == 0 || needed <= heap.settings.overflow { Ok(()) } else { Err(heap.budget.no_room()) }
 }

@@ -1,7 +1,7 @@
 //! Decides where each block goes. It is plain arithmetic, with no driver call and no `unsafe`.
 //!
-//! Every chunk of physical memory has a *primary mapping*, which never moves. The pool tracks used
-//! and free memory by those primary addresses. A block that fits no free range is *stitched*: it
+//! Every chunk on the card has *primary addresses*, which never change, and the free lists go by
+//! those. It is mapped there unless a vector has had it from the start. A block that fits no free range is *stitched*: it
 //! takes several free ranges, and their chunks are mapped a second time, side by side, at new
 //! addresses. Those addresses are called a *window*.
 //!

@@ -55,7 +55,7 @@ impl Stream {
             let outcome = self.reserve(bytes);
             let shortage = outcome.as_ref().err().and_then(|error| error.shortage());
             let left = timeout.saturating_sub(start.elapsed());
-            if left.is_zero() || !shortage.is_some_and(Shortage::can_pass) {
+            if left.is_zero() || !shortage.is_some_and(Shortage::could_fit_later) {
                 return outcome;
             }
             thread::sleep(pause.min(left));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::driver::{Address, Call, Chunk, Discards, Mapping, Purpose, Source};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Feature, Heap, HeapGuard, Kind};
+use crate::heap::{Feature, FeatureId, Heap, HeapGuard};
 use crate::ipc;
 use crate::observe::explain;
 use crate::span::Span;
@@ -16,7 +16,7 @@ use crate::stream::{RawStream, Timeout};
 struct Saved(Vec<SavedChunk>);
 
 impl Feature<Heap> for Saved {
-    const KIND: Kind = Kind::Sleep;
+    const ID: FeatureId = FeatureId::Sleep;
 }
 
 pub(crate) struct SavedChunk {

@@ -153,7 +153,7 @@ impl Streams {
         lets_go
     }
 
-    /// All of its work has passed.
+    /// Forgets a stream. All of its work must have passed.
     pub fn remove(&mut self, owner: Owner) {
         let last = self.records[owner.index()].take().map_or(0, |record| record.timeline.now());
         self.last_epoch = self.last_epoch.max(last);

@@ -21,7 +21,7 @@ use crate::placement::Epoch;
 use crate::sync::Unpoisoned;
 use crate::tuning::{BRIEF_POLL, STUCK_FENCE};
 
-/// How long the host waits for a fence. Only the last blocks in the driver.
+/// How long the host waits for a fence. `Never` waits in the driver, and the others poll.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Timeout {
     /// Goes by what is known, with no driver call.

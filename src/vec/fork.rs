@@ -90,7 +90,7 @@ impl<T: Pod> DeviceVec<T> {
         let mut new = self.bare_block(0, Some(2 * old.len))?;
         for &len in ends {
             let span = new.extend(Self::bare_growth(len, Some(2 * old.len)))?;
-            new.settle(span);
+            new.commit(span);
         }
         self.block.uses.wait_on_gpu(self.stream())?;
         View::of(&new).copy_from(self.view().offset(old.start), new.bytes)?;

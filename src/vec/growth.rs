@@ -147,7 +147,7 @@ impl<T: Pod> DeviceVec<T> {
         let shape = Shape::of::<T>(wanted, 1)?;
         let ample = self.ample(shape.bytes).min(most.saturating_mul(size_of::<T>()));
         if !exact && ample > shape.bytes {
-            // With no lead, one that is in host memory already would be copied at every push.
+            // An overflowed vector may overflow for its extra room too, or each push would copy it.
             let _fallbacks = if self.block.is_overflowed() {
                 Fallbacks::overflow_only()
             } else {
@@ -167,7 +167,7 @@ impl<T: Pod> DeviceVec<T> {
             Prepared::Nothing => {}
             Prepared::Moved(block) => self.move_to(block),
             Prepared::Extended(span) => {
-                self.block.settle(span);
+                self.block.commit(span);
                 self.note_extension();
             }
         }
@@ -199,7 +199,7 @@ impl<T: Pod> DeviceVec<T> {
         each.fold(0, usize::saturating_add).saturating_mul(size_of::<T>())
     }
 
-    /// Whether they would take more than their pool could ever hold, so that no spill would help.
+    /// Whether they would take more than their pool could ever hold, so that no callback would help.
     fn is_hopeless(vecs: &[&mut Self], additional: usize) -> bool {
         let pool = |vec: &Self| Arc::as_ptr(&vec.stream().state().shared);
         vecs.chunk_by(|a, b| pool(a) == pool(b)).any(|same| {
@@ -323,13 +323,14 @@ impl<T: Pod> DeviceVec<T> {
                     outcome => return outcome,
                 }
             }
-        } else if is_large || !exact && self.is_early(growth) {
+        } else if is_large || !exact && self.should_adopt_early(growth) {
             return self.mapped_block(growth);
         }
         Block::new(stream, shape)
     }
 
-    fn is_early(&self, growth: Growth) -> bool {
+    /// Whether to take over a dropped vector, though an ordinary block would still do.
+    fn should_adopt_early(&self, growth: Growth) -> bool {
         let may_adopt = self.rank.is_some() && !self.block.is_growable() && can_map(self.stream());
         may_adopt && Block::is_growable_waiting(self.stream(), growth)
     }
@@ -343,7 +344,7 @@ impl<T: Pod> DeviceVec<T> {
         for len in [first, growth.len] {
             if len > block.bytes {
                 let span = block.extend(Growth { len, ..growth })?;
-                block.settle(span);
+                block.commit(span);
             }
         }
         Ok(block)

@@ -82,7 +82,7 @@ pub struct DeviceVec<T> {
     /// Stands in for the block's recorded streams, in a writable view that could not be made.
     refusal: StreamUses,
     /// Keeps the stream's lists open. It is never a reservation's, which would keep all of that.
-    _primary: Stream,
+    _base_stream: Stream,
     element: PhantomData<T>,
 }
 
@@ -138,9 +138,20 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     fn around(block: Block, max_capacity: Option<usize>) -> Self {
-        let (_primary, lead) = (block.stream().base().clone(), Lead::Sized);
+        let (_base_stream, lead) = (block.stream().base().clone(), Lead::Sized);
         let (ahead, len, rank, shared_end, refusal, element) = Default::default();
-        Self { ahead, block, len, max_capacity, rank, lead, shared_end, refusal, _primary, element }
+        Self {
+            ahead,
+            block,
+            len,
+            max_capacity,
+            rank,
+            lead,
+            shared_end,
+            refusal,
+            _base_stream,
+            element,
+        }
     }
 
     fn granule(&self) -> usize {

@@ -1,5 +1,5 @@
 //! Finds memory for a request that missed: first in the pool, then through the application's
-//! callbacks, and last in host memory.
+//! callbacks, and last in host memory. Every miss comes here, and most end at ordinary growth.
 
 mod obtain;
 mod steps;

@@ -1,7 +1,8 @@
-//! What happens when the pool's own steps have failed: callbacks, overflow, and the error.
+//! Runs a miss: the pool's own steps, the callbacks, overflow, and last the error.
 
 use super::steps::{Need, Stage, take_steps};
-use crate::alloc::callbacks::{Fallbacks, Progress};
+use crate::alloc::callbacks::Progress;
+use crate::alloc::fallbacks::Fallbacks;
 use crate::alloc::state::{SlowPaths, StreamState};
 use crate::driver::Code;
 use crate::error::{Error, Result};
@@ -54,7 +55,7 @@ impl StreamState {
     pub(crate) fn make_room(&self, error: Error, progress: &mut Progress) -> Result<()> {
         let callbacks = &self.shared.callbacks;
         let Some(shortage) = callbacks.concern(&error) else { return Err(error) };
-        // A spill waits for the GPU, which ruins a capture, and a graph keeps what is dropped.
+        // A callback may wait for the GPU, which ruins a capture, and a graph keeps what is dropped.
         let has_freed =
             !self.is_in_capture()? && progress.goes_on(shortage) && callbacks.call(shortage);
         if has_freed { Ok(()) } else { Err(error) }

@@ -11,8 +11,8 @@ use crate::relocate;
 use crate::small::Drain;
 use crate::stream::Timeout;
 use crate::tuning::{
-    COARSE_SPLIT_TIMEOUT, FEW_SLAB_BYTES, FEW_STREAMS, PAGE_TABLES, SHORTAGE_ROUNDS, SLAB_SHARE,
-    SPLIT_TIMEOUT,
+    COARSE_SPLIT_TIMEOUT, FEW_SLAB_BYTES, FEW_SLABS_SHARE, FEW_STREAMS, PAGE_TABLES,
+    SHORTAGE_ROUNDS, SLAB_SHARE, SPLIT_TIMEOUT,
 };
 
 /// What a miss is for.
@@ -101,7 +101,7 @@ impl Step {
     }
 
     fn attempt(self, timeout: Timeout) -> Attempt {
-        let overflow = if let Self::Overflow(spared) = self { Some(spared) } else { None };
+        let overflow = if let Self::Overflow(margin) = self { Some(margin) } else { None };
         Attempt { effort: self.effort(), timeout, overflow }
     }
 }
@@ -135,12 +135,14 @@ impl<'a> Search<'_, 'a> {
         let Self { need, stage, .. } = self;
         self.heap.device.check_awake()?;
         if need.len > self.heap.budget.capacity() && stage == Stage::OnCard {
-            self.heap.budget.check_hope(0, need.len)?;
+            self.heap.budget.check_could_ever_fit(0, need.len)?;
         }
         let is_coarse = self.heap.policy.history.is_coarse();
         let deadline =
             Instant::now() + if is_coarse { COARSE_SPLIT_TIMEOUT } else { SPLIT_TIMEOUT };
         let (mut steps, mut failure) = (VecDeque::from([Step::Look]), None);
+        // Round 0 is `Look` alone. Later ones repeat while other threads free or move memory, and
+        // from round 2 on every step may block.
         for round in 0..=SHORTAGE_ROUNDS {
             while let Some(step) = steps.pop_front() {
                 if matches!(step, Step::BorrowFromAll) {
@@ -177,7 +179,7 @@ impl<'a> Search<'_, 'a> {
             return Ok(&OVERFLOW_STEPS);
         }
         let surely_live = self.heap.streams.live().saturating_sub(self.heap.usage().on_host);
-        self.heap.budget.check_hope(surely_live, self.need.len)?;
+        self.heap.budget.check_could_ever_fit(surely_live, self.need.len)?;
         Ok(&STEPS)
     }
 
@@ -193,9 +195,9 @@ impl<'a> Search<'_, 'a> {
                 heap.collect_idle(owner, need.len)?;
             }
             Step::Grow => {
-                // A drain moves slabs, and so changes which windows a repeating step needs.
+                // A drain moves slabs, and so changes which windows a repeating iteration needs.
                 let held = heap.budget.held() + need.len;
-                let few = (held / SLAB_SHARE).max(FEW_SLAB_BYTES.min(held / 8));
+                let few = (held / SLAB_SHARE).max(FEW_SLAB_BYTES.min(held / FEW_SLABS_SHARE));
                 if heap.space.ranges.in_slabs() > few {
                     heap.drain_some(need.drain, FEW_STREAMS);
                     heap.collect_idle(owner, need.len)?;
@@ -222,6 +224,7 @@ impl<'a> Search<'_, 'a> {
                 heap.release_free(timeout)?;
             }
             Step::Compact => {
+                // Once the whole-chunk rule holds, there is nothing to compact.
                 let could_help = heap.settings.may_compact && !heap.space.keeps_large_chunks_whole;
                 if !could_help || !need.may_wait || heap.streams.is_any_capturing()? {
                     return Ok(false);
@@ -245,6 +248,7 @@ impl<'a> Search<'_, 'a> {
         let heap = &mut *self.heap;
         let is_new = !heap.deferred.is_empty() || !heap.donors(Owner::ANYONE).is_empty();
         let jobs = heap.jobs;
+        // Until fewer are running, if any were.
         heap.wait_for_jobs(|heap| heap.jobs >= jobs.max(1));
         heap.device.check_awake().map(|()| is_new || jobs > 0)
     }

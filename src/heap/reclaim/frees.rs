@@ -23,8 +23,8 @@ impl Heap {
             Origin::Small(slot, _) => self.streams.edit_cache(owner, |it| it.restock(slot)),
             Origin::Range(node) | Origin::Dedicated(node) => Some(RangeId { owner, node }),
             Origin::Stitched(block) => return self.space.free_stitched(block, now),
-            Origin::Feature(kind, key) => {
-                return (self.features.hooks(kind).free)(self, owner, key);
+            Origin::Feature(feature, key) => {
+                return (self.features.hooks(feature).free)(self, owner, key);
             }
         };
         range.into_iter().for_each(|range| _ = self.space.ranges.free(range, now));

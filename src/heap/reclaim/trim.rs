@@ -10,7 +10,7 @@ use crate::stream::Timeout;
 use crate::tuning::FEW_STREAMS;
 
 impl HeapGuard<'_> {
-    /// Gives back all that it can, and starts afresh: a pool that may compact pays nothing ahead.
+    /// Gives back all that it can, after which a pool that may compact drops the whole-chunk rule again.
     pub fn trim(&mut self) -> Result<()> {
         self.space.keeps_large_chunks_whole &= !self.settings.may_compact;
         self.release_all(Timeout::Never)
@@ -55,7 +55,8 @@ impl HeapGuard<'_> {
         self.device.retry_owed()
     }
 
-    /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses.
+    /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses. The
+    /// policy counts that as a trim: it forgets its peaks and hints, and becomes coarse.
     pub fn release_free(&mut self, timeout: Timeout) -> Result<()> {
         if self.settings.is_fixed {
             return Ok(());

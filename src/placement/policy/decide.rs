@@ -7,8 +7,8 @@ use crate::placement::space::{AddressSpace, Place, Spot};
 use crate::placement::stamp::{Owner, Stamp};
 use crate::span::{Span, round_down, round_up};
 use crate::tuning::{
-    ASIDE_SHARE, GROWTH_SLACK, MAX_SLIDE, MIN_WINDOW_BYTES, QUICK_EVICTION, SEARCH_DEPTH,
-    SLAB_SLACK, WINDOW_BYTES_PER_HELD,
+    ASIDE_SHARE, GROWTH_SLACK, MAX_SLIDE, MIN_SLAB_GROWTHS, MIN_WINDOW_BYTES, QUICK_EVICTION,
+    SEARCH_DEPTH, SLAB_SLACK, WINDOW_BYTES_PER_HELD,
 };
 
 /// How far an attempt may go.
@@ -68,7 +68,7 @@ pub enum Decision {
     /// Give the stream a region of its own to grow in, and ask again.
     Separate,
     /// It takes more effort.
-    Miss,
+    NeedsEffort,
 }
 
 pub struct Policy {
@@ -103,13 +103,15 @@ impl Policy {
             _ => Effort::Mapped,
         };
         if now.effort < least {
-            return Decision::Miss;
+            return Decision::NeedsEffort;
         }
         let large =
             (now.is_private && self.can_remap).then(|| large_chunk_in(space, &decision)).flatten();
         large.and_then(|chunk| splitting(space, chunk, now)).unwrap_or(decision)
     }
 
+    /// The first that is possible of: a hint, a granule for a medium block, a place that needs no
+    /// split if the pool is coarse, a free range, an idle window, cheap growth, and a stitch.
     fn for_block(&self, space: &AddressSpace, request: Request, now: Situation) -> Decision {
         let again = |place: &Place| match *place {
             Place::Primary(start) => space.fit_at(request, start).map(Decision::Fit),
@@ -155,7 +157,7 @@ impl Policy {
     /// A stitch, unless that would take as much new memory as growth.
     fn last_resort(&self, space: &AddressSpace, request: Request, now: Situation) -> Decision {
         if now.effort == Effort::Mapped {
-            return Decision::Miss;
+            return Decision::NeedsEffort;
         }
         let site = space.site(request);
         match self.make_way(space, request, now).unwrap_or_else(|| stitch(space, request, now)) {
@@ -166,7 +168,7 @@ impl Policy {
         }
     }
 
-    /// Medium blocks that outlive a huge neighbour stand in the way of the next, and a window for
+    /// Blocks that outlive a huge neighbour stand in the way of the next, and a window for
     /// each of those is expensive. So they get a hole of their own, which best fit then prefers.
     fn make_way(&self, space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
         let len = round_up(space.before_top(request.owner)?, space.chunks.granule());
@@ -191,7 +193,7 @@ impl Policy {
         }
         let len = round_up(request.len, space.chunks.granule());
         let peak = self.history.expected(space.ranges.taken().1);
-        let is_cheap = now.held + len <= peak + (peak / SLAB_SLACK).max(4 * len);
+        let is_cheap = now.held + len <= peak + (peak / SLAB_SLACK).max(MIN_SLAB_GROWTHS * len);
         let grow = || now.may_grow(len).then_some(Decision::GrowAside(Owner::SLABS, len));
         best_fit(space, Owner::ANYONE, request, now)
             .or_else(|| grow().filter(|_| is_cheap))
@@ -200,8 +202,8 @@ impl Policy {
             .unwrap_or_else(|| Decision::Grow(space.site(request)))
     }
 
-    /// How much of what windows show should go before `len` more bytes are added. A block pays for
-    /// no more than its own size, and for less while there is room, as growth then ends stitching.
+    /// How many bytes of idle windows to unmap before one of `len` bytes is added. A request unmaps
+    /// no more than its own size, and less while there is room, as growth then ends stitching.
     pub fn eviction(&self, space: &AddressSpace, len: usize, held: usize, room: usize) -> usize {
         let bound = MIN_WINDOW_BYTES.max(WINDOW_BYTES_PER_HELD * held);
         let most = if room >= len { len.min(QUICK_EVICTION) } else { len };

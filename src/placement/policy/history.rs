@@ -1,4 +1,6 @@
 //! What the pool has done since its last trim, and what that allows it to do next.
+//!
+//! Any release of all free chunks counts as a trim, also that of a shortage or a sleep.
 
 use crate::tuning::{
     GROWTH_SLACK, MAPPINGS_PER_GRANULE, MIN_GRANULES, REGROWTH_SLACK, SEARCHES_PER_MAPPING,
@@ -27,7 +29,7 @@ pub struct History {
 impl History {
     /// Starts again. `peak` is the most that was in use since the last trim.
     pub fn note_trim(&mut self, peak: usize) {
-        // It fades slowly, as programs often trim twice in a row, or after a short step.
+        // It fades slowly, as programs often trim twice in a row, or after a short iteration.
         let earlier_peak = peak.max(self.earlier_peak - self.earlier_peak / REGROWTH_SLACK);
         *self = Self { is_coarse: true, earlier_peak, ..Self::default() };
     }
@@ -90,14 +92,14 @@ impl History {
     }
 
     /// How much more the pool may hold to end stitching. Sizes that never repeat never find their
-    /// windows again, so this grows with each window once they have shown more than `held`. A
+    /// windows again, so this grows with each window once they have mapped more than `held`. A
     /// coarse pool's windows are too cheap for that.
     pub fn earned(&self, held: usize) -> usize {
         let is_due = self.windows >= WINDOWS_TO_SETTLE && !self.is_coarse;
         if is_due { self.stitched.saturating_sub(held) } else { 0 }
     }
 
-    /// Whether windows have shown more than the peak in use, with that peak steady.
+    /// Whether windows have mapped more than the peak in use, with that peak steady.
     pub fn is_stitching_costly(&self) -> bool {
         self.stitched > self.peak
     }
@@ -113,7 +115,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thrift_lasts_from_a_trim_until_it_has_cost_as_much_as_granules() {
+    fn coarseness_lasts_from_a_trim_until_it_has_cost_as_much_as_granules() {
         let mut history = History::default();
         assert!(!history.is_coarse());
         history.note_trim(2000);

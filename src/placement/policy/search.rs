@@ -1,4 +1,6 @@
 //! The four places where a block could go: one free range, a window, a new stitch, new memory.
+//!
+//! These searches of the address space only find places. `decide` chooses among them.
 
 use crate::placement::ranges::{LEFT, Piece, RangeId, Use, medium};
 use crate::placement::space::{AddressSpace, HintKey, Spot, WindowId};

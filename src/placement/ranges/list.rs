@@ -156,7 +156,7 @@ impl RangeList {
     }
 
     /// The shortest of the first few ranges of a bin that has `len` bytes. The lowest address
-    /// breaks a tie, so that a step that repeats is placed the same way each time.
+    /// breaks a tie, so that an iteration that repeats is placed the same way each time.
     #[inline(always)]
     fn best_in(&self, mut id: u32, len: usize) -> Option<NodeId> {
         let (mut best, mut best_rank) = (NIL, u128::MAX);

@@ -1,7 +1,7 @@
 //! Gathers medium blocks, which are too large for a size class and have half a granule at most, so
-//! that they pin few granules when they outlive their large neighbours.
+//! that they pin few granules when they outlive their larger neighbours.
 //!
-//! A medium block that would follow a large one leaves a hole before it, for more of its size. Large
+//! A medium block that would follow a larger one leaves a hole before it, for more of its size. Larger
 //! blocks do not fit there, and best fit sends the next medium ones to it.
 
 use crate::span::{Span, round_up};

@@ -43,7 +43,7 @@ impl Ranges {
 
 impl AddressSpace {
     /// Gives `owner` anyone's ranges if they are only a few scraps, such as a trim leaves. Taken one by
-    /// one, they would make the step after a trim land differently from those that follow.
+    /// one, they would make the iteration after a trim land differently from those that follow.
     pub fn claim_scraps(&mut self, owner: Owner) {
         let is_scrap = |range| self.ranges.span(range).len < 2 * self.chunks.granule();
         let mut anyones = self.ranges.largest(Owner::ANYONE);

@@ -1,7 +1,7 @@
 //! Remembers the blocks that could not have their first choice of address.
 //!
 //! A block goes elsewhere because the heap may not grow yet, or because a large chunk is in its
-//! way. When the step repeats, that reason is gone. If the block then took its first choice, every
+//! way. When the iteration repeats, that reason is gone. If the block then took its first choice, every
 //! later one would land differently too, and need new windows and new chunk edges. So it goes where
 //! it went before, and a sequence that repeats makes no driver call from its second time on.
 
@@ -23,7 +23,7 @@ pub struct HintKey {
     /// Where the block would go if memory were endless and every chunk a granule.
     pub first_choice: Span,
     /// The stream's bytes in use, which tell apart blocks that have the same first choice. Slabs do
-    /// not count, since they stay when a step ends.
+    /// not count, since they stay when an iteration ends.
     pub in_use: usize,
 }
 

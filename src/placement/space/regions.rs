@@ -1,7 +1,7 @@
 //! Which stream grows in which region of addresses.
 //!
 //! Streams that keep their memory apart each grow in a region of their own. At one top they would
-//! cut into each other, and a step would land differently when it repeats.
+//! cut into each other, and an iteration would land differently when it repeats.
 
 use crate::placement::stamp::Owner;
 use crate::span::Span;

@@ -1,7 +1,7 @@
 //! Windows, the second mappings that stitched blocks lie in: which primary addresses each *shows*,
 //! and who may still be using it.
 //!
-//! A window outlives its blocks, so a step that repeats finds it ready and makes no driver call.
+//! A window outlives its blocks, so an iteration that repeats finds it ready and makes no driver call.
 
 use std::collections::BTreeSet;
 

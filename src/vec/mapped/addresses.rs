@@ -34,7 +34,7 @@ pub(super) fn open_vector(
     heap.bound_windows(growth.len)?;
     let addresses = reserve_addresses(heap, growth)?;
     let id = Vectors::of_mut(heap).add(owner, addresses, growth.rank);
-    id.get_mut(heap).is_reserved = heap.streams.of(owner).is_private;
+    id.get_mut(heap).is_in_reservation = heap.streams.of(owner).is_private;
     Ok(id)
 }
 
@@ -77,7 +77,7 @@ fn adopt(heap: &mut HeapGuard<'_>, owner: Owner, growth: Growth) -> Result<Optio
     Ok(adopt_dropped(heap, owner, growth).or_else(|| adopt_window(heap, owner, growth)))
 }
 
-/// Takes over the first dropped vector that suits. So when a step repeats, each of its vectors finds
+/// Takes over the first dropped vector that suits. So when an iteration repeats, each of its vectors finds
 /// the memory that it grew into before.
 fn adopt_dropped(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<VectorId> {
     let id = first_dropped(heap, owner, growth)?;
@@ -118,7 +118,7 @@ fn first_dropped(heap: &Heap, owner: Owner, growth: Growth) -> Option<VectorId> 
     let found = Vectors::of(heap).dropped().take(MAX_DROPPED_VECTORS).find(|(_, it)| {
         it.window.is_none()
             && !(heap.device.overflow() > 0 && it.has_spare_overflow())
-            && !it.is_reserved
+            && !it.is_in_reservation
             && suits(heap, it.addresses, it.given_up, owner, growth)
     });
     found.map(|(id, _)| id)

@@ -6,7 +6,7 @@ use super::addresses::{is_worth_adopting_early, open_vector};
 use super::table::{Growth, Part, Vector, VectorId, Vectors};
 use crate::alloc::{Block, Fallbacks, Need, Stream, obtain};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Heap, HeapGuard, Kind, Origin, SharedPart};
+use crate::heap::{FeatureId, Heap, HeapGuard, Origin, SharedPart};
 use crate::placement::Traffic;
 use crate::small::Drain;
 use crate::span::{Span, round_up};
@@ -30,7 +30,7 @@ impl Block {
             _ => error,
         })?;
         heap.streams.count(state.owner, Traffic::made(0));
-        let origin = Origin::Feature(Kind::Vectors, id.0);
+        let origin = Origin::Feature(FeatureId::Vectors, id.0);
         Ok(Self::with(stream, 0, (id.get(heap).addresses.start, origin)))
     }
 
@@ -46,7 +46,7 @@ impl Block {
     }
 
     /// Gets the memory for `growth` ready, and gives its addresses. The block itself stays as it is
-    /// until it [settles](Self::settle) there, or [shrinks](Self::shrink) back.
+    /// until it [commits](Self::commit) to them, or [shrinks](Self::shrink) back.
     pub fn extend(&mut self, growth: Growth) -> Result<Span> {
         let state = self.state();
         state.born.check()?;
@@ -63,7 +63,7 @@ impl Block {
             // The old addresses go behind a fence on the block's own stream alone.
             heap.unlocked(|| self.uses.wait_on_gpu(&self.source))?;
         }
-        // No spill makes room for a vector that is larger than the pool.
+        // No callback can make room for a vector that is larger than the pool.
         let is_hopeless = growth.len > heap.budget.capacity() + heap.settings.overflow;
         let _fallbacks = is_hopeless.then(Fallbacks::none);
         let cost = round_up(growth.len, heap.settings.granule) - self.bytes;
@@ -85,7 +85,7 @@ impl Block {
 
     /// Makes `addresses`, which [`extend`](Self::extend) gave, the block's own.
     #[track_caller]
-    pub fn settle(&mut self, addresses: Span) {
+    pub fn commit(&mut self, addresses: Span) {
         let has_moved = addresses.start != self.address;
         self.resize(|heap, id| {
             if has_moved {
@@ -135,7 +135,7 @@ impl Block {
         across.flatten().unwrap_or(edge)
     }
 
-    /// Grows by the whole chunks at `place` in `other`. It has never given any up.
+    /// Grows by the whole chunks at `place` in `other`. It must never have given any up.
     #[track_caller]
     pub fn share(&mut self, other: &Self, place: Span) -> Result<()> {
         self.remap(other, |heap, id, other| id.share(heap, other, place))
@@ -199,7 +199,7 @@ impl Block {
     }
 
     pub(super) fn vector_id(&self) -> Option<VectorId> {
-        self.origin.key_in(Kind::Vectors).map(VectorId)
+        self.origin.key_in(FeatureId::Vectors).map(VectorId)
     }
 }
 

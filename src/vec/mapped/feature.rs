@@ -2,13 +2,13 @@
 
 use super::table::{Part, Vector, VectorId, Vectors};
 use crate::error::Result;
-use crate::heap::{Feature, Heap, HeapGuard, Key, Kind, Reclaim, SharedPart, Usage};
+use crate::heap::{Feature, FeatureId, Heap, HeapGuard, Key, Reclaim, SharedPart, Usage};
 use crate::placement::Owner;
 use crate::stream::Timeout;
 use crate::tuning::{FEW_VECTORS, VECTOR_SLACK};
 
 impl Feature<Heap> for Vectors {
-    const KIND: Kind = Kind::Vectors;
+    const ID: FeatureId = FeatureId::Vectors;
 
     fn free(heap: &mut Heap, _: Owner, block: Key) {
         VectorId(block).give_up_all(heap);
@@ -26,7 +26,7 @@ impl Feature<Heap> for Vectors {
         let has_overflow = |key| VectorId(key).get(heap).parts.iter().any(Part::is_overflow);
         heap.device.overflow() > 0
             && (with_spare_overflow(heap).next().is_some()
-                || heap.deferred.keys(Self::KIND).any(has_overflow))
+                || heap.deferred.keys(Self::ID).any(has_overflow))
     }
 
     fn usage(heap: &Heap) -> Usage {

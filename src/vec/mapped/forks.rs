@@ -75,7 +75,7 @@ impl VectorId {
 
 /// Maps the chunks that are at `source` at each of `places` too.
 fn map_at(heap: &mut HeapGuard<'_>, places: &[Address], source: Span) -> Result<()> {
-    let batch = heap.pages.batch(places.iter().flat_map(|&at| heap.pages.copies(source, at)));
+    let batch = heap.pages.batch(places.iter().flat_map(|&at| heap.pages.aliases(source, at)));
     heap.map(batch)
 }
 
@@ -85,7 +85,7 @@ fn map_again(heap: &mut HeapGuard<'_>, places: &[Address], source: Span) {
     if map_at(heap, places, source).is_ok() {
         return;
     }
-    let saved = heap.pages.copies(source, 0).filter_map(|(span, source)| {
+    let saved = heap.pages.aliases(source, 0).filter_map(|(span, source)| {
         let Source::Existing(chunk) = source else { return None };
         let places = places.iter().map(|at| at + span.start).collect();
         Some(SavedChunk { len: span.len, places, contents: Contents::OnCard(chunk) })

@@ -25,7 +25,7 @@ impl VectorId {
         let is_mapped_ahead = |heap: &Heap| {
             Vectors::of(heap).filling == Some(self) && self.get(heap).mapped() >= wanted
         };
-        // Another thread's change is a few driver calls, and a sleep would outlast them.
+        // Another thread's change is a few driver calls, which a timed pause would outlast.
         while self.get(heap).is_busy && !is_mapped_ahead(heap) {
             heap.unlocked(thread::yield_now);
         }
@@ -73,7 +73,7 @@ impl VectorId {
             return Err(Error::invalid("a vector cannot grow past its maximum capacity"));
         }
         let (old, new) = (self.get(heap).addresses, reserve_addresses(heap, growth)?);
-        let batch = heap.pages.batch(heap.pages.copies(old, new.start));
+        let batch = heap.pages.batch(heap.pages.aliases(old, new.start));
         heap.map(batch).inspect_err(|_| heap.discard(Discards::unreserve(new)))?;
         let vector = self.get_mut(heap);
         vector.former.push(old);
@@ -90,6 +90,7 @@ impl VectorId {
     /// Maps chunks until the vector has `len` bytes: free ones first, then new ones.
     pub fn append(self, heap: &mut HeapGuard<'_>, len: usize, attempt: Attempt) -> Result<()> {
         let (request, end) = (self.request(heap, len), self.get(heap).addresses.start + len);
+        // For a vector, a stitch only names the free chunks. No window is made.
         let Decision::Stitch(Stitch { mut pieces, missing, .. }) = heap.decide(request, attempt)?
         else {
             return Err(heap.budget.no_room());
@@ -103,9 +104,10 @@ impl VectorId {
         let primaries: Vec<_> = pieces.iter().map(|piece| piece.span).collect();
         let new = (missing > 0).then(|| heap.vacant(request.owner, missing)).transpose()?;
         let chunks = new.map_or(Vec::new(), |new| heap.cut(new.span, missing, request));
+        // New chunks are mapped only in the vector. `take_back` makes their primary mappings.
         let created = Span::row(&chunks, end - missing);
         let created = created.map(|(_, at)| (at, Source::New(Purpose::General)));
-        let reused = heap.pages.copies_in_row(&primaries, end - request.len);
+        let reused = heap.pages.aliases_in_row(&primaries, end - request.len);
         let batch = heap.pages.batch(reused.chain(created));
 
         pieces.extend(new);

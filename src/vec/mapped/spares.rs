@@ -54,18 +54,19 @@ impl VectorId {
     pub fn take_back(self, heap: &mut HeapGuard<'_>) -> Result<()> {
         heap.device.check_awake()?;
         let vector = self.get(heap);
-        let Vector { addresses, given_up, is_dropped, is_reserved, .. } = *vector;
+        let Vector { addresses, given_up, is_dropped, is_in_reservation, .. } = *vector;
         let (keep, primaries) = (vector.capacity(), vector.primaries());
         let spare = vector.parts[vector.parts.partition_point(|it| it.offset < keep)..].to_vec();
         // A vector's new chunks get their primary mappings only now, which makes its growth cheaper.
         let lacks_primary =
             |it: &&Part| !it.is_overflow() && heap.pages.around(it.primary.start).is_none();
         let copy =
-            |it: &Part| heap.pages.copies(it.place().moved(0, addresses.start), it.primary.start);
+            |it: &Part| heap.pages.aliases(it.place().moved(0, addresses.start), it.primary.start);
         let batch = heap.pages.batch(spare.iter().filter(lacks_primary).flat_map(copy));
         heap.map(batch)?;
 
-        let stays = is_reserved && heap.streams.get(given_up.owner).is_some_and(|it| it.is_private);
+        let stays =
+            is_in_reservation && heap.streams.get(given_up.owner).is_some_and(|it| it.is_private);
         let is_anyones = heap.streams.has_passed(given_up) && !stays;
         let stamp = if is_anyones { Stamp::ANYONE } else { given_up };
         // The vector may have been dropped meanwhile, and lost its shared parts.
@@ -82,6 +83,7 @@ impl VectorId {
         let mapped = vector.mapped() - spare.iter().map(|it| it.primary.len).sum::<usize>();
         let capacity = vector.capacity();
         if is_dropped {
+            // This tells `while_busy` to forget the vector.
             vector.addresses.len = 0;
             let has_overflow = spare.iter().any(Part::is_overflow);
             let reuse = if has_overflow { Reuse::Never } else { Reuse::ByVector };

@@ -21,7 +21,7 @@ pub(crate) struct Growth {
     pub align: usize,
     /// If set, the addresses span this much from the start and never change.
     pub max_len: Option<usize>,
-    /// Orders vectors by when they first stopped being tiny.
+    /// The order in which vectors passed 64 KiB. Dropped ones are taken over in this order.
     pub rank: u64,
     /// It may start with the memory of a dropped vector.
     pub adopts: bool,
@@ -36,7 +36,7 @@ pub(super) struct Part {
     pub range: Option<RangeId>,
     /// Where it starts in the vector.
     pub offset: usize,
-    /// It is listed in [`Vectors::sharers`], if perhaps for this vector alone.
+    /// It is listed in [`Vectors::sharers`], though the other sharers may have gone.
     pub is_shared: bool,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Vector {
     /// this keeps mapped, and its parts are only those that nobody else had.
     pub window: Option<StitchedId>,
     /// What it gives up goes back to its owner, a reservation.
-    pub is_reserved: bool,
+    pub is_in_reservation: bool,
     /// When it last gave up memory.
     pub given_up: Stamp,
     /// Its addresses and memory wait for the next new vector.
@@ -174,7 +174,7 @@ impl Vectors {
             former: Vec::new(),
             parts: Vec::new(),
             window: None,
-            is_reserved: false,
+            is_in_reservation: false,
             given_up: Stamp::ANYONE,
             is_dropped: false,
             is_busy: false,

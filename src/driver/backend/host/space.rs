@@ -160,7 +160,7 @@ impl Space {
         if self.chunk(handle)?.len != len {
             return Err(Code::NOT_SUPPORTED);
         }
-        require(start.is_multiple_of(GRANULE) && self.is_reserved(start, len))?;
+        require(start.is_multiple_of(GRANULE) && self.is_in_reservation(start, len))?;
         require(self.overlapping(start, len).next().is_none())?;
         let (offset, foreign) = self.chunk(handle).map(|it| (it.offset, it.foreign.clone()))?;
         let file = match &foreign {
@@ -237,7 +237,7 @@ impl Space {
         }
     }
 
-    fn is_reserved(&self, start: Address, len: usize) -> bool {
+    fn is_in_reservation(&self, start: Address, len: usize) -> bool {
         let around = self.reservations.range(..=start).next_back();
         around.is_some_and(|(base, size)| start.saturating_add(len) <= base + size)
     }
@@ -250,7 +250,7 @@ impl Space {
 
     /// The mappings in a reserved range, unless the range cuts through one.
     fn whole_mappings(&self, start: Address, len: usize) -> Outcome<Vec<Address>> {
-        require(is_granules(len) && self.is_reserved(start, len))?;
+        require(is_granules(len) && self.is_in_reservation(start, len))?;
         (self.overlapping(start, len))
             .map(|(at, mapping)| {
                 require(at >= start && at + mapping.len <= start + len).map(|()| at)
