@@ -133,6 +133,8 @@ pub const SLAB_SHARE: usize = 128;
 pub const FEW_SLAB_BYTES: usize = 32 * MIB;
 /// In a tiny pool they are worth draining anyway, from this share on.
 pub const FEW_SLABS_SHARE: usize = 8;
+/// Up to this size, all lists are drained before a vector gets its first granule.
+pub const TINY_POOL: usize = 8 * MIB;
 
 // Waiting
 
@@ -166,6 +168,17 @@ pub const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 pub const VECTOR_ADDRESS_FACTOR: usize = 256;
 /// It reserves at least this much.
 pub const MIN_VECTOR_ADDRESSES: usize = GIB;
+/// Once a pool has reserved more than this, its vectors take only the addresses that they need and a
+/// margin. The driver grants 64 TiB, and 100,000 forks of 512 MiB need 49.
+pub const PLENTIFUL_ADDRESSES: usize = 8 << 40;
+/// That margin, for a new vector or one that has shrunk.
+pub const NEW_VECTOR_MARGIN_SHARE: usize = 16;
+/// The same for one that has outgrown its addresses, and is likely to go on growing.
+pub const MOVED_VECTOR_MARGIN_SHARE: usize = 4;
+/// The least margin.
+pub const MIN_VECTOR_MARGIN: usize = 32 * MIB;
+/// With more dropped forks than this still in use by queued work, a new fork waits for them.
+pub const MAX_SPENT_WINDOWS: usize = 1024;
 /// A mapped vector grows by at least this share, so that small appends share driver calls.
 pub const VECTOR_GROWTH_SHARE: usize = 36;
 /// The pool may hold this much more than its peak in use before it takes vectors' spare memory back.

@@ -190,6 +190,7 @@ impl Block {
     pub fn export(&self, len: usize) -> Result<Ticket> {
         let shared = &self.state().shared;
         shared.born.check()?;
+        self.uses.check_refusal()?;
         let mut export = self.uses.export();
         if let Some(ticket) = export.as_ref().and_then(Export::ticket) {
             return Ok(ticket);

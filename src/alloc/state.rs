@@ -5,15 +5,15 @@
 //! the state: its lists refuse pushes, every later free takes the heap's lock, and whoever finds
 //! under that lock that no handle and no block is left destroys the state.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use vmpool_lock::Locked;
 
 use super::callbacks::Callbacks;
-use crate::driver::cuda::Keeper;
 use crate::driver::{Device, MemoryKind};
 use crate::error::Result;
 use crate::fork::Process;
@@ -82,7 +82,7 @@ impl Shared {
 }
 
 /// Blocks from before a capture scope that were dropped in it. Its graph may well use them.
-pub(crate) type Kept = Arc<Mutex<Vec<Keeper>>>;
+pub(crate) type Kept = Arc<Mutex<Vec<Box<dyn Any + Send + Sync>>>>;
 
 /// Where a stream's blocks come from and go to while it has a capture scope.
 #[derive(Clone)]
@@ -119,6 +119,8 @@ pub(crate) struct StreamState {
     pub(crate) scope: Mutex<Option<Scope>>,
     /// Falls to zero only under the heap's lock.
     handles: AtomicUsize,
+    /// The one handle that all blocks share which have recorded this stream.
+    shared_handle: Mutex<Weak<Stream>>,
     pub(super) role: Role,
     /// For a graph's or a reservation's stream, the one that its work is queued on.
     pub(super) parent: Option<Stream>,
@@ -282,6 +284,7 @@ impl Stream {
             raw,
             scope: Mutex::new(None),
             handles: AtomicUsize::new(1),
+            shared_handle: Mutex::default(),
             role,
             parent,
             shared: Arc::clone(shared),
@@ -336,6 +339,19 @@ impl Stream {
         }
         heap.collect_leavers()?;
         Ok(Self::open(shared, &mut heap, make()?, (Role::Stream, None)))
+    }
+
+    /// A handle for a block that has recorded this stream.
+    pub(super) fn shared_handle(&self) -> Arc<Self> {
+        let mut known = self.state().shared_handle.lock().unpoisoned();
+        let handle = known.upgrade().unwrap_or_else(|| Arc::new(self.clone()));
+        *known = Arc::downgrade(&handle);
+        handle
+    }
+
+    /// Whether this is the last handle, and the program has no other way to queue work here.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.state().handles.load(Ordering::Relaxed) == 1 && self.state().raw.is_only_ours()
     }
 
     /// The stream that this one queues on: itself, unless it is a graph's or a reservation's.

@@ -2,9 +2,11 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::sync::Arc;
 
 use super::state::{SlowPaths, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::placement::Stamp;
 
 impl Stream {
     /// Blocks until all work queued here is done.
@@ -20,7 +22,8 @@ impl Stream {
         self.state().born.check()?;
         other.state().born.check()?;
         let (ours, theirs) = (&self.state().raw, &other.state().raw);
-        match (ours.capture()?, theirs.capture()?) {
+        let captures = (ours.capture()?, theirs.capture()?);
+        match captures {
             (Some(capture), theirs) if theirs != Some(capture) => {
                 let message = "a capturing stream cannot wait for one outside its capture";
                 return Err(Error::new(ErrorKind::Capturing, message));
@@ -35,7 +38,24 @@ impl Stream {
             (None, Some(_)) => _ = self.as_raw(),
             _ => {}
         }
-        ours.wait_on_gpu(theirs)
+        // A graph keeps a wait that it captures. Any other orders only work that is never replayed.
+        let holds_in_replays = captures.1.is_some() || !theirs.is_exposed();
+        match self.state().scope().zip(other.state().scope()) {
+            Some((own, other)) if holds_in_replays && Arc::ptr_eq(&own.kept, &other.kept) => {
+                own.stream.follow(&other.stream, || ours.wait_on_gpu(theirs))
+            }
+            _ => ours.wait_on_gpu(theirs),
+        }
+    }
+
+    /// Makes `wait` for `other`, which like this is a stream of one graph's memory, and notes that
+    /// this stream may then reuse what `other` has freed.
+    fn follow(&self, other: &Self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (heap, other) = (&self.state().shared.heap, other.state());
+        // Before the wait, so that it covers all the work that these stand for.
+        let earlier = heap.lock().streams.of(other.owner).follows.clone();
+        let awaited = Stamp { owner: other.owner, epoch: other.timeline.close_epoch() };
+        wait().map(|()| heap.lock().note_wait(self.state().owner, awaited, earlier))
     }
 
     /// The `CUstream`, for launching kernels. It is valid for as long as this stream or any of its

@@ -1,7 +1,8 @@
 //! Who else has used a block: streams other than its own, and other processes.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use once_cell::race::OnceBox;
 
@@ -20,13 +21,20 @@ struct RecordedStream {
     timeline: Arc<Timeline>,
     /// When it was last given the memory outside a capture.
     epoch: Epoch,
-    /// Keeps the stream going. A borrowed one may end first, and leaves a last fence when it does.
-    _stream: Option<Stream>,
+    /// Keeps a stream going that the program can queue work on with no handle of ours. Any other
+    /// leaves a last fence when it ends.
+    hold: Option<Arc<Stream>>,
 }
 
 impl RecordedStream {
     fn wait_on_host(&self) -> Result<()> {
         if self.timeline.wait_on_host_for_user()? { Ok(()) } else { Err(in_capture()) }
+    }
+
+    /// Whether the stream has ended, and all of its work has passed.
+    fn is_over(&self) -> bool {
+        let timeline = &self.timeline;
+        timeline.is_detached() && timeline.poll().is_ok_and(|passed| timeline.now() <= passed)
     }
 }
 
@@ -38,17 +46,32 @@ pub(crate) struct StreamUses(OnceBox<Recorded>);
 struct Recorded {
     /// By the stream's number in its pool, which gives a steady order, and its timeline's address.
     streams: Mutex<BTreeMap<(Owner, usize), RecordedStream>>,
+    /// How many streams were left when those that had ended were last removed.
+    after_pruning: AtomicUsize,
     export: Mutex<Option<Export>>,
     /// Why no work may be queued on the memory.
-    refusal: Option<Error>,
+    refusal: OnceLock<Error>,
+}
+
+impl Recorded {
+    /// Forgets the streams that are over.
+    fn prune(&self) {
+        let mut streams = self.streams.lock().unpoisoned();
+        let holds = streams.values_mut().filter_map(|it| it.hold.take_if(|it| it.is_abandoned()));
+        let holds: Vec<_> = holds.collect();
+        // Ending a stream takes the heap's lock.
+        drop(streams);
+        drop(holds);
+        let mut streams = self.streams.lock().unpoisoned();
+        streams.retain(|_, stream| !stream.is_over());
+        self.after_pruning.store(streams.len(), Relaxed);
+    }
 }
 
 impl StreamUses {
-    /// For a view that could not be made: all work on it fails with `error`.
-    pub fn refusing(error: Error) -> Self {
-        let uses = Self::default();
-        uses.0.get_or_init(|| Box::new(Recorded { refusal: Some(error), ..Recorded::default() }));
-        uses
+    /// Makes all later work on the memory fail with `error`.
+    pub fn refuse(&self, error: Error) {
+        self.0.get_or_init(Box::default).refusal.get_or_init(|| error);
     }
 
     #[inline]
@@ -79,12 +102,12 @@ impl StreamUses {
     pub fn add(&self, stream: &Stream) {
         let (stream, state) = (stream.base(), stream.base().state());
         let is_captured = matches!(state.raw.is_capturing(), Ok(true));
-        let _stream = (!state.raw.is_borrowed()).then(|| stream.clone());
+        let hold = state.raw.outlives_handles().then(|| stream.shared_handle());
         self.admit(RecordedStream {
             name: state.shared.observers.name(state.owner),
             timeline: Arc::clone(&state.timeline),
             epoch: if is_captured { 0 } else { state.timeline.now() },
-            _stream,
+            hold,
         });
     }
 
@@ -107,6 +130,7 @@ impl StreamUses {
     /// done for captured work too. Any other that it would miss is an error.
     pub fn try_wait_on_gpu(&self, stream: &Stream) -> Result<bool> {
         self.check_refusal()?;
+        self.0.get().inspect(|recorded| recorded.prune());
         let raw = &stream.state().raw;
         self.list().iter().try_fold(true, |all, user| {
             Ok(user.timeline.wait_on_gpu_for_all(raw, user.epoch)? && all)
@@ -127,6 +151,7 @@ impl StreamUses {
 
     /// Blocks until every recorded stream's work is done, and then forgets them.
     pub fn wait_on_host_and_forget(&self) -> Result<()> {
+        self.check_refusal()?;
         let Some(uses) = self.0.get() else { return Ok(()) };
         // Held throughout, so that a second thread cannot find the list empty too early.
         let mut uses = uses.streams.lock().unpoisoned();
@@ -141,16 +166,23 @@ impl StreamUses {
         std::mem::take(self).list().iter().map(|user| user.timeline.fenced_mark()).collect()
     }
 
-    fn check_refusal(&self) -> Result<()> {
-        self.0.get().and_then(|it| it.refusal.clone()).map_or(Ok(()), Err)
+    pub fn check_refusal(&self) -> Result<()> {
+        self.0.get().and_then(|it| it.refusal.get().cloned()).map_or(Ok(()), Err)
     }
 
     fn admit(&self, user: RecordedStream) {
-        let mut uses = self.0.get_or_init(Box::default).streams.lock().unpoisoned();
+        let recorded = self.0.get_or_init(Box::default);
+        let mut streams = recorded.streams.lock().unpoisoned();
         let key = (user.name.owner, Arc::as_ptr(&user.timeline).addr());
-        let epoch = user.epoch;
-        let known = uses.entry(key).or_insert(user);
-        known.epoch = known.epoch.max(epoch);
+        let known = streams.entry(key).or_insert_with(|| user.clone());
+        known.epoch = known.epoch.max(user.epoch);
+        known.hold = known.hold.take().or(user.hold);
+        // Only as the count doubles, so that a block with many live streams pays little for each.
+        let is_due = streams.len() > 2 * recorded.after_pruning.load(Relaxed) + 1;
+        drop(streams);
+        if is_due {
+            recorded.prune();
+        }
     }
 
     fn list(&self) -> Vec<RecordedStream> {

@@ -218,8 +218,8 @@ macro_rules! writes_through_slice_mut {
 
             /// Queues a copy of the elements in `from` to those that start at `to`.
             ///
-            /// The two may overlap. The copy then goes in steps, so a driver failure can leave it
-            /// partly done, and it may allocate up to 4 MiB on the stream.
+            /// The two may overlap. The copy then goes in steps, and may allocate up to 4 MiB on the
+            /// stream. If the driver fails between two steps, every later use of the memory fails too.
             #[track_caller]
             pub fn copy_within(
                 &mut self,

@@ -46,7 +46,7 @@ fn copy_overlapping(to: View<'_>, from: View<'_>, len: usize) -> Result<()> {
         true => Some(Block::new(to.stream, Shape::of::<u8>(step, 1)?)?),
         false => None,
     };
-    for done in (0..len).step_by(step) {
+    to.move_in_steps((0..len).step_by(step).map(|done| {
         let bytes = step.min(len - done);
         let at = if to.address < from.address { done } else { len - done - bytes };
         let mut source = from.offset(at);
@@ -54,7 +54,6 @@ fn copy_overlapping(to: View<'_>, from: View<'_>, len: usize) -> Result<()> {
             scratch.copy_from(source, bytes)?;
             source = scratch;
         }
-        to.offset(at).copy_from(source, bytes)?;
-    }
-    Ok(())
+        to.offset(at).copy_from(source, bytes)
+    }))
 }

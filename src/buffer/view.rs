@@ -125,6 +125,20 @@ impl<'a> View<'a> {
             .queue(Call::Copy, |b, stream| unsafe { b.copy(to, from, len, stream) })
     }
 
+    /// Makes `moves` of this memory's contents, each of which happens wholly or not at all. If any but
+    /// the first fails, the contents are partly moved, and so all later work on them fails too.
+    pub fn move_in_steps(self, moves: impl Iterator<Item = Result<()>>) -> Result<()> {
+        moves.enumerate().try_for_each(|(done, outcome)| {
+            outcome.inspect_err(|cause| {
+                if done > 0 {
+                    let message =
+                        format!("this memory was left partly moved, and is lost: {cause}");
+                    self.uses.refuse(Error::new(cause.kind(), message));
+                }
+            })
+        })
+    }
+
     /// Repeats `value` over `len` bytes, which is a multiple of its length.
     pub fn fill(self, value: &[u8], len: usize) -> Result<()> {
         if len == 0 {

@@ -1,5 +1,6 @@
 //! Which stream a cudarc call is about to queue on.
 
+use std::any::Any;
 use std::fmt::{self, Debug, Write};
 use std::sync::Arc;
 
@@ -54,7 +55,7 @@ impl Queue {
 pub(super) fn cudarc_stream(stream: &Stream) -> Option<&Arc<CudaStream>> {
     let raw = &stream.state().raw;
     let keepers = [raw.keeper(), raw.device.backend().context().and_then(|it| it.keeper())];
-    keepers.into_iter().flatten().find_map(|keeper| keeper.downcast_ref())
+    keepers.into_iter().flatten().find_map(|keeper| (&**keeper as &dyn Any).downcast_ref())
 }
 
 /// The start of a text, with no heap allocation.

@@ -4,6 +4,7 @@
 //! mappings, so that a step that fails unwinds by `Drop`. None of those drops waits for queued work:
 //! the heap drops a mapping only once a fence has passed, or before any caller has seen its address.
 
+mod addresses;
 mod backend;
 pub(crate) mod buffer_ids;
 mod device;

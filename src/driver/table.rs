@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::addresses::{Addresses, Reserved};
 use super::backend::{Address, Purpose};
 use super::device::Device;
 use super::owned::{AddressRange, Chunk, Mapping, open};
@@ -85,13 +86,22 @@ impl Discards {
 
 /// What has left the table. Dropping it unmaps, releases and unreserves.
 pub(crate) struct Removed {
-    _mappings: Vec<Mapping>,
-    _ranges: Vec<Arc<AddressRange>>,
+    mappings: Vec<Mapping>,
+    addresses: Vec<Reserved>,
+}
+
+impl Removed {
+    /// Does what a drop does, and returns the addresses that only part of a reservation had.
+    pub fn finish(mut self) -> Vec<Reserved> {
+        drop(self.mappings);
+        self.addresses.retain(|it| !it.is_whole());
+        self.addresses
+    }
 }
 
 pub(crate) struct PageTable {
     mappings: BTreeMap<Address, Mapping>,
-    ranges: BTreeMap<Address, Arc<AddressRange>>,
+    pub addresses: Addresses,
     /// The other devices that new mappings are opened to.
     pub peers: Vec<u32>,
     device: Arc<Device>,
@@ -99,15 +109,12 @@ pub(crate) struct PageTable {
 
 impl PageTable {
     pub fn new(device: &Arc<Device>) -> Self {
-        let (mappings, ranges, peers) = Default::default();
-        Self { mappings, ranges, peers, device: Arc::clone(device) }
+        let (mappings, addresses, peers) = Default::default();
+        Self { mappings, addresses, peers, device: Arc::clone(device) }
     }
 
     pub fn reserve(&mut self, len: usize, align: usize) -> Result<Span> {
-        let range = AddressRange::reserve(&self.device, len, align)?;
-        let span = range.span;
-        self.ranges.insert(span.start, Arc::new(range));
-        Ok(span)
+        Ok(self.addresses.add(AddressRange::reserve(&self.device, len, align)?))
     }
 
     /// The mappings that start in `span`, in order.
@@ -146,8 +153,7 @@ impl PageTable {
     /// Each item's addresses are reserved here, and have nothing mapped.
     pub fn batch(&self, items: impl IntoIterator<Item = (Span, Source)>) -> Batch {
         let with_range = |(span, source): (Span, Source)| {
-            let (_, range) = self.ranges.range(..=span.start).next_back()?;
-            Some((span, source, Arc::clone(range)))
+            Some((span, source, Arc::clone(self.addresses.around(span.start)?)))
         };
         let items = items.into_iter().filter_map(with_range).collect();
         Batch { device: Arc::clone(&self.device), peers: self.peers.clone(), items }
@@ -162,8 +168,11 @@ impl PageTable {
         let starts: Vec<_> =
             spans.flat_map(|&it| self.within(it)).map(|it| it.span.start).collect();
         Removed {
-            _mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
-            _ranges: unreserve.iter().filter_map(|span| self.ranges.remove(&span.start)).collect(),
+            mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
+            addresses: unreserve
+                .iter()
+                .filter_map(|span| self.addresses.remove(span.start))
+                .collect(),
         }
     }
 
@@ -176,6 +185,6 @@ impl PageTable {
 
     /// Leaves everything mapped for good.
     pub fn leak(&mut self) {
-        std::mem::forget((std::mem::take(&mut self.mappings), std::mem::take(&mut self.ranges)));
+        std::mem::forget((std::mem::take(&mut self.mappings), std::mem::take(&mut self.addresses)));
     }
 }

@@ -1,6 +1,7 @@
 //! A mutex guard that can let its lock go for a while.
 
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use crate::sync::{Mutex, MutexGuard, Unpoisoned};
 
@@ -30,6 +31,13 @@ impl<'a, T> Guard<'a, T> {
         self.held = None;
         let _relock = Relock(self);
         step()
+    }
+
+    /// Runs `step` and then `end`, even in a panic. It is for what other threads wait to see undone.
+    pub fn finally<R>(&mut self, step: impl FnOnce(&mut Self) -> R, end: impl FnOnce(&mut T)) -> R {
+        let outcome = catch_unwind(AssertUnwindSafe(|| step(self)));
+        end(self);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

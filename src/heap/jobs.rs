@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::state::HeapGuard;
+use super::state::{Heap, HeapGuard};
 use crate::driver::{Batch, Discards};
 use crate::error::Result;
 use crate::placement::Stamp;
@@ -13,18 +13,18 @@ impl HeapGuard<'_> {
     /// Runs `step` with the heap unlocked. The heap cannot go to sleep meanwhile, and a thread that
     /// finds no memory waits for the outcome before it gives up.
     pub(super) fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
-        self.jobs += 1;
-        let outcome = self.unlocked(step);
-        self.jobs -= 1;
-        outcome
+        self.job_with_room(0, step)
     }
 
     /// As [`job`](Self::job), with `len` bytes of the budget kept for it.
     pub(super) fn job_with_room<R>(&mut self, len: usize, step: impl FnOnce() -> R) -> R {
+        self.jobs += 1;
         self.budget.promised += len;
-        let outcome = self.job(step);
-        self.budget.promised -= len;
-        outcome
+        let end = |heap: &mut Heap| {
+            heap.jobs -= 1;
+            heap.budget.promised -= len;
+        };
+        self.finally(|heap| heap.unlocked(step), end)
     }
 
     /// Makes a batch's mappings, or else none. The budget has room for its new chunks on the card.
@@ -37,7 +37,7 @@ impl HeapGuard<'_> {
     /// Gives back addresses that no queued work can reach, and the chunks that were only there.
     pub fn discard(&mut self, discards: Discards) {
         let removed = self.pages.remove(discards);
-        self.job(|| drop(removed));
+        self.job(|| removed.finish()).into_iter().for_each(|it| self.pages.addresses.add_spare(it));
     }
 
     /// Waits for the free that `stamp` names, and says whether it has passed.

@@ -128,9 +128,7 @@ fn within_bound<'a, T>(
 ) -> Result<T> {
     check_bound(heap, len)?;
     state(heap).promised += len;
-    let outcome = create(heap);
-    state(heap).promised -= len;
-    outcome
+    heap.finally(create, |heap| state(heap).promised -= len)
 }
 
 fn check_bound(heap: &Heap, len: usize) -> Result<()> {

@@ -13,7 +13,8 @@ use crate::sync::{Mutex, Unpoisoned};
 ///
 /// Open a [`scope`](Self::scope) on each stream of a capture, and keep this value for as long as
 /// the graph may run. Graphs that never run at the same time can share one, and then reuse each
-/// other's freed memory.
+/// other's freed memory. Within a capture, a stream also reuses what another had freed when it
+/// [waited for](Stream::wait_for) that one.
 ///
 /// Dropping it frees that memory in the order of the scopes' streams. Replays on any other stream
 /// must be over by then, or be [waited for](Stream::wait_for). Buffers that are still alive stay so.
@@ -133,8 +134,12 @@ impl Drop for CaptureScope {
         let state = self.stream.state();
         if state.born.is_current() {
             let mut scope = state.scope.lock().unpoisoned();
-            let _ended = state.set_scope(&mut scope, None);
+            let ended = state.set_scope(&mut scope, None);
             state.raw.release();
+            // The next capture here has waited for nothing yet.
+            if let Some(ended) = &ended {
+                state.shared.heap.lock().streams.of(ended.stream.state().owner).follows.clear();
+            }
             drop(scope);
         }
     }

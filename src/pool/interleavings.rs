@@ -1,6 +1,7 @@
 //! What other threads may do while one has let the lock go, shown by acting between its calls.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
@@ -65,6 +66,23 @@ fn other_streams_go_on_during_every_wait_and_every_mapping_call() {
 
     drop(BEFORE_CALL.take());
     assert!(waits.get() >= 2, "a shortage and a trim each waited");
+}
+
+#[test]
+fn a_panic_in_the_middle_of_a_growth_leaves_no_other_thread_waiting() {
+    let pool = Pool::builder().host(HostCard::new(GIB)).limit(64 * MIB).build().unwrap();
+    let mut vec = DeviceVec::<u8>::with_capacity(pool.stream(), 8 * MIB).unwrap();
+    BEFORE_CALL.set(Some(Box::new(|call| assert!(call != Call::Create, "on purpose"))));
+    catch_unwind(AssertUnwindSafe(|| vec.reserve(16 * MIB))).unwrap_err();
+    drop(BEFORE_CALL.take());
+    let (done, outcome) = mpsc::channel();
+    thread::spawn(move || {
+        let _kept = pool.stream().alloc::<u8>(40 * MIB).unwrap();
+        // A refusal first waits for all jobs, and a growth for its vector.
+        let refusal = pool.stream().alloc_dedicated::<u8>(17 * MIB).unwrap_err().kind();
+        done.send((refusal, vec.reserve(12 * MIB).is_ok()))
+    });
+    assert_eq!(outcome.recv_timeout(Duration::from_secs(20)), Ok((ErrorKind::Limit, true)));
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl StreamKey {
 
 enum Hold {
     Owned,
-    Kept { _keeper: Keeper },
+    Kept(Keeper),
     Borrowed,
 }
 
@@ -94,11 +94,7 @@ impl RawStream {
         handle: StreamHandle,
         keeper: Option<Keeper>,
     ) -> Result<Self> {
-        Self::identify(
-            device,
-            handle,
-            keeper.map_or(Hold::Borrowed, |_keeper| Hold::Kept { _keeper }),
-        )
+        Self::identify(device, handle, keeper.map_or(Hold::Borrowed, Hold::Kept))
     }
 
     fn identify(device: &Arc<Device>, handle: StreamHandle, hold: Hold) -> Result<Self> {
@@ -205,7 +201,7 @@ impl RawStream {
 
     #[cfg(feature = "cudarc")]
     pub fn keeper(&self) -> Option<&Keeper> {
-        if let Hold::Kept { _keeper: keeper } = &self.hold { Some(keeper) } else { None }
+        if let Hold::Kept(keeper) = &self.hold { Some(keeper) } else { None }
     }
 
     pub fn expose(&self) {
@@ -228,7 +224,7 @@ impl RawStream {
     }
 
     #[inline]
-    pub(super) fn is_exposed(&self) -> bool {
+    pub fn is_exposed(&self) -> bool {
         self.is_exposed.load(Ordering::SeqCst)
     }
 
@@ -324,6 +320,16 @@ impl RawStream {
     /// Whether the handle is valid only for as long as the caller has promised.
     pub fn is_borrowed(&self) -> bool {
         matches!(self.hold, Hold::Borrowed) && !self.handle.is_default()
+    }
+
+    /// Whether the program can still queue work here once it has dropped all that it has of the pool.
+    pub fn outlives_handles(&self) -> bool {
+        matches!(self.hold, Hold::Kept(_)) || self.handle.is_default()
+    }
+
+    /// Whether another library made the stream, and nothing but this value still has it.
+    pub fn is_only_ours(&self) -> bool {
+        matches!(&self.hold, Hold::Kept(it) if it.is_unique()) && !self.handle.is_default()
     }
 
     /// Runs `step`, which queues something here for a call that names some other stream, unless a

@@ -1,5 +1,6 @@
 //! The one record that the heap keeps for each stream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use vmpool_lock::Locked;
@@ -38,6 +39,9 @@ pub(crate) struct Record {
     /// Its local heap, while that is checked out.
     pub local: Arc<Locked<Option<LocalHeap>>>,
     pub contention: Contention,
+    /// For a graph's stream in a scope: the others of that graph that it has waited for, and up to
+    /// which epoch. It may take what they had freed by then.
+    pub follows: BTreeMap<Owner, Epoch>,
     /// What is left of a reservation.
     pub allowance: usize,
     /// Its frees that wait for other streams, and how many of those are small.
@@ -128,6 +132,7 @@ impl Streams {
             blocks: 0,
             local: Arc::new(Locked::new(None)),
             contention: Contention::default(),
+            follows: BTreeMap::new(),
             allowance: 0,
             deferred: 0,
             deferred_small: 0,

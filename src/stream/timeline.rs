@@ -122,6 +122,11 @@ impl Timeline {
         mark
     }
 
+    /// Ends the open epoch with no fence, and returns it. The next fence covers it too.
+    pub fn close_epoch(&self) -> Epoch {
+        self.open.fetch_add(1, SeqCst)
+    }
+
     pub fn set_frozen(&self, is_frozen: bool) {
         self.lock().is_frozen = is_frozen;
     }

@@ -45,7 +45,8 @@ impl<T: Pod> DeviceVec<T> {
     /// Puts `value` at `index`, and moves the elements from there on up by one.
     ///
     /// Like [`remove`](Self::remove), it moves them through a scratch block. If the pool has no room
-    /// for all at once they go in pieces, and then a driver fault can leave them partly moved.
+    /// for all at once they go in pieces. If the driver fails between those, every later use of the
+    /// elements fails too.
     #[track_caller]
     pub fn insert(&mut self, index: usize, value: T) -> Result<()> {
         let moving = self.slice(index..)?.len();
@@ -55,13 +56,15 @@ impl<T: Pod> DeviceVec<T> {
         let mut scratch = self.scratch(moving + 1)?;
         self.append_around(index, 1, |vec| {
             // From the end down, a piece at a time. The last piece brings the new value along.
-            let mut end = vec.len;
-            while end - index >= scratch.len() {
-                end -= scratch.len();
-                vec.relay(end, &scratch, 0, scratch.len(), end + 1)?;
-            }
-            scratch.set(0, value)?;
-            vec.relay(index, &scratch, 1, end - index, index)
+            let piece = scratch.len();
+            vec.view().move_in_steps((0..=moving / piece).map(|done| {
+                let end = vec.len - done * piece;
+                if end - index >= piece {
+                    return vec.relay(end - piece, &scratch, 0, piece, end - piece + 1);
+                }
+                scratch.set(0, value)?;
+                vec.relay(index, &scratch, 1, end - index, index)
+            }))
         })
     }
 
@@ -71,9 +74,10 @@ impl<T: Pod> DeviceVec<T> {
         if size_of::<T>() > 0 {
             self.own(index..self.len - 1)?;
             let scratch = self.scratch(self.len - index - 1)?;
-            for from in (index + 1..self.len).step_by(scratch.len().max(1)) {
-                self.relay(from, &scratch, 0, scratch.len().min(self.len - from), from - 1)?;
-            }
+            let starts = (index + 1..self.len).step_by(scratch.len().max(1));
+            self.view().move_in_steps(starts.map(|from| {
+                self.relay(from, &scratch, 0, scratch.len().min(self.len - from), from - 1)
+            }))?;
         }
         self.len -= 1;
         Ok(value)

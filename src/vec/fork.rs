@@ -52,10 +52,9 @@ impl<T: Pod> DeviceVec<T> {
             }
         }
         let max_len = self.max_capacity.map(|max| max * size_of::<T>());
-        let mut block = self.bare_block(bytes, max_len)?;
         self.block.uses.wait_on_gpu(self.stream())?;
         self.shared_end = self.shared_end.max(shared);
-        block.share(&self.block, Span { start: 0, len: shared })?;
+        let block = self.block.fork(shared, Self::bare_growth(bytes, max_len))?;
 
         let mut fork = Self { shared_end: shared, ..Self::around(block, self.max_capacity) };
         fork.reserve_exact(self.len)?;
@@ -87,7 +86,7 @@ impl<T: Pod> DeviceVec<T> {
     #[track_caller]
     pub(super) fn replace(&mut self, old: Span, ends: &[usize]) -> Result<()> {
         self.check_can_remap()?;
-        let mut new = self.bare_block(0, Some(2 * old.len))?;
+        let mut new = Block::growable(self.stream(), Self::bare_growth(0, Some(2 * old.len)))?;
         for &len in ends {
             let span = new.extend(Self::bare_growth(len, Some(2 * old.len)))?;
             new.commit(span);
@@ -105,16 +104,15 @@ impl<T: Pod> DeviceVec<T> {
             while let Some(shared) = self.block.first_shared(place) {
                 self.replace(shared, &[shared.len])?;
             }
-            self.shared_end = self.block.shared_part().end;
+            // Finding the end takes a look at every chunk, so it waits until the last is written to.
+            if place.end() + self.granule() > self.shared_end {
+                self.shared_end = self.block.shared_part().end;
+            }
         }
         Ok(())
     }
 
-    /// A block with addresses, and nothing mapped at them.
-    fn bare_block(&self, len: usize, max_len: Option<usize>) -> Result<Block> {
-        Block::growable(self.stream(), Self::bare_growth(len, max_len))
-    }
-
+    /// For a block that starts with no memory of its own.
     fn bare_growth(len: usize, max_len: Option<usize>) -> Growth {
         Growth { len, align: align_of::<T>(), max_len, rank: u64::MAX, adopts: false }
     }

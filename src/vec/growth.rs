@@ -281,7 +281,9 @@ impl<T: Pod> DeviceVec<T> {
             let own = has.saturating_sub(self.shared_end);
             has + round_down(own / VECTOR_GROWTH_SHARE, settings.granule).min(settings.max_chunk)
         } else {
-            (2 * has).clamp(UNIT, self.block_limit())
+            // Powers of two, so that the last two blocks fit one granule together.
+            let doubled = if has == 0 { 0 } else { bytes.min(MAX_LEN).next_power_of_two() };
+            doubled.clamp(UNIT, self.block_limit())
         })
     }
 

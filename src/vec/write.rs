@@ -39,7 +39,8 @@ impl<T: Pod> DeviceVec<T> {
         let view = match self.own(range.clone()) {
             Ok(()) => self.at(range.start),
             Err(error) => {
-                self.refusal = StreamUses::refusing(error);
+                self.refusal = StreamUses::default();
+                self.refusal.refuse(error);
                 View { address: 0, uses: &self.refusal, ..self.view() }
             }
         };

@@ -433,3 +433,35 @@ fn splitting_a_chunk_that_is_also_mapped_in_a_window() {
         drop(wall);
     });
 }
+
+#[test]
+fn a_move_in_several_steps_is_never_seen_half_done() {
+    type Edit = (fn(&mut DeviceVec<u32>) -> Result<()>, fn(&mut Vec<u32>));
+    const LEN: usize = 3 * MIB;
+    let edits: [Edit; 4] = [
+        (|vec| vec.copy_within(..LEN - 5, 5), |vec| vec.copy_within(..LEN - 5, 5)),
+        (|vec| vec.slice_mut(..)?.copy_within(5.., 0), |vec| vec.copy_within(5.., 0)),
+        (|vec| vec.insert(0, 7), |vec| vec.insert(0, 7)),
+        (|vec| vec.remove(0).map(drop), |vec| _ = vec.remove(0)),
+    ];
+    let (rig, before) = (Rig::new(), Vec::from_iter(0..LEN as u32));
+    for (index, (edit, expected)) in edits.into_iter().enumerate() {
+        let (mut after, lost) = (before.clone(), std::cell::Cell::new(0));
+        expected(&mut after);
+        each_call(|probe, n| {
+            let pool = rig.probed(probe).limit(18 * MIB).build().unwrap();
+            let mut vec = DeviceVec::with_capacity(pool.stream(), LEN + 1).unwrap();
+            vec.extend_from_slice(&before).unwrap();
+            let has_failed = fails(probe, n, || edit(&mut vec));
+            match vec.to_vec() {
+                Ok(found) => assert!(found == *[&after, &before][usize::from(has_failed)]),
+                Err(error) => {
+                    assert!(has_failed && error.to_string().contains("partly moved"), "{error}");
+                    assert!(vec.fork().is_err() && vec.try_clone().is_err() && vec.get(0).is_err());
+                    lost.set(lost.get() + 1);
+                }
+            }
+        });
+        assert!(lost.get() > 0, "edit {index} took one step");
+    }
+}

@@ -68,6 +68,7 @@ mod streams {
 }
 
 mod vectors {
+    mod addresses;
     mod ahead;
     mod basics;
     mod forks;

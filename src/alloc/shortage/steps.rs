@@ -115,9 +115,10 @@ pub(super) fn take_steps<'a, T>(
     try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
 ) -> Result<T> {
     heap.requests += 1;
-    let outcome = Search { state, heap, need, stage }.run(try_with);
-    heap.requests -= 1;
-    outcome
+    heap.finally(
+        |heap| Search { state, heap, need, stage }.run(try_with),
+        |heap| heap.requests -= 1,
+    )
 }
 
 struct Search<'s, 'a> {
@@ -191,6 +192,7 @@ impl<'a> Search<'_, 'a> {
             Step::BorrowFromAll => {}
             Step::Collect => {
                 heap.finish_briefly(FEW_STREAMS)?;
+                heap.take_from_followed(owner, need.len);
                 heap.reclaim(Reclaim::Bytes(need.len), Timeout::Brief)?;
                 heap.collect_idle(owner, need.len)?;
             }
@@ -198,7 +200,7 @@ impl<'a> Search<'_, 'a> {
                 // A drain moves slabs, and so changes which windows a repeating iteration needs.
                 let held = heap.budget.held() + need.len;
                 let few = (held / SLAB_SHARE).max(FEW_SLAB_BYTES.min(held / FEW_SLABS_SHARE));
-                if heap.space.ranges.in_slabs() > few {
+                if heap.space.ranges.in_slabs() > few || need.drain == Drain::All {
                     heap.drain_some(need.drain, FEW_STREAMS);
                     heap.collect_idle(owner, need.len)?;
                 }

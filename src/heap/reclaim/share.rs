@@ -1,8 +1,10 @@
 //! Moves free memory from one stream to another, always behind a fence.
 
+use std::collections::BTreeMap;
+
 use crate::error::Result;
 use crate::heap::state::{Heap, HeapGuard};
-use crate::placement::{Owner, Stamp, Totals};
+use crate::placement::{Epoch, Owner, Stamp, Totals};
 use crate::stream::{Record, Role, Timeout};
 use crate::tuning::{CONTENTION_SHARE, FEW_STREAMS, SIDE_SHARE, SMALL_POOL_SHARE};
 
@@ -140,6 +142,25 @@ impl Heap {
         }
         self.space.ranges.hand_over(donor, newest, self.streams.of(taker).now());
         Ok(true)
+    }
+
+    /// Notes that a graph's stream has waited for another of that graph, and so for all that the other
+    /// had waited for.
+    pub fn note_wait(&mut self, waiter: Owner, awaited: Stamp, earlier: BTreeMap<Owner, Epoch>) {
+        let follows = &mut self.streams.of(waiter).follows;
+        for (owner, epoch) in earlier.into_iter().chain([(awaited.owner, awaited.epoch)]) {
+            let known = follows.entry(owner).or_default();
+            *known = epoch.max(*known);
+        }
+        follows.remove(&waiter);
+    }
+
+    /// Gives a graph's stream about `len` bytes of what the streams that it follows had freed.
+    pub fn take_from_followed(&mut self, taker: Owner, mut len: usize) {
+        let record = self.streams.of(taker);
+        for (&owner, &epoch) in &record.follows {
+            len = self.space.hand_over_some(Stamp { owner, epoch }, len, record.now());
+        }
     }
 
     /// Takes back what reservations have drawn from the rest of the pool and freed since.

@@ -57,6 +57,22 @@ impl AddressSpace {
         }
     }
 
+    /// Gives `to` about `len` bytes of what `from` freed up to an epoch, the longest ranges first.
+    /// Returns how much is still missing.
+    pub fn hand_over_some(&mut self, from: Stamp, mut len: usize, to: Stamp) -> usize {
+        for range in self.ranges.largest(from.owner).collect::<Vec<_>>() {
+            if len > 0 && self.ranges.stamp(range).epoch <= from.epoch {
+                let whole = self.ranges.span(range);
+                let last = self.chunks.around(whole.start + len.min(whole.len) - 1);
+                let span = Span::between(whole.start, last.end()).intersect(whole);
+                let taken = self.ranges.take(Piece { range, span }, Use::Pending);
+                self.ranges.free(taken, to);
+                len = len.saturating_sub(span.len);
+            }
+        }
+        len
+    }
+
     /// Gives `to` all that `from` has free beyond `keep` bytes. The longest ranges stay.
     pub fn hand_over_excess(&mut self, from: Owner, mut keep: usize, to: Stamp) {
         for range in self.ranges.largest(from).collect::<Vec<_>>() {

@@ -234,10 +234,25 @@ impl Windows {
         self.idle(0).flat_map(|id| self.all[id.0].frees.iter().copied())
     }
 
-    /// The same for those of them that cannot be used again.
+    /// The same for the [spent](Self::spent) ones.
     pub fn spent_frees(&self) -> impl Iterator<Item = Stamp> {
-        let spent = self.idle(0).map(|id| &self.all[id.0]).filter(|it| it.reuse == Reuse::Never);
-        spent.flat_map(|window| window.frees.iter().copied())
+        self.spent().flat_map(|id| self.all[id.0].frees.iter().copied())
+    }
+
+    /// The windows that have no block in them, and cannot be used again.
+    pub fn spent(&self) -> impl Iterator<Item = WindowId> {
+        self.idle(0).filter(|id| self.all[id.0].reuse == Reuse::Never)
+    }
+
+    /// The primary ranges that a block's window still shows, in order.
+    pub fn shown_around(&self, block: StitchedId) -> impl Iterator<Item = Span> {
+        self.all[self.stitched[block.0 as usize].0.0].runs.iter().map(|run| run.primary)
+    }
+
+    /// Forgets a window and its one block, whose addresses stay mapped.
+    pub fn remove_with(&mut self, block: StitchedId) {
+        let (id, _) = self.stitched.remove(block.0 as usize);
+        self.remove(id);
     }
 
     /// Gives up about `bytes` of what idle windows show, least recently used first, and every idle

@@ -1,5 +1,6 @@
 //! Addresses for a new vector: those of a dropped one, with its memory, or else new ones.
 
+use super::spares::{are_addresses_scarce, with_margin};
 use super::table::{Growth, VectorId, Vectors};
 use crate::error::{ErrorKind, Result};
 use crate::heap::{Heap, HeapGuard};
@@ -7,8 +8,8 @@ use crate::placement::{Owner, Stamp, Use};
 use crate::span::{Span, round_down, round_up};
 use crate::stream::Timeout;
 use crate::tuning::{
-    EARLY_VECTORS_SHARE, MAX_DROPPED_VECTORS, MIN_VECTOR_ADDRESSES, SEARCH_DEPTH,
-    VECTOR_ADDRESS_FACTOR,
+    EARLY_VECTORS_SHARE, MAX_DROPPED_VECTORS, MAX_SPENT_WINDOWS, MIN_VECTOR_ADDRESSES,
+    NEW_VECTOR_MARGIN_SHARE, SEARCH_DEPTH, VECTOR_ADDRESS_FACTOR,
 };
 
 /// A vector of no capacity, with addresses for `growth`. It takes over a dropped one if it can.
@@ -22,6 +23,11 @@ pub(super) fn open_vector(
         while let Some(id) = dropped_fork(heap) {
             id.while_busy(heap, |heap| id.take_back(heap))?;
         }
+        // A program that is far ahead of its stream would otherwise take every address.
+        if heap.space.windows.spent().count() > MAX_SPENT_WINDOWS {
+            let marks = heap.streams.marks(heap.space.windows.spent_frees());
+            heap.wait_on_host_for_all(marks, Timeout::Never)?;
+        }
         heap.evict_windows(0, Timeout::Zero)?;
     } else if let Some(id) = adopt(heap, owner, growth)? {
         return Ok(id);
@@ -32,8 +38,8 @@ pub(super) fn open_vector(
         heap.evict_windows(0, Timeout::Zero)?;
     }
     heap.bound_windows(growth.len)?;
-    let addresses = reserve_addresses(heap, growth)?;
-    let id = Vectors::of_mut(heap).add(owner, addresses, growth.rank);
+    let addresses = reserve_addresses(heap, growth, NEW_VECTOR_MARGIN_SHARE)?;
+    let id = Vectors::of_mut(heap).add(owner, addresses, growth);
     id.get_mut(heap).is_in_reservation = heap.streams.of(owner).is_private;
     Ok(id)
 }
@@ -50,17 +56,25 @@ pub(super) fn is_worth_adopting_early(heap: &Heap, owner: Owner, growth: Growth)
     starts_small && are_few && heap.budget.has_plenty()
 }
 
-pub(super) fn reserve_addresses(heap: &mut Heap, growth: Growth) -> Result<Span> {
-    let granule = heap.settings.granule;
-    let generous = growth.len.saturating_mul(VECTOR_ADDRESS_FACTOR).max(MIN_VECTOR_ADDRESSES);
+/// Addresses for a vector of `growth`. Unless those are scarce, they are so many that it will seldom
+/// outgrow them. Otherwise they have room for a `share` of its length more.
+pub(super) fn reserve_addresses(heap: &mut Heap, growth: Growth, share: usize) -> Result<Span> {
+    let (granule, align) = (heap.settings.granule, growth.align.max(heap.settings.granule));
     let least = round_up(growth.max_len.unwrap_or(growth.len), granule);
+    let wanted = match are_addresses_scarce(heap) {
+        true => with_margin(growth.len, share),
+        false => growth.len.saturating_mul(VECTOR_ADDRESS_FACTOR).max(MIN_VECTOR_ADDRESSES),
+    };
     let most = heap.budget.capacity() + heap.settings.overflow;
-    let generous = round_up(generous.min(most), granule);
-    let mut len = if growth.max_len.is_some() { least } else { generous };
+    let mut len = growth.max_len.map_or(round_up(wanted.min(most), granule).max(least), |_| least);
+    let spare_needed = if are_addresses_scarce(heap) { least } else { len };
+    if let Some(spare) = heap.pages.addresses.take_spare(spare_needed, len, align) {
+        return Ok(spare);
+    }
     loop {
-        match heap.pages.reserve(len.max(least), growth.align.max(granule)) {
+        match heap.pages.reserve(len, align) {
             Err(error) if error.kind() == ErrorKind::AddressSpace && len > least => {
-                len = round_down(len / 4, granule);
+                len = round_down(len / 4, granule).max(least);
             }
             outcome => return outcome,
         }
@@ -81,10 +95,7 @@ fn adopt(heap: &mut HeapGuard<'_>, owner: Owner, growth: Growth) -> Result<Optio
 /// the memory that it grew into before.
 fn adopt_dropped(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<VectorId> {
     let id = first_dropped(heap, owner, growth)?;
-    let vector = id.get_mut(heap);
-    (vector.is_dropped, vector.owner) = (false, owner);
-    let mapped = vector.mapped();
-    id.set_sizes(heap, 0, mapped);
+    id.revive(heap, owner, growth);
     Some(id)
 }
 
@@ -102,7 +113,7 @@ fn adopt_window(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<VectorI
         return None;
     }
     let addresses = heap.space.windows.remove(spot.window);
-    let id = Vectors::of_mut(heap).add(owner, addresses, growth.rank);
+    let id = Vectors::of_mut(heap).add(owner, addresses, growth);
     id.get_mut(heap).given_up = now;
     let ranges = heap.space.ranges.take_all(&spot.pieces, Use::Pending);
     id.attach(heap, ranges);

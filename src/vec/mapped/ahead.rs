@@ -102,12 +102,9 @@ fn map_ahead(heap: &mut HeapGuard<'_>, id: VectorId, piece: usize) -> Result<boo
     id.while_busy(heap, |heap| {
         Vectors::of_mut(heap).filling = Some(id);
         let timeout = Timeout::NoDriverCall;
-        let outcome = Vectors::reclaim(heap, Reclaim::Bytes(more), timeout).and_then(|()| {
-            let attempt = Attempt { effort: effort_ahead(heap), timeout, overflow: None };
-            id.append(heap, has + more, attempt)
-        });
-        Vectors::of_mut(heap).filling = None;
-        outcome.map(|()| id.get(heap).due() > 0)
+        Vectors::reclaim(heap, Reclaim::Bytes(more), timeout)?;
+        let attempt = Attempt { effort: effort_ahead(heap), timeout, overflow: None };
+        id.append(heap, has + more, attempt).map(|()| id.get(heap).due() > 0)
     })
 }
 

@@ -10,6 +10,7 @@ use crate::heap::{FeatureId, Heap, HeapGuard, Origin, SharedPart};
 use crate::placement::Traffic;
 use crate::small::Drain;
 use crate::span::{Span, round_up};
+use crate::tuning::TINY_POOL;
 
 pub(crate) fn moving_in_capture() -> Error {
     let message =
@@ -56,6 +57,7 @@ impl Block {
             state.check_capture()?;
         }
         let heap = &mut state.shared.heap.lock();
+        id.get_mut(heap).asked = growth.len;
         if !id.get(heap).addresses.covers(Span { start: self.address, len: growth.len }) {
             if is_scoped {
                 return Err(moving_in_capture());
@@ -71,7 +73,10 @@ impl Block {
             state.check_allowance(heap, cost, cost)?;
             heap.streams.of(state.owner).allowance -= cost;
         }
-        let need = Need::new(growth.len - self.bytes, Drain::Idle);
+        // In a tiny pool, the small blocks that this vector has outgrown may be all that pins a granule.
+        let is_tiny = self.bytes == 0 && heap.budget.held() <= TINY_POOL;
+        let need =
+            Need::new(growth.len - self.bytes, if is_tiny { Drain::All } else { Drain::Idle });
         let outcome = obtain(state, heap, need, |heap, attempt| {
             Ok(id.extend(heap, growth, attempt)?.then(|| id.get(heap).span()))
         });
@@ -121,7 +126,7 @@ impl Block {
 
     /// The first chunks in a row that other blocks have too, among those that `place` touches.
     pub fn first_shared(&self, place: Span) -> Option<Span> {
-        self.ask(|vector| {
+        self.ask_about(place, |vector| {
             let parts = vector.parts[vector.parts_in(place)].iter().skip_while(|it| !it.is_shared);
             let run = parts.take_while(|it| it.is_shared).map(Part::place);
             run.reduce(|first, next| Span::between(first.start, next.end()))
@@ -135,9 +140,29 @@ impl Block {
         across.flatten().unwrap_or(edge)
     }
 
+    /// A new block for `growth`, which has the whole chunks of this one's first `len` bytes.
+    #[track_caller]
+    pub fn fork(&self, len: usize, growth: Growth) -> Result<Self> {
+        let (stream, place) = (self.stream(), Span { start: 0, len });
+        let mut heap = stream.state().shared.heap.enter()?;
+        heap.device.check_awake()?;
+        let Some(id) = self.vector_id().and_then(|it| it.revive_fork(&mut heap, len, growth))
+        else {
+            drop(heap);
+            let mut fork = Self::growable(stream, growth)?;
+            return fork.share(self, place).map(|()| fork);
+        };
+        heap.streams.count(stream.state().owner, Traffic::made(0));
+        let found = (id.get(&heap).addresses.start, Origin::Feature(FeatureId::Vectors, id.0));
+        drop(heap);
+        let fork = Self::with(stream, len, found);
+        fork.show_observers(Location::caller());
+        Ok(fork)
+    }
+
     /// Grows by the whole chunks at `place` in `other`. It must never have given any up.
     #[track_caller]
-    pub fn share(&mut self, other: &Self, place: Span) -> Result<()> {
+    fn share(&mut self, other: &Self, place: Span) -> Result<()> {
         self.remap(other, |heap, id, other| id.share(heap, other, place))
     }
 
@@ -193,9 +218,15 @@ impl Block {
 
     /// Looks at a growable block's vector. `None` for any other block, and in a forked process.
     fn ask<R>(&self, question: impl FnOnce(&Vector) -> R) -> Option<R> {
-        let id = self.vector_id()?;
-        let mut heap = self.state().shared.heap.enter().ok()?;
-        Some(question(Vectors::of_mut(&mut heap).claim(id)))
+        self.ask_about(Span::between(0, usize::MAX), question)
+    }
+
+    /// The same, where only the parts at `place` need to be up to date.
+    fn ask_about<R>(&self, place: Span, question: impl FnOnce(&Vector) -> R) -> Option<R> {
+        let (id, state) = (self.vector_id()?, self.state());
+        state.born.check().ok()?;
+        let mut heap = state.shared.heap.lock_for(state.owner);
+        Some(question(Vectors::of_mut(&mut heap).claim_in(id, place)))
     }
 
     pub(super) fn vector_id(&self) -> Option<VectorId> {

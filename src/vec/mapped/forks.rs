@@ -2,13 +2,14 @@
 //!
 //! The vectors are on one stream, so the fence of the last to let a chunk go covers them all.
 
-use super::table::{Part, VectorId, Vectors};
+use super::table::{Growth, Part, Vector, VectorId, Vectors};
 use crate::driver::{Address, Discards, Source};
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
 use crate::relocate;
 use crate::relocate::{Contents, SavedChunk};
 use crate::span::Span;
+use crate::tuning::FEW_VECTORS;
 
 impl VectorId {
     /// Maps the whole chunks at `place` in `from` at the end of this vector, which has nothing spare.
@@ -20,6 +21,30 @@ impl VectorId {
         self.get_mut(heap).parts.extend(parts);
         self.set_sizes(heap, own.len + place.len, own.len + place.len);
         Ok(())
+    }
+
+    /// A new vector that shares the first `len` bytes of this one, if a dropped fork of the same
+    /// stream still maps just those chunks, followed by its own. It takes no driver call.
+    pub fn revive_fork(self, heap: &mut Heap, len: usize, growth: Growth) -> Option<Self> {
+        let (parent, place) = (self.get(heap), Span { start: 0, len });
+        let (owner, shared) = (parent.owner, &parent.parts[parent.parts_in(place)]);
+        let suits = |fork: &Vector| {
+            let wanted = shared.iter().chain(&fork.parts).map(|part| part.primary);
+            fork.window.is_some_and(|it| heap.space.windows.shown_around(it).eq(wanted))
+                && fork.owner == owner
+                && !fork.is_in_reservation
+                && !fork.parts.iter().any(Part::is_overflow)
+                && fork.addresses.len >= growth.max_len.unwrap_or(growth.len)
+        };
+        let (id, _) = Vectors::of(heap).dropped().rev().take(FEW_VECTORS).find(|it| suits(it.1))?;
+        let parts = self.share_parts(heap, place, 0);
+        let fork = id.get_mut(heap);
+        fork.parts.splice(..0, parts);
+        let (window, spare) = (fork.window.take(), fork.mapped());
+        window.into_iter().for_each(|it| heap.space.windows.remove_with(it));
+        id.revive(heap, owner, growth);
+        id.set_sizes(heap, len, len + spare);
+        Some(id)
     }
 
     /// Maps the first `len` bytes of `new` in the place of the whole chunks at `old`, which `new`

@@ -11,6 +11,7 @@ use crate::overflow;
 use crate::placement::{Decision, Effort, Request, Stamp, Stitch, Use};
 use crate::span::{Span, round_up};
 use crate::stream::Timeout;
+use crate::tuning::MOVED_VECTOR_MARGIN_SHARE;
 
 impl VectorId {
     /// Raises the capacity, and says whether `attempt` allowed that. If it takes new addresses, the
@@ -72,7 +73,8 @@ impl VectorId {
         if growth.max_len.is_some() {
             return Err(Error::invalid("a vector cannot grow past its maximum capacity"));
         }
-        let (old, new) = (self.get(heap).addresses, reserve_addresses(heap, growth)?);
+        let (old, new) =
+            (self.get(heap).addresses, reserve_addresses(heap, growth, MOVED_VECTOR_MARGIN_SHARE)?);
         let batch = heap.pages.batch(heap.pages.aliases(old, new.start));
         heap.map(batch).inspect_err(|_| heap.discard(Discards::unreserve(new)))?;
         let vector = self.get_mut(heap);

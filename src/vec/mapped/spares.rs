@@ -6,12 +6,23 @@ use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
 use crate::overflow;
 use crate::placement::{Reuse, Stamp, Traffic};
-use crate::span::Span;
+use crate::span::{Span, round_up};
+use crate::tuning::{MIN_VECTOR_MARGIN, NEW_VECTOR_MARGIN_SHARE, PLENTIFUL_ADDRESSES};
+
+pub(super) fn are_addresses_scarce(heap: &Heap) -> bool {
+    heap.pages.addresses.total() > PLENTIFUL_ADDRESSES
+}
+
+/// `len`, and a `share` of it more.
+pub(super) fn with_margin(len: usize, share: usize) -> usize {
+    len.saturating_add((len / share).max(MIN_VECTOR_MARGIN))
+}
 
 impl VectorId {
     /// Makes the whole chunks beyond `len` bytes spare. None of them is shared.
     pub fn give_up_beyond(self, heap: &mut Heap, len: usize) {
         self.get_mut(heap).given_up = self.now(heap);
+        self.get_mut(heap).asked = len;
         self.set_capacity(heap, len);
     }
 
@@ -96,7 +107,21 @@ impl VectorId {
         }
         self.set_sizes(heap, capacity, mapped);
         heap.discard(Discards::unmap(unmap));
+        self.give_up_addresses(heap);
         Ok(())
+    }
+
+    /// While addresses are scarce, a live vector keeps only a few more than it has mapped.
+    fn give_up_addresses(self, heap: &mut Heap) {
+        let vector = self.get(heap);
+        let needed = with_margin(vector.mapped().max(vector.asked), NEW_VECTOR_MARGIN_SHARE);
+        let len = round_up(needed, heap.settings.granule);
+        let may_lose = !vector.is_fixed && !vector.is_dropped && vector.former.is_empty();
+        if may_lose && len < vector.addresses.len && are_addresses_scarce(heap) {
+            let start = vector.addresses.start;
+            heap.pages.addresses.truncate(start, len);
+            self.get_mut(heap).addresses.len = len;
+        }
     }
 
     /// The stamp for memory that the vector's stream frees now.

@@ -56,6 +56,10 @@ pub(super) struct Vector {
     pub addresses: Span,
     /// The addresses that it has outgrown, which stay mapped until it has moved.
     pub former: Vec<Span>,
+    /// It has a maximum capacity, and so keeps all of its addresses.
+    pub is_fixed: bool,
+    /// The last capacity that it has asked for. It keeps addresses for that.
+    pub asked: usize,
     /// What is mapped, in order. A shared part is never spare.
     pub parts: Vec<Part>,
     /// Set if it was dropped while others shared its chunks. Its addresses are then a window, which
@@ -167,11 +171,13 @@ impl Vectors {
         heap.features.get_mut()
     }
 
-    pub fn add(&mut self, owner: Owner, addresses: Span, rank: u64) -> VectorId {
+    pub fn add(&mut self, owner: Owner, addresses: Span, growth: Growth) -> VectorId {
         let vector = Vector {
             owner,
             addresses,
             former: Vec::new(),
+            is_fixed: growth.max_len.is_some(),
+            asked: growth.len,
             parts: Vec::new(),
             window: None,
             is_in_reservation: false,
@@ -182,7 +188,7 @@ impl Vectors {
             mapped: 0,
             expected: 0,
             ahead: 0,
-            rank,
+            rank: growth.rank,
         };
         VectorId(self.all.insert(vector) as Key)
     }
@@ -225,8 +231,14 @@ impl Vectors {
 
     /// Makes the shared chunks that no other vector has any more this one's own.
     pub fn claim(&mut self, id: VectorId) -> &Vector {
+        self.claim_in(id, Span::between(0, usize::MAX))
+    }
+
+    /// The same for only the chunks that `place` touches.
+    pub fn claim_in(&mut self, id: VectorId, place: Span) -> &Vector {
         let vector = &mut self.all[id.0 as usize];
-        for part in vector.parts.iter_mut().filter(|part| part.is_shared) {
+        let indices = vector.parts_in(place);
+        for part in vector.parts[indices].iter_mut().filter(|part| part.is_shared) {
             if self.sharers.get(&part.primary.start) == Some(&1) {
                 self.sharers.remove(&part.primary.start);
                 part.is_shared = false;
@@ -277,6 +289,14 @@ impl VectorId {
         Vectors::of_mut(heap).change(self, |it| (it.capacity, it.mapped) = (capacity, mapped));
     }
 
+    /// Makes a dropped vector a new one of no capacity. Its memory is spare.
+    pub fn revive(self, heap: &mut Heap, owner: Owner, growth: Growth) {
+        Vectors::of_mut(heap).change(self, |it| {
+            (it.is_dropped, it.owner) = (false, owner);
+            (it.is_fixed, it.asked) = (growth.max_len.is_some(), growth.len);
+        });
+    }
+
     /// Sets the capacity to the whole chunks that have the first `len` bytes.
     pub fn set_capacity(self, heap: &mut Heap, len: usize) {
         Vectors::of_mut(heap).change(self, |it| it.capacity = it.chunk_end(len));
@@ -321,15 +341,16 @@ impl VectorId {
         step: impl FnOnce(&mut HeapGuard<'a>) -> T,
     ) -> T {
         self.get_mut(heap).is_busy = true;
-        let outcome = step(heap);
-        let vector = self.get_mut(heap);
-        vector.is_busy = false;
-        if vector.addresses.len == 0 {
-            vector.is_dropped = false;
-            self.set_sizes(heap, 0, 0);
-            Vectors::of_mut(heap).all.remove(self.0 as usize);
-        }
-        outcome
+        heap.finally(step, |heap| {
+            Vectors::of_mut(heap).filling.take_if(|id| *id == self);
+            let vector = self.get_mut(heap);
+            vector.is_busy = false;
+            if vector.addresses.len == 0 {
+                vector.is_dropped = false;
+                self.set_sizes(heap, 0, 0);
+                Vectors::of_mut(heap).all.remove(self.0 as usize);
+            }
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Captured graphs keep their memory, and no capture is ever ruined.
 
-use vmpool::{DeviceVec, ErrorKind};
+use vmpool::{DeviceVec, ErrorKind, Stream};
 
 use crate::common::*;
 
@@ -197,4 +197,73 @@ fn a_push_in_a_capture_is_written_by_the_graph_and_an_older_vector_does_not_move
     graph.launch(stream);
     assert_eq!(vec.to_vec().unwrap(), [[7, 8, 9], [4, 5, 600]]);
     assert_eq!(wide.to_vec().unwrap(), [1 << 40 | 7; 5]);
+}
+
+/// What the pool holds once eight streams with scopes of one memory have each taken and dropped
+/// 256 MiB, after `order` has been given the last of them and the next.
+fn held_by_eight_scopes(order: impl Fn(&Stream, &Stream)) -> usize {
+    let (_rig, pool) = Rig::with_pool();
+    let (streams, memory) = (new_streams::<9>(&pool), pool.graph_memory());
+    let _scopes = streams.each_ref().map(|stream| memory.scope(stream).unwrap());
+    for pair in streams.windows(2) {
+        order(&pair[0], &pair[1]);
+        pair[1].alloc::<u8>(256 * MIB).unwrap();
+    }
+    check(&pool);
+    pool.stats().held / MIB
+}
+
+#[test]
+fn streams_of_one_memory_share_it_only_in_an_order_that_every_replay_keeps() {
+    assert_eq!(held_by_eight_scopes(|last, next| next.wait_for(last).unwrap()), 256);
+    assert_eq!(held_by_eight_scopes(|_, _| ()), 2048);
+    assert_eq!(held_by_eight_scopes(|last, next| last.wait_for(next).unwrap()), 2048);
+    // A graph may have been captured there, and its replays would not keep this wait.
+    let outside_a_capture = |last: &Stream, next: &Stream| {
+        last.as_raw();
+        next.wait_for(last).unwrap();
+    };
+    assert_eq!(held_by_eight_scopes(outside_a_capture), 2048);
+}
+
+#[test]
+fn a_stream_takes_only_what_it_needs_of_what_was_freed_before_its_wait() {
+    let (_rig, pool) = Rig::with_pool();
+    let ([first, middle, last], memory) = (new_streams(&pool), pool.graph_memory());
+    let _scopes = [&first, &middle, &last].map(|stream| memory.scope(stream).unwrap());
+    let [early, _wall, late] = [(); 3].map(|()| first.alloc::<u8>(64 * MIB).unwrap());
+    let early_address = early.address();
+    drop(early);
+    middle.wait_for(&first).and_then(|()| last.wait_for(&middle)).unwrap();
+    drop(late);
+    let small = last.alloc::<u8>(8 * MIB).unwrap();
+    assert_eq!((small.address(), pool.stats().held), (early_address, 192 * MIB));
+    let _rest = middle.alloc::<u8>(56 * MIB).unwrap();
+    let _more = last.alloc::<u8>(64 * MIB).unwrap();
+    assert_eq!(pool.stats().held, 256 * MIB);
+}
+
+#[test]
+#[ignore = "needs a GPU: the host backend has no captures with branches"]
+fn a_capture_with_a_branch_reuses_memory_across_its_waits() {
+    let rig = Rig::cuda();
+    let pool = rig.pool();
+    let (streams, memory) = (new_streams::<8>(&pool), pool.graph_memory());
+    let mut results = streams.each_ref().map(|it| it.alloc_zeros::<u8>(KIB).unwrap());
+    streams.iter().for_each(|stream| stream.synchronize().unwrap());
+    let scopes = streams.each_ref().map(|stream| memory.scope(stream).unwrap());
+    let graph = rig.capture(&streams[0], || {
+        for (index, stream) in streams.iter().enumerate().skip(1) {
+            stream.wait_for(&streams[index - 1]).unwrap();
+            let mut scratch = stream.alloc::<u8>(256 * MIB).unwrap();
+            scratch.fill(index as u8).unwrap();
+            results[index].copy_from(scratch.slice(255 * MIB..255 * MIB + KIB).unwrap()).unwrap();
+        }
+        streams[0].wait_for(&streams[7]).unwrap();
+    });
+    drop(scopes);
+    (0..3).for_each(|_| graph.launch(&streams[0]));
+    streams[0].synchronize().unwrap();
+    results.iter().zip(0..).for_each(|(result, value)| assert_all(result, value));
+    assert!(pool.stats().held < 512 * MIB, "{}", pool.stats());
 }

@@ -433,3 +433,20 @@ fn a_copy_to_or_from_a_pinned_buffer_is_over_when_cudarc_returns() {
     it.cuda.memcpy_dtoh(&device, &mut host).unwrap();
     assert!(host.as_slice().unwrap().iter().all(|&word| word == 1));
 }
+
+#[test]
+#[ignore = "needs a driver"]
+fn a_buffer_lets_go_of_adopted_streams_that_their_owner_has_dropped() {
+    let it = Setup::new();
+    let buffer = it.stream.alloc::<u32>(4).unwrap();
+    let use_once = |cuda: &Arc<CudaStream>| {
+        buffer.record_use(&it.pool.adopt_cudarc_stream(cuda).unwrap()).unwrap();
+        Arc::downgrade(cuda)
+    };
+    let kept = it.context.new_stream().unwrap();
+    use_once(&kept);
+    let ended: Vec<_> = (0..100).map(|_| use_once(&it.context.new_stream().unwrap())).collect();
+    buffer.to_vec().unwrap();
+    assert!(ended.iter().all(|stream| stream.strong_count() == 0));
+    assert_eq!(Arc::strong_count(&kept), 2, "kernels may still be launched there");
+}

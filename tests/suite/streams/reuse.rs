@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use vmpool::testing::Probe;
 use vmpool::{Pool, Stream};
 
 use crate::common::*;
@@ -214,4 +215,33 @@ fn streams_that_take_turns_share_their_memory_beside_many_reservations() {
         (pool.stats().held - before) / MIB
     });
     assert_eq!(grown, [256, 256]);
+}
+
+#[test]
+fn a_block_forgets_the_streams_that_have_ended() {
+    let rig = Rig::new();
+    let [few, many] = [50, 500].map(|count| {
+        let probe = Probe::new();
+        let pool = rig.probed(&probe).build().unwrap();
+        let mut block = pool.stream().alloc::<u8>(KIB).unwrap();
+        for value in 0..count {
+            let stream = pool.create_stream().unwrap();
+            block.on(&stream).unwrap().fill(value as u8).unwrap();
+            stream.synchronize().unwrap();
+        }
+        (calls_of(&pool, || block.fill(1).unwrap()), probe.open_handles())
+    });
+    assert!(many.0 <= few.0 + 4 && many.1 <= few.1 + 4, "{many:?} against {few:?}");
+}
+
+#[test]
+fn a_block_still_waits_for_an_ended_stream_whose_work_is_queued() {
+    let (rig, pool) = Rig::with_pool();
+    let mut block = pool.stream().alloc_zeros::<u8>(KIB).unwrap();
+    let slow = pool.create_stream().unwrap();
+    let _blocker = rig.block(&slow);
+    block.on(&slow).unwrap().fill(1).unwrap();
+    drop(slow);
+    (0..20).for_each(|_| block.record_use(&pool.create_stream().unwrap()).unwrap());
+    assert_all(&block, 1);
 }

@@ -219,3 +219,15 @@ fn a_vector_becomes_a_buffer_and_back_where_it_is() {
     }
     assert_eq!(pool.stats().live, 0);
 }
+
+#[test]
+fn a_vector_that_has_just_passed_a_mebibyte_leaves_the_pool_small() {
+    for step in [100_000, 30_000, 250_000, 500_000] {
+        let (_rig, pool) = Rig::with_pool();
+        let mut vec = DeviceVec::new(pool.stream());
+        while vec.len() < MIB {
+            vec.resize(vec.len() + step, 1_u8).unwrap();
+        }
+        assert!(pool.stats().held <= 4 * MIB, "steps of {step}: {}", pool.stats());
+    }
+}

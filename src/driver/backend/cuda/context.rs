@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::{c_int, c_uint};
 use std::ptr;
+use std::sync::Arc;
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
@@ -10,7 +11,18 @@ use super::super::{Code, MemoryInfo, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Keeps another library's handle alive for as long as the pool uses it.
-pub(crate) type Keeper = Box<dyn Any + Send + Sync>;
+pub(crate) type Keeper = Box<dyn Keep>;
+
+pub(crate) trait Keep: Any + Send + Sync {
+    /// Whether nothing else has the handle.
+    fn is_unique(&self) -> bool;
+}
+
+impl<T: Any + Send + Sync> Keep for Arc<T> {
+    fn is_unique(&self) -> bool {
+        Self::strong_count(self) == 1
+    }
+}
 
 pub(crate) struct Context {
     pub driver: &'static Driver,
