@@ -104,7 +104,7 @@ pub const REMAPPED_WINDOWS: usize = 16;
 /// allocating. Its free memory then goes to the next stream that misses.
 pub const IDLE_GROWTH_SHARE: usize = 8;
 /// The least growth that makes a stream idle. In a small pool a few blocks would otherwise do so.
-pub const MIN_IDLE_GROWTH: usize = 256 * MIB;
+pub const MIN_IDLE_GROWTH: usize = 32 * MIB;
 /// Streams contend once this share of the pool is free but still in use by other streams' work.
 pub const CONTENTION_SHARE: usize = 8;
 /// While all streams but one have less than this share of the pool between them, sharing would save
