@@ -3,6 +3,7 @@
 //! This crate is internal to vmpool, and its interface may change in any release.
 
 pub mod exclusion;
+mod fence;
 mod locked;
 pub mod shard;
 mod sharded;

@@ -2,47 +2,35 @@
 //! code against a module of this name that supplies loom's.
 
 pub(crate) use std::cell::UnsafeCell;
-use std::ffi::c_int;
 pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering};
-use std::sync::atomic::{compiler_fence, fence};
 use std::sync::{LockResult, PoisonError};
 pub use std::sync::{Mutex, MutexGuard};
-pub use std::thread::yield_now;
+use std::thread;
 use std::time::Duration;
 
-use once_cell::race::OnceBool;
+pub use crate::fence::{has_heavy_fence, heavy_fence, light_fence};
 
 /// A lock favours a thread that has taken it this often in a row. Ending that takes a
 /// [`heavy_fence`], which costs about as much as the locked instructions of so many turns.
 pub(crate) const STREAK: usize = 1024;
 
-/// A full fence with respect to [`heavy_fence`], at the cost of no instruction.
-/// Rely on it only if [`has_heavy_fence`].
-#[inline]
-pub fn light_fence() {
-    compiler_fence(Ordering::SeqCst);
-}
+/// A thread that is running ends a step, or a few driver calls, within this many yields.
+const YIELDS: u32 = 1024;
+/// Long enough for the scheduler to start another thread.
+const NAP: Duration = Duration::from_micros(50);
 
-/// Makes every thread of the process pass a full fence, if any may rely on that.
-pub fn heavy_fence() {
-    if has_heavy_fence() && !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
-        // A sandbox has been entered since. No processor holds a store back for this long.
-        fence(Ordering::SeqCst);
-        std::thread::sleep(Duration::from_millis(20));
-        fence(Ordering::SeqCst);
+/// The pauses of a thread that waits for another to end a short step.
+///
+/// It yields at first and then sleeps, since a real-time thread yields to none of lower priority.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    /// Call between two looks.
+    pub fn pause(&mut self) {
+        self.0 = self.0.saturating_add(1);
+        if self.0 <= YIELDS { thread::yield_now() } else { thread::sleep(NAP) }
     }
-}
-
-/// Whether the kernel offers [`heavy_fence`]. The first call can take some milliseconds.
-pub fn has_heavy_fence() -> bool {
-    // Threads may race to ask. A lock could be held at a fork, and for ever in the child.
-    static IS_REGISTERED: OnceBool = OnceBool::new();
-    IS_REGISTERED.get_or_init(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
-}
-
-fn membarrier(command: c_int) -> bool {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// Takes a lock even though a thread panicked while holding it.

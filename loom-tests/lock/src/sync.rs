@@ -5,7 +5,6 @@ use std::sync::LockResult;
 
 use loom::sync::atomic;
 pub use loom::sync::atomic::Ordering;
-pub use loom::thread::yield_now;
 
 use crate::cost::Cost;
 use crate::mortal::Mortal;
@@ -26,6 +25,17 @@ pub fn heavy_fence() {
 /// A model that wants a thread without it has that thread claim no shard.
 pub fn has_heavy_fence() -> bool {
     true
+}
+
+/// It only yields, since loom has no priorities.
+#[derive(Default)]
+pub struct Backoff(());
+
+impl Backoff {
+    /// Lets another thread run.
+    pub fn pause(&mut self) {
+        loom::thread::yield_now();
+    }
 }
 
 /// loom's, watched.

@@ -5,7 +5,7 @@
 //! other's interrupts every running thread. The owner never waits. It is only ever turned away.
 
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicBool, light_fence, yield_now};
+use crate::sync::{AtomicBool, Backoff, light_fence};
 
 /// It starts granted.
 #[derive(Default)]
@@ -39,8 +39,9 @@ impl Bias {
 
     /// After that fence, waits out a step that began before it.
     pub fn wait_until_empty(&self) {
+        let mut backoff = Backoff::default();
         while self.is_occupied.load(Acquire) {
-            yield_now();
+            backoff.pause();
         }
     }
 
