@@ -27,11 +27,16 @@ pub fn watch() {
     unsafe { libc::atexit(at_exit) };
 }
 
+/// Whether those threads have stopped, or are about to.
+pub fn is_exiting() -> bool {
+    IS_EXITING.load(SeqCst)
+}
+
 /// Runs a step of such a thread, which holds no lock. Once the process is exiting, it never
 /// returns instead.
 pub fn unless_exiting<R>(step: impl FnOnce() -> R) -> R {
     STEPS.fetch_add(1, SeqCst);
-    if IS_EXITING.load(SeqCst) {
+    if is_exiting() {
         STEPS.fetch_sub(1, SeqCst);
         loop {
             thread::park();

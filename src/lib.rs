@@ -52,6 +52,7 @@ mod pool;
 mod raw;
 mod relocate;
 mod report;
+mod retry;
 mod small;
 mod span;
 mod stream;

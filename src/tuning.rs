@@ -148,6 +148,10 @@ pub const RESERVATION_POLLS: (Duration, Duration) =
 pub const SHORTAGE_ROUNDS: usize = 16;
 /// A request fails after this many callbacks in a row that claim to have helped, and have not.
 pub const FRUITLESS_CALLBACKS: usize = 32;
+/// The first and the longest pause between tries of a clean-up that a dropped pool has left behind.
+/// The end of a capture tells nobody, so it has to look.
+pub const RETRY_PAUSES: (Duration, Duration) =
+    (Duration::from_millis(1), Duration::from_millis(100));
 /// How long the process's exit waits for the library's threads to finish a step.
 pub const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -211,12 +215,10 @@ pub const FILL_SEED: usize = 32 * KIB;
 
 /// How long an exporter has for an answer.
 pub const EXPORTER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long the end of an import waits for room in the socket.
-pub const IMPORT_END_TIMEOUT: Duration = Duration::from_secs(1);
 /// The listener's pause after a failure that would come again at once, as when descriptors run out.
 pub const LISTENER_BACKOFF: Duration = Duration::from_millis(10);
-/// How long blocks are kept for an importer that hung up without ending its imports. A dying process
-/// may lose its sockets before the driver has stopped its kernels.
+/// How long a dead importer's blocks are kept after its process has ended, unless they are dedicated.
+/// The driver may put off its clean-up, and tells no other process when the kernels have stopped.
 pub const DEAD_IMPORTER_GRACE: Duration = Duration::from_secs(2);
 /// A card that had another process is not checked again for this long, since NVML is slow.
 pub const SHARED_CARD_RECHECK: Duration = Duration::from_millis(100);

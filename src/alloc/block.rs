@@ -14,7 +14,7 @@ use super::{cold, large};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{DeferredFree, Kind, Origin};
-use crate::ipc::{Export, Ticket};
+use crate::ipc::Export;
 use crate::placement::Traffic;
 use crate::small::{Class, ListId};
 use crate::span::{Span, UNIT, round_up};
@@ -184,19 +184,6 @@ impl Block {
         if observers.any() && self.bytes > 0 {
             observers.allocated(self.span(), self.source.base().state().owner, caller);
         }
-    }
-
-    /// Offers the first `len` bytes to other processes, if the block is not on offer yet.
-    pub fn export(&self, len: usize) -> Result<Ticket> {
-        let shared = &self.state().shared;
-        shared.born.check()?;
-        let mut export = self.uses.export();
-        if let Some(ticket) = export.as_ref().and_then(Export::ticket) {
-            return Ok(ticket);
-        }
-        let (new, ticket) = Export::new(&shared.heap, Span { len, ..self.span() })?;
-        *export = Some(new);
-        Ok(ticket)
     }
 
     fn span(&self) -> Span {

@@ -7,6 +7,7 @@
 mod block;
 mod callbacks;
 mod cold;
+mod export;
 mod large;
 mod poison;
 mod shape;
@@ -19,6 +20,7 @@ mod uses;
 
 pub(crate) use self::block::Block;
 pub(crate) use self::callbacks::{Callback, Fallbacks, Progress};
+pub(crate) use self::export::Beside;
 pub(crate) use self::shape::Shape;
 pub(crate) use self::shortage::{Need, obtain};
 pub(crate) use self::state::{Kept, Scope, Shared};

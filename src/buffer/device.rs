@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::view::View;
 use super::{read_methods, write_methods};
-use crate::alloc::{Block, Shape, Stream};
+use crate::alloc::{Beside, Block, Shape, Stream};
 use crate::error::Result;
 use crate::ipc::Ticket;
 use crate::pool::GraphMemory;
@@ -84,8 +84,9 @@ impl Stream {
         Ok(buffer)
     }
 
-    /// Allocates `len` elements in a driver allocation of their own, for a library that assumes
-    /// one for each buffer, as RDMA registration does. Compaction leaves it alone.
+    /// Allocates `len` elements in a driver allocation of their own: to [export](DeviceBuffer::export)
+    /// them, or for a library that assumes one for each buffer, as RDMA registration does. Compaction
+    /// and sleep leave it alone.
     ///
     /// It always costs driver calls, and whole granules.
     #[track_caller]
@@ -128,10 +129,21 @@ impl<T: Pod> DeviceBuffer<T> {
     /// If the buffer is dropped first, its memory is not reused until every importer is done. The
     /// pool does not compact or sleep before both have happened.
     ///
-    /// An importer maps whole chunks, so it can reach the blocks that share the buffer's first and
-    /// last. A [dedicated](Stream::alloc_dedicated) buffer shares none.
+    /// An importer maps whole chunks, and must reach nothing else in them. So this fails with
+    /// [`InvalidRequest`](crate::ErrorKind::InvalidRequest) unless the buffer has its chunks to
+    /// itself, as a [dedicated](Stream::alloc_dedicated) one always does. What follows the buffer in
+    /// its last chunk is filled with zeros. If that was a vector's spare capacity, the first export
+    /// waits for the buffer's streams.
     pub fn export(&self) -> Result<Ticket> {
-        self.block.export(self.len * size_of::<T>())
+        self.block.export(self.len * size_of::<T>(), Beside::Zeros)
+    }
+
+    /// As [`export`](Self::export), for a buffer that may share its first and last chunk.
+    ///
+    /// The importer's kernels can read and overwrite all else in those chunks: other buffers, present
+    /// and future, and the old contents of free memory.
+    pub fn export_with_neighbours(&self) -> Result<Ticket> {
+        self.block.export(self.len * size_of::<T>(), Beside::Neighbours)
     }
 
     #[cfg(feature = "cudarc")]

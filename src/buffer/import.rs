@@ -17,9 +17,10 @@ use crate::sync::Unpoisoned;
 ///
 /// It stays valid even if the exporter drops the buffer or dies, and does not count as held.
 ///
-/// Dropping it waits for all work in the pool's context, unmaps it and tells the exporter. If one of
-/// the pool's streams is in a capture or a scope, that is left to the next such drop or
-/// [`trim`](crate::Pool::trim). The wait ruins a capture on any other stream of the context.
+/// Dropping it waits for all work in the pool's context, unmaps it, and waits until the exporter has
+/// taken note. If one of the pool's streams is in a capture or a scope, that is left to the end of
+/// the scope, or else to the next such drop or [`trim`](crate::Pool::trim). The wait ruins a capture
+/// on any other stream of the context.
 pub struct Import<T> {
     address: Address,
     len: usize,
@@ -72,9 +73,8 @@ impl<T> Drop for Import<T> {
         let shared = &self.stream.state().shared;
         if shared.born.is_current() {
             let marks = self.uses.leave();
-            let heap = &mut shared.heap.lock();
-            heap.features.get_mut::<Imports>().end(self.key, marks);
-            Imports::unmap_ended(heap).unwrap_or_else(|error| shared.device.report(error));
+            shared.heap.lock().features.get_mut::<Imports>().end(self.key, marks);
+            Imports::unmap_ended_or_report(&shared.heap);
         }
     }
 }

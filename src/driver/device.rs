@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use super::backend::{
-    Address, Backend, Call, ChunkHandle, EventHandle, MemoryInfo, Outcome, StreamHandle,
+    Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, Outcome, StreamHandle,
 };
 use super::probe::Probe;
 use crate::driver::backend::cuda::{CaptureCheck, Cuda};
 use crate::error::{Error, ErrorKind, Result};
+use crate::retry;
 use crate::sync::Unpoisoned;
 
 /// A call that gives something back to the driver.
@@ -53,7 +54,7 @@ pub fn is_in_driver_call() -> bool {
 }
 
 pub(crate) struct Device {
-    backend: Box<dyn Backend>,
+    backend: Arc<dyn Backend>,
     probe: Option<Probe>,
     calls: AtomicU64,
     held: Gauge,
@@ -85,6 +86,10 @@ impl Gauge {
 
 impl Device {
     pub fn new(backend: Box<dyn Backend>, probe: Option<Probe>) -> Self {
+        Self::over(backend.into(), probe)
+    }
+
+    fn over(backend: Arc<dyn Backend>, probe: Option<Probe>) -> Self {
         Self {
             backend,
             probe,
@@ -124,6 +129,11 @@ impl Device {
     pub fn capture_check(&self) -> Option<CaptureCheck> {
         let cuda = self.backend.downcast::<Cuda>().filter(|_| self.probe.is_none())?;
         Some(CaptureCheck(cuda.context.driver))
+    }
+
+    /// False if the caller may destroy the context as soon as the pool is dropped.
+    pub fn keeps_context(&self) -> bool {
+        self.backend.downcast::<Cuda>().is_none_or(|cuda| cuda.context.is_kept())
     }
 
     pub fn memory_info(&self) -> Result<MemoryInfo> {
@@ -227,19 +237,18 @@ impl Device {
     }
 
     pub fn retry_owed(&self) -> Result<()> {
-        self.pay(&mut self.owed.lock().unpoisoned());
-        self.check_owed()
-    }
-
-    fn pay(&self, owed: &mut Owed) {
+        let mut owed = self.owed.lock().unpoisoned();
         owed.failure = None;
         while let Some(&undo) = owed.queue.front() {
-            if let Err(error) = self.perform(undo) {
-                owed.failure = Some(error);
-                return;
-            }
+            self.perform(undo).inspect_err(|error| owed.failure = Some(error.clone()))?;
             owed.queue.pop_front();
         }
+        Ok(())
+    }
+
+    /// Says whether that leaves nothing that a later try could do.
+    fn pay_if_possible(&self) -> bool {
+        !self.retry_owed().is_err_and(|error| error.code().is_some_and(Code::may_pass))
     }
 
     fn perform(&self, undo: Undo) -> Result<()> {
@@ -277,9 +286,15 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        let mut owed = std::mem::take(self.owed.get_mut().unpoisoned());
-        let events = self.spare_events.get_mut().unpoisoned();
-        owed.queue.extend(events.drain(..).map(Undo::DestroyEvent));
+        let events = self.spare_events.get_mut().unpoisoned().drain(..);
+        self.owed.get_mut().unpoisoned().queue.extend(events.map(Undo::DestroyEvent));
+        let is_settled = self.pay_if_possible() || self.pay_if_possible();
+        let owed = std::mem::take(self.owed.get_mut().unpoisoned());
+        if !is_settled && self.keeps_context() {
+            let heir = Self::over(Arc::clone(&self.backend), self.probe.clone());
+            *heir.owed.lock().unpoisoned() = owed;
+            return retry::in_background(move || heir.pay_if_possible());
+        }
         // The last chance: each gets two tries, and only a wait that fails both stops the rest.
         for undo in owed.queue {
             let outcome = self.perform(undo).or_else(|_| self.perform(undo));

@@ -64,6 +64,8 @@ impl AddressRange {
 pub(crate) struct Chunk {
     handle: ChunkHandle,
     pub len: usize,
+    /// It serves one block, is never replaced, and goes back to the driver when that is freed.
+    pub is_dedicated: bool,
     owned: Owned,
     /// Held from a map of the chunk until that mapping is given access, and through an unmap. If
     /// an unmap at another address comes between the two, the driver (580) can lose track of an
@@ -72,8 +74,9 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    fn new(device: &Arc<Device>, handle: ChunkHandle, len: usize, undo: Undo) -> Arc<Self> {
-        Arc::new(Self { handle, len, owned: Owned::new(device, undo), mapping: Mutex::default() })
+    fn new(device: &Arc<Device>, handle: ChunkHandle, len: usize, undo: Undo) -> Self {
+        let (owned, mapping) = (Owned::new(device, undo), Mutex::default());
+        Self { handle, len, is_dedicated: false, owned, mapping }
     }
 
     pub fn create(device: &Arc<Device>, len: usize, purpose: Purpose) -> Result<Arc<Self>> {
@@ -88,14 +91,15 @@ impl Chunk {
             device.hold(len);
             (handle, Undo::Release(handle, len))
         };
-        Ok(Self::new(device, handle, len, undo))
+        let is_dedicated = purpose == Purpose::Dedicated;
+        Ok(Arc::new(Self { is_dedicated, ..Self::new(device, handle, len, undo) }))
     }
 
     /// Another process's chunk, which does not count as held.
     pub fn import(device: &Arc<Device>, file: BorrowedFd<'_>, at: Stretch) -> Result<Arc<Self>> {
         let handle = (device.call(Call::Import, |backend| backend.import(file, at)))
             .map_err(short_of(ErrorKind::CardFull))?;
-        Ok(Self::new(device, handle, at.len, Undo::Release(handle, 0)))
+        Ok(Arc::new(Self::new(device, handle, at.len, Undo::Release(handle, 0))))
     }
 
     /// What another process needs to [`import`](Self::import) it.
@@ -164,6 +168,10 @@ impl Mapping {
     /// Whether it is host memory that stands in for the card's.
     pub fn is_overflow(&self) -> bool {
         self.chunk().is_some_and(|chunk| matches!(chunk.owned.undo, Undo::ReleaseOverflow(..)))
+    }
+
+    pub fn is_dedicated(&self) -> bool {
+        self.chunk().is_some_and(|chunk| chunk.is_dedicated)
     }
 
     pub fn chunk(&self) -> Option<&Arc<Chunk>> {

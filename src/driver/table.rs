@@ -173,9 +173,4 @@ impl PageTable {
         let next = later.find(|mapping| mapping.chunk().is_some()).map(|mapping| mapping.span);
         next.map(|span| open(&self.device, span, 1, &self.peers).map(|()| span.end())).transpose()
     }
-
-    /// Leaves everything mapped for good.
-    pub fn leak(&mut self) {
-        std::mem::forget((std::mem::take(&mut self.mappings), std::mem::take(&mut self.ranges)));
-    }
 }

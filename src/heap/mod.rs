@@ -12,6 +12,7 @@ mod feature;
 mod grow;
 mod guard;
 mod jobs;
+mod last_work;
 mod lock;
 mod origin;
 mod place;
@@ -21,6 +22,7 @@ mod state;
 
 pub(crate) use self::deferred::DeferredFree;
 pub(crate) use self::feature::{Feature, Key, Kind, Reclaim, SharedPart, Usage};
+pub(crate) use self::last_work::LastWork;
 pub(crate) use self::lock::HeapLock;
 pub(crate) use self::origin::Origin;
 pub(crate) use self::place::Attempt;

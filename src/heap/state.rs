@@ -6,12 +6,13 @@ use super::budget::Budget;
 use super::deferred::Deferred;
 use super::feature::{Features, SharedPart, Usage};
 use super::guard::Guard;
+use super::last_work::LastWork;
 use super::origin::Origin;
 use super::settings::Settings;
-use crate::driver::{Code, Device, PageTable};
-use crate::error::{Error, Result};
+use crate::driver::{Device, PageTable};
+use crate::error::Result;
 use crate::placement::{AddressSpace, Policy};
-use crate::stream::{Streams, Timeout};
+use crate::stream::Streams;
 
 pub(crate) type HeapGuard<'a> = Guard<'a, Heap>;
 
@@ -77,23 +78,15 @@ impl Heap {
             _ => SharedPart::default(),
         }
     }
-
-    /// Blocks until all work that could touch the heap has passed. False if some cannot be waited
-    /// for. The streams that deferred frees wait for count too, as they may belong to other pools.
-    fn wait_for_all_work(&self) -> Result<bool> {
-        let mut ends =
-            self.streams.iter().map(|it| it.timeline.mark()).chain(self.deferred.marks());
-        ends.try_fold(true, |all, mark| Ok(mark.wait_on_host(Timeout::Never)? && all))
-    }
 }
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        let is_dead = |error: Error| error.code().is_some_and(Code::is_fatal);
-        let outcome = self.wait_for_all_work().or_else(|_| self.wait_for_all_work());
-        if !outcome.unwrap_or_else(is_dead) {
-            // Queued work may still reach this memory, and a leak is better than a fault.
-            self.pages.leak();
-        }
+        // The streams that deferred frees wait for count too, as they may belong to other pools.
+        let own = self.streams.iter().map(|it| it.timeline.mark());
+        let (device, marks) =
+            (Arc::clone(&self.device), own.chain(self.deferred.marks()).collect());
+        let pages = std::mem::replace(&mut self.pages, PageTable::new(&device));
+        LastWork { device, marks, is_on_any_stream: false }.then_drop(pages);
     }
 }

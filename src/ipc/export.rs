@@ -28,6 +28,9 @@ pub(crate) fn check_no_exports(heap: &Heap) -> Result<()> {
 
 /// The block's side of its export.
 pub(crate) struct Export {
+    pub ticket: Ticket,
+    /// Whether the block is known to be alone in its chunks, whose slack has been cleared.
+    pub is_cleared: bool,
     /// `None` once the block is freed.
     listing: Option<Listing>,
     claim: Arc<Claim>,
@@ -42,7 +45,7 @@ pub(crate) struct Claim {
 }
 
 impl Export {
-    pub fn new(lock: &Arc<HeapLock>, block: Span) -> Result<(Self, Ticket)> {
+    pub fn new(lock: &Arc<HeapLock>, block: Span) -> Result<Self> {
         let mut heap = lock.enter()?;
         let (chunks, offset) = chunks_under(&heap, block)?;
         heap.features.get_mut::<Exports>().0 += 1;
@@ -51,12 +54,7 @@ impl Export {
         let claim = Arc::new(Claim { heap: Arc::clone(lock), parked: Mutex::default() });
         let place = Span { start: offset, len: block.len };
         let listing = Listing::new(Offer::new(&device, chunks, place, claim.clone()))?;
-        let ticket = listing.ticket();
-        Ok((Self { listing: Some(listing), claim }, ticket))
-    }
-
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.listing.as_ref().map(Listing::ticket)
+        Ok(Self { ticket: listing.ticket(), is_cleared: false, listing: Some(listing), claim })
     }
 
     pub fn void_ticket(&mut self) {
@@ -67,6 +65,21 @@ impl Export {
     pub fn into_claim(self) -> Option<Arc<Claim>> {
         Arc::try_unwrap(self.claim).err()
     }
+}
+
+/// What follows `bytes` in their chunks. It fails unless those chunks lie wholly in the block, which
+/// starts with `bytes` and is `block_len` long.
+pub(crate) fn slack(heap: &Heap, bytes: Span, block_len: usize) -> Result<Span> {
+    let (chunks, offset) = chunks_under(heap, bytes)?;
+    let len: usize = chunks.iter().map(|chunk| chunk.len).sum();
+    if offset == 0 && len <= block_len || chunks[0].is_dedicated {
+        return Ok(Span::between(bytes.end(), bytes.start + len));
+    }
+    Err(Error::invalid(
+        "this block shares a chunk with other memory, which an importer could read and overwrite: \
+         allocate it with `alloc_dedicated` (`vmpool_alloc_dedicated` in C), or trust the importer \
+         and use `export_with_neighbours`",
+    ))
 }
 
 /// The chunks under a live block, and its offset in the first. Drop them before the [`Claim`], since

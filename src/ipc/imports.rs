@@ -6,10 +6,9 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::transport::Imported;
-use crate::driver::Code;
 use crate::error::Result;
-use crate::heap::{Feature, Heap, HeapGuard, Kind};
-use crate::stream::{Mark, Timeout};
+use crate::heap::{Feature, Heap, HeapGuard, HeapLock, Kind, LastWork};
+use crate::stream::Mark;
 
 #[derive(Default)]
 pub(crate) struct Imports {
@@ -46,44 +45,37 @@ impl Imports {
     /// one, or if the wait fails, they stay for the next call.
     pub fn unmap_ended(heap: &mut HeapGuard<'_>) -> Result<()> {
         let has_scope = || heap.streams.iter().flat_map(|it| &it.raw).any(|it| it.has_capturer());
-        let has_none = heap.features.get::<Self>().ended.is_empty();
-        if has_none || has_scope() || heap.streams.is_any_capturing()? {
+        let imports = heap.features.get::<Self>();
+        if imports.ended.is_empty() || has_scope() || heap.streams.is_any_capturing()? {
             return Ok(());
         }
-        let device = Arc::clone(&heap.device);
-        let Ok(_no_scope_opens) = device.opening_scope.try_read() else { return Ok(()) };
+        let Some(work) = imports.last_work() else { return Ok(()) };
+        let Ok(_no_scope_opens) = work.device.opening_scope.try_read() else { return Ok(()) };
         let mut ended = mem::take(&mut heap.features.get_mut::<Self>().ended);
-        let outcome = heap.unlocked(|| unmap(&mut ended));
+        let outcome = heap.unlocked(|| work.wait().map(|has_passed| ended.retain(|_| !has_passed)));
         heap.features.get_mut::<Self>().ended.append(&mut ended);
         outcome
+    }
+
+    /// As [`unmap_ended`](Self::unmap_ended), for a drop.
+    pub fn unmap_ended_or_report(heap: &HeapLock) {
+        let heap = &mut heap.lock();
+        Self::unmap_ended(heap).unwrap_or_else(|error| heap.device.report(error));
+    }
+
+    /// All that could reach the ended ones, if there are any.
+    fn last_work(&self) -> Option<LastWork> {
+        let device = Arc::clone(&self.ended.first()?.memory.device);
+        let marks = self.ended.iter().flat_map(|it| it.marks.clone()).collect();
+        // Kernels take plain addresses.
+        Some(LastWork { device, marks, is_on_any_stream: true })
     }
 }
 
 impl Drop for Imports {
-    /// The last chance to unmap. What cannot be waited for is leaked.
     fn drop(&mut self) {
-        _ = unmap(&mut self.ended).or_else(|_| unmap(&mut self.ended));
-        if !self.ended.is_empty() {
-            mem::forget(mem::take(&mut self.ended));
+        if let Some(work) = self.last_work() {
+            work.then_drop(mem::take(&mut self.ended));
         }
     }
-}
-
-/// Waits for all work that could reach `ended`, and empties it unless that is impossible.
-fn unmap(ended: &mut Vec<Ended>) -> Result<()> {
-    let Some(first) = ended.first() else { return Ok(()) };
-    let wait = || {
-        for mark in ended.iter().flat_map(|it| &it.marks) {
-            if !mark.wait_on_host(Timeout::Never)? {
-                return Ok(false);
-            }
-        }
-        // Kernels take plain addresses, on streams that the pool may never have seen.
-        first.memory.device.synchronize().map(|()| true)
-    };
-    let outcome = wait();
-    if outcome.clone().unwrap_or_else(|error| error.code().is_some_and(Code::is_fatal)) {
-        ended.clear();
-    }
-    outcome.map(drop)
 }

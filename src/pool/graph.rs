@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::alloc::{Kept, Scope, Shared, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::ipc::Imports;
 use crate::small::Drain;
 use crate::stream::Role;
 use crate::sync::{Mutex, Unpoisoned};
@@ -136,6 +137,7 @@ impl Drop for CaptureScope {
             let _ended = state.set_scope(&mut scope, None);
             state.raw.release();
             drop(scope);
+            Imports::unmap_ended_or_report(&state.shared.heap);
         }
     }
 }

@@ -163,7 +163,7 @@ fn a_vector_that_shrinks_as_the_pool_falls_asleep_keeps_whole_chunks() {
 #[test]
 fn no_scope_opens_while_an_ended_import_waits_for_the_context() {
     let pool = Pool::builder().host(HostCard::new(GIB)).build().unwrap();
-    let buffer = pool.stream().alloc::<u8>(MIB).unwrap();
+    let buffer = pool.stream().alloc_dedicated::<u8>(MIB).unwrap();
     // SAFETY: nothing works on the block.
     let import = unsafe { pool.stream().import::<u8>(&buffer.export().unwrap()) }.unwrap();
     let ((), (was_open, opener)) = interleave(

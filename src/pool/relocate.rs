@@ -30,12 +30,17 @@ impl Pool {
     /// Live addresses are unmapped for a moment. Until this returns, no other thread, device or
     /// process may queue or run work on the pool's memory, and no stream in the context may be in
     /// a capture.
+    ///
+    /// Other physical memory comes to lie at those addresses. So nothing that keeps the old memory,
+    /// such as a registration with NCCL, UCX or a network card, may be used afterwards, unless it
+    /// is of a [dedicated](crate::Stream::alloc_dedicated) block.
     pub unsafe fn compact(&self) -> Result<usize> {
         self.release_by(|heap| relocate::compact(heap, &self.shared().own_stream))
     }
 
     /// Gives all of the pool's memory back to the card while every buffer keeps its address, and
     /// returns how many bytes that was. A pool that is asleep stays as it is.
+    /// [Dedicated](crate::Stream::alloc_dedicated) blocks stay on the card, with their contents.
     ///
     /// It fails with [`Exported`](crate::ErrorKind::Exported) while any block is exported.
     ///
@@ -43,8 +48,8 @@ impl Pool {
     /// dropped, and allocations and copies fail with [`Asleep`](crate::ErrorKind::Asleep).
     ///
     /// # Safety
-    /// As for [`compact`](Self::compact). And until the pool wakes, no kernel or graph may touch
-    /// its memory.
+    /// As for [`compact`](Self::compact), outside registrations included. And until the pool wakes,
+    /// no kernel or graph may touch its memory.
     pub unsafe fn sleep(&self, contents: Sleep) -> Result<usize> {
         let keep = contents == Sleep::KeepContents;
         self.release_by(|heap| relocate::sleep(heap, &self.shared().own_stream, keep))

@@ -33,7 +33,8 @@ pub(crate) enum Contents {
     OnCard(Arc<Chunk>),
 }
 
-/// Releases every chunk on the card, or else none. Nothing may touch the pool's memory until it wakes.
+/// Releases every chunk that may be replaced, or else none. Nothing may touch the pool's memory until
+/// it wakes.
 pub(crate) fn sleep(
     heap: &mut HeapGuard<'_>,
     stream: &RawStream,
@@ -49,7 +50,7 @@ pub(crate) fn sleep(
     };
     let saved = places(heap).into_values().map(describe).collect::<Result<_>>()?;
     fall_asleep(heap, saved);
-    let all = on_card(heap).map(|mapping| mapping.span).collect();
+    let all = movable(heap).map(|mapping| mapping.span).collect();
     drop(heap.pages.remove(Discards::unmap(all)));
     heap.device.check_owed()
 }
@@ -84,15 +85,15 @@ pub(super) fn come_to_rest(heap: &mut HeapGuard<'_>) -> Result<bool> {
     Ok(!device.is_asleep())
 }
 
-/// Overflow takes nothing from the card, and so stays where it is.
-fn on_card(heap: &Heap) -> impl Iterator<Item = &Mapping> {
-    heap.pages.all().filter(|mapping| !mapping.is_overflow())
+/// Overflow takes nothing from the card, and others may have registered a dedicated block's chunk.
+fn movable(heap: &Heap) -> impl Iterator<Item = &Mapping> {
+    heap.pages.all().filter(|mapping| !mapping.is_overflow() && !mapping.is_dedicated())
 }
 
-/// Everywhere that each chunk on the card is mapped.
+/// Everywhere that each chunk that may be replaced is mapped.
 pub(super) fn places(heap: &Heap) -> HashMap<*const Chunk, Vec<Span>> {
     let mut places: HashMap<_, Vec<_>> = HashMap::new();
-    for (chunk, span) in on_card(heap).filter_map(|it| Some((it.chunk()?, it.span))) {
+    for (chunk, span) in movable(heap).filter_map(|it| Some((it.chunk()?, it.span))) {
         places.entry(Arc::as_ptr(chunk)).or_default().push(span);
     }
     places
@@ -146,8 +147,7 @@ fn restore(
 ) -> Result<()> {
     let chunk = match contents {
         Contents::OnCard(chunk) => Arc::clone(chunk),
-        // Any of them might have been a dedicated block's.
-        _ => Chunk::create(&heap.device, *len, Purpose::Dedicated)?,
+        _ => Chunk::create(&heap.device, *len, Purpose::General)?,
     };
     let item = |&start| (Span { start, len: *len }, Source::Existing(Arc::clone(&chunk)));
     mappings.extend(heap.pages.batch(places.iter().map(item)).run()?);

@@ -35,7 +35,7 @@ pub(crate) enum Timeout {
 }
 
 pub(crate) struct Timeline {
-    pub(super) device: Arc<Device>,
+    pub device: Arc<Device>,
     open: AtomicU64,
     passed: AtomicU64,
     /// The pool queues nothing more here, so the open epoch is the last. Set under `state`.

@@ -361,6 +361,25 @@ fn overflowing() {
 }
 
 #[test]
+fn exporting() {
+    let rig = Rig::new();
+    each_call(|probe, n| {
+        let pool = rig.probed(probe).build().unwrap();
+        let block = Stamped::over(pool.stream().alloc_dedicated(KIB).unwrap(), 1).unwrap();
+        if fails(probe, n, || block.buffer.export().map(drop)) {
+            sleep_and_wake(&pool, Sleep::KeepContents).expect("nothing is exported");
+            block.buffer.export().unwrap();
+        }
+        block.verify();
+    });
+    sweep(GIB, |world| {
+        let mut vec = DeviceVec::with_capacity(&world.other, 4 * MIB)?;
+        vec.push(1_u8)?;
+        vec.into_buffer()?.export().map(drop)
+    });
+}
+
+#[test]
 fn trimming() {
     sweep(GIB, |world| world.pool.trim().map(drop));
 }
@@ -402,6 +421,22 @@ fn making_and_dropping_a_pool_of_each_kind() {
             });
         });
     }
+}
+
+#[test]
+fn dropping_a_pool_while_the_driver_keeps_failing() {
+    let rig = Rig::new();
+    let exported = rig.pool().stream().alloc_dedicated::<u8>(MIB).unwrap();
+    each_call(|probe, n| {
+        let pool = rig.probed(probe).build().unwrap();
+        // SAFETY: nothing works on the memory.
+        let import = unsafe { pool.stream().import::<u8>(&exported.export().unwrap()) }.unwrap();
+        let block = pool.stream().alloc_zeros::<u8>(MIB).unwrap();
+        probe.fail_from(n);
+        drop((import, block, pool));
+        probe.heal();
+        eventually(|| probe.open_handles() == 0);
+    });
 }
 
 #[test]

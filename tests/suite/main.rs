@@ -48,6 +48,8 @@ mod placement {
 }
 
 mod sharing {
+    mod endings;
+    mod neighbours;
     mod one_process;
     mod two_processes;
 }

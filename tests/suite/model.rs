@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use proptest::prelude::*;
 use vmpool::testing::{HostCard, Probe};
-use vmpool::{DeviceVec, PoolBuilder, Sleep, Stream};
+use vmpool::{DeviceVec, ErrorKind, Pool, PoolBuilder, Sleep, Stream};
 
 use crate::common::*;
 
@@ -66,6 +66,11 @@ enum Operation {
         bytes: usize,
     },
     Free(usize),
+    /// Exports a block if it may be, and imports it into another pool for a moment.
+    Share {
+        block: usize,
+        is_freed_first: bool,
+    },
     /// Lets the out-of-memory callback evict a block.
     Unpin(usize),
     /// Stamps a block again, from another stream.
@@ -107,6 +112,7 @@ fn operation() -> impl Strategy<Value = Operation> {
         24 => (0..3_usize, bytes(), align).prop_map(|(stream, bytes, align)| Operation::Allocate { stream, bytes, align }),
         1 => (0..3_usize, bytes()).prop_map(|(stream, bytes)| Operation::Dedicate { stream, bytes }),
         18 => any::<usize>().prop_map(Operation::Free),
+        3 => any::<(usize, bool)>().prop_map(|(block, is_freed_first)| Operation::Share { block, is_freed_first }),
         4 => any::<usize>().prop_map(Operation::Unpin),
         4 => (any::<usize>(), 0..3_usize).prop_map(|(block, stream)| Operation::Lend { block, stream }),
         7 => (0..VECTORS, bytes()).prop_map(|(vector, bytes)| Operation::Resize { vector, bytes }),
@@ -122,6 +128,21 @@ fn operation() -> impl Strategy<Value = Operation> {
     ]
 }
 
+/// An export must have no other of `spans` in its granules.
+fn share(importer: &Pool, block: Stamped, is_freed_first: bool, spans: &[(u64, usize)]) {
+    let ticket = match block.buffer.export() {
+        Err(error) => return assert_eq!(error.kind(), ErrorKind::InvalidRequest),
+        Ok(ticket) => ticket,
+    };
+    let start = block.buffer.address();
+    let end = start + block.buffer.len().next_multiple_of(GRANULE) as u64;
+    assert_eq!(start % GRANULE as u64, 0);
+    assert!(!spans.iter().any(|&(other, _)| (start + 1..end).contains(&other)));
+    // SAFETY: nothing works on the import.
+    let import = unsafe { importer.stream().import::<u8>(&ticket) }.unwrap();
+    if is_freed_first { drop((block, import)) } else { drop((import, block)) }
+}
+
 fn run(
     rig: &Rig,
     builder: PoolBuilder,
@@ -130,6 +151,8 @@ fn run(
 ) -> Result<(), TestCaseError> {
     let probe = Probe::new();
     let pool = builder.probe(probe.clone()).build()?;
+    // On a card of its own, so that the end of an import waits for none of the pool's work.
+    let importer = if on_gpu() { rig.pool() } else { host_pool(HostCard::new(GIB)) };
     let mut streams = new_streams::<3>(&pool);
     let mut vectors: [_; VECTORS] = std::array::from_fn(|n| Shadowed::new(&streams[n % 3], n == 0));
     let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
@@ -152,13 +175,20 @@ fn run(
             }
             Operation::Dedicate { stream, bytes } => (streams[stream].alloc_dedicated(bytes))
                 .map(|buffer| blocks.push(Stamped::over(buffer, seed).unwrap())),
-            Operation::Free(_) | Operation::Unpin(_) | Operation::Lend { .. }
+            Operation::Free(_)
+            | Operation::Unpin(_)
+            | Operation::Lend { .. }
+            | Operation::Share { .. }
                 if blocks.is_empty() =>
             {
                 Ok(())
             }
             Operation::Free(block) => {
                 drop(blocks.swap_remove(block % blocks.len()));
+                Ok(())
+            }
+            Operation::Share { block, is_freed_first } => {
+                share(&importer, blocks.swap_remove(block % blocks.len()), is_freed_first, &spans);
                 Ok(())
             }
             Operation::Unpin(block) => {

@@ -54,6 +54,12 @@ impl Code {
         .contains(&CUresult(self.0))
     }
 
+    /// Whether a call that gave this may succeed if it is made again.
+    pub fn may_pass(self) -> bool {
+        let lasting = [Self::INVALID_VALUE, Self::INVALID_CONTEXT, Self::INVALID_HANDLE];
+        !self.is_fatal() && !lasting.contains(&self)
+    }
+
     /// What to look at, if the driver gave this at start-up.
     pub fn start_up_hint(self) -> Option<&'static str> {
         Some(match CUresult(self.0) {

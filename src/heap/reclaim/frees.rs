@@ -49,7 +49,7 @@ impl Heap {
     pub fn unpark(&mut self, free: DeferredFree) {
         self.deferred.unpark(&free);
         if free.marks.is_empty() {
-            return self.finish(free, false);
+            return self.finish(free);
         }
         self.deferred.push(free);
         self.finish_some().unwrap_or_else(|error| self.device.report(error));
@@ -98,6 +98,10 @@ impl Heap {
     /// Carries out deferred frees now, by making each block's own stream wait for the others.
     pub fn finish_on_gpu(&mut self) -> Result<()> {
         self.finish_if(|heap, free| {
+            // Its chunk is released, which needs the work to be over.
+            if matches!(free.origin, Origin::Dedicated(_)) {
+                return Ok(free.marks.iter().all(Mark::is_known_passed));
+            }
             let Some(raw) = heap.streams.of(free.owner).waiter()? else { return Ok(false) };
             all(&free.marks, |mark| {
                 Ok(mark.is_known_passed() || mark.timeline.wait_on_gpu(&raw, mark.epoch)?)
@@ -116,7 +120,7 @@ impl Heap {
 
     fn finish_passed(&mut self, queue: QueueId) {
         while let Some(free) = self.deferred.pop_passed(queue) {
-            self.finish(free, true);
+            self.finish(free);
         }
     }
 
@@ -127,10 +131,7 @@ impl Heap {
         let mut outcome = Ok(());
         for free in self.deferred.take_all() {
             match outcome.clone().and_then(|()| is_ready(self, &free)) {
-                Ok(true) => {
-                    let has_passed = free.marks.iter().all(Mark::is_known_passed);
-                    self.finish(free, has_passed);
-                }
+                Ok(true) => self.finish(free),
                 unready => {
                     outcome = unready.map(drop);
                     self.deferred.push(free);
@@ -140,11 +141,9 @@ impl Heap {
         outcome
     }
 
-    fn finish(&mut self, DeferredFree { owner, origin, .. }: DeferredFree, has_passed: bool) {
+    fn finish(&mut self, DeferredFree { owner, origin, .. }: DeferredFree) {
         match origin {
-            Origin::Dedicated(node) if has_passed && !self.device.is_asleep() => {
-                self.release_dedicated(RangeId { owner, node });
-            }
+            Origin::Dedicated(node) => self.release_dedicated(RangeId { owner, node }),
             _ => self.free(owner, origin),
         }
         let record = self.streams.of(owner);
@@ -152,7 +151,7 @@ impl Heap {
         record.deferred_small -= usize::from(origin.is_small());
     }
 
-    /// Such a chunk is too large to be good for much else. It takes only two driver calls.
+    /// A network card or a dead importer may still reach such a chunk, so it is never reused.
     fn release_dedicated(&mut self, range: RangeId) {
         let mut discards = Discards::default();
         self.space.remove_chunks(self.space.ranges.span(range), &mut discards);

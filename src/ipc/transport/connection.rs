@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::PollFlags;
 
@@ -15,13 +15,19 @@ use super::message::{Answer, Request};
 use super::socket::Socket;
 use super::ticket::{Name, Ticket};
 use crate::sync::Unpoisoned;
-use crate::tuning::{EXPORTER_TIMEOUT, IMPORT_END_TIMEOUT};
+use crate::tuning::EXPORTER_TIMEOUT;
+use crate::{exit, retry};
+
+/// No block has this token.
+const VOID: Name = [0; _];
 
 struct Connection {
     socket: Socket,
     /// Held from a request until its answer.
     turn: Mutex<()>,
-    /// Imports that have ended, and that the exporter has not been told of yet.
+    /// Whether the last request has had no answer in time.
+    is_late: AtomicBool,
+    /// Imports that have ended, and that the socket has had no room for yet.
     untold: Mutex<Vec<u64>>,
 }
 
@@ -39,36 +45,70 @@ impl Connection {
         if let Some(connection) = known.get(&exporter).and_then(Weak::upgrade) {
             return Ok(connection);
         }
-        let (socket, (turn, untold)) = (Socket::connect(exporter)?, Default::default());
-        let connection = Arc::new(Self { socket, turn, untold });
+        let (socket, (turn, is_late, untold)) = (Socket::connect(exporter)?, Default::default());
+        let connection = Arc::new(Self { socket, turn, is_late, untold });
         known.retain(|_, it| it.strong_count() > 0);
         known.insert(exporter, Arc::downgrade(&connection));
         Ok(connection)
     }
 
-    fn send(&self, import: u64, request: Request, deadline: Instant) -> io::Result<()> {
+    fn ask(&self, import: u64, request: Request) -> io::Result<(Answer, Vec<Descriptor>)> {
+        let _turn = self.turn.lock().unpoisoned();
+        let deadline = Instant::now() + EXPORTER_TIMEOUT;
+        let wait = |until| {
+            let outcome = self.socket.wait(until, deadline);
+            self.is_late.store(outcome.is_err(), Relaxed);
+            outcome
+        };
+        while !self.try_send(import, request)? {
+            wait(PollFlags::OUT)?;
+        }
         loop {
-            match self.socket.send(&request.write(import), &[]) {
-                Err(why) if why.kind() == io::ErrorKind::WouldBlock => {
-                    self.socket.wait(PollFlags::OUT, deadline)?;
-                }
-                outcome => return outcome,
+            wait(PollFlags::IN)?;
+            let (words, files) = self.socket.receive()?;
+            let (number, answer) = Answer::read(&words).ok_or(io::ErrorKind::InvalidData)?;
+            if number == import {
+                return Ok((answer, files));
             }
         }
     }
 
-    /// Tells the exporter of `ended`, and of all that it missed. It waits only for one that has
-    /// kept up so far or has just answered, so that a stopped one does not hold up every drop.
-    fn tell(&self, ended: Option<u64>, has_answered: bool) {
-        let mut untold = self.untold.lock().unpoisoned();
-        let is_running = has_answered || untold.is_empty();
-        let timeout = if is_running { IMPORT_END_TIMEOUT } else { Duration::ZERO };
-        untold.extend(ended);
-        while let Some(&import) = untold.last()
-            && self.send(import, Request::Done, Instant::now() + timeout).is_ok()
-        {
-            untold.pop();
+    /// False if the socket is full.
+    fn try_send(&self, import: u64, request: Request) -> io::Result<bool> {
+        match self.socket.send(&request.write(import), &[]) {
+            Err(why) if why.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            outcome => outcome.map(|()| true),
         }
+    }
+
+    /// Ends an import, and returns once the exporter has let its block go. It does not wait for an
+    /// exporter that still owes an answer, so that a stopped one does not hold up every drop.
+    fn end(self: &Arc<Self>, import: u64) {
+        let mut untold = self.untold.lock().unpoisoned();
+        untold.push(import);
+        let (is_first, is_told) = (untold.len() == 1, self.tell(&mut untold));
+        drop(untold);
+        if !is_told && is_first {
+            let this = Arc::clone(self);
+            retry::in_background(move || this.tell(&mut this.untold.lock().unpoisoned()));
+        }
+        let is_silent =
+            self.is_late.load(Relaxed) && self.socket.wait(PollFlags::IN, Instant::now()).is_err();
+        // At exit the exporter may be this process, whose listener has stopped.
+        if is_told && !is_silent && !exit::is_exiting() {
+            // Requests are carried out in order, so any answer will do.
+            _ = self.ask(import, Request::Chunks { token: VOID, first: 0 });
+        }
+    }
+
+    /// Sends what the socket has room for, and says whether that was all.
+    fn tell(&self, untold: &mut Vec<u64>) -> bool {
+        let is_gone = |why: io::Error| {
+            matches!(why.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+        };
+        let send = |import: &mut u64| self.try_send(*import, Request::Done).unwrap_or_else(is_gone);
+        while untold.pop_if(send).is_some() {}
+        untold.is_empty()
     }
 }
 
@@ -81,24 +121,12 @@ impl Lease {
 
     /// Asks for the block's chunks from the `first` on. After a failure, only drop the lease.
     pub fn ask(&self, first: usize) -> io::Result<(Answer, Vec<Descriptor>)> {
-        let Self { connection, token, number } = self;
-        let _turn = connection.turn.lock().unpoisoned();
-        let deadline = Instant::now() + EXPORTER_TIMEOUT;
-        connection.send(*number, Request::Chunks { token: *token, first }, deadline)?;
-        loop {
-            connection.socket.wait(PollFlags::IN, deadline)?;
-            let (words, files) = connection.socket.receive()?;
-            let (import, answer) = Answer::read(&words).ok_or(io::ErrorKind::InvalidData)?;
-            if import == *number {
-                connection.tell(None, true);
-                return Ok((answer, files));
-            }
-        }
+        self.connection.ask(self.number, Request::Chunks { token: self.token, first })
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.connection.tell(Some(self.number), false);
+        self.connection.end(self.number);
     }
 }

@@ -7,6 +7,10 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use crate::error::Result;
 use crate::fork::{CloseOnFork, Process, close_on_fork};
@@ -16,6 +20,21 @@ use crate::fork::{CloseOnFork, Process, close_on_fork};
 pub(super) fn check_process() -> Result<()> {
     static FIRST: LazyLock<Process> = LazyLock::new(Process::current);
     FIRST.check()
+}
+
+/// Says for each descriptor whether it is ready. At the deadline none may be.
+pub(super) fn wait_for_any<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    until: PollFlags,
+    deadline: Option<Instant>,
+) -> io::Result<Vec<bool>> {
+    let mut polled: Vec<_> =
+        fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, until)).collect();
+    retry_on_intr(|| {
+        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        poll(&mut polled, left.and_then(|left| Timespec::try_from(left).ok()).as_ref())
+    })?;
+    Ok(polled.iter().map(|it| !it.revents().is_empty()).collect())
 }
 
 pub(super) struct Descriptor(ManuallyDrop<OwnedFd>);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
@@ -9,6 +10,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;
 
+use super::descriptor::{Descriptor, wait_for_any};
 use super::message::{Answer, Request};
 use super::offer::{OFFERS, Offer};
 use super::socket::Socket;
@@ -23,7 +25,37 @@ type Imports = FxHashMap<u64, Arc<Offer>>;
 /// An importing process.
 struct Peer {
     socket: Socket,
+    /// Readable once it has ended, if the kernel can say so.
+    process: Option<Descriptor>,
     imports: Imports,
+}
+
+/// The blocks of importers that have hung up without ending their imports. A dying process can lose
+/// its sockets long before the driver stops its kernels.
+#[derive(Default)]
+struct Abandoned {
+    /// With their process, which has yet to end.
+    dying: Vec<(Descriptor, Imports)>,
+    /// With the time at which they are let go, the earliest first.
+    dead: VecDeque<(Instant, Imports)>,
+}
+
+impl Abandoned {
+    fn add(&mut self, Peer { process, mut imports, .. }: Peer) {
+        imports.retain(|_, offer| offer.is_reused());
+        match process {
+            _ if imports.is_empty() => {}
+            Some(process) => self.dying.push((process, imports)),
+            None => self.dead.push_back((Instant::now() + DEAD_IMPORTER_GRACE, imports)),
+        }
+    }
+
+    /// `has_ended` answers for each of the dying in turn.
+    fn update(&mut self, mut has_ended: impl FnMut() -> bool) {
+        let (now, ended) = (Instant::now(), self.dying.extract_if(.., |_| has_ended()));
+        self.dead.extend(ended.map(|(_, imports)| (now + DEAD_IMPORTER_GRACE, imports)));
+        self.dead.retain(|(until, _)| now < *until);
+    }
 }
 
 /// Starts the thread unless it is running, and gives its socket's name.
@@ -41,24 +73,27 @@ pub(super) fn start() -> io::Result<Name> {
 }
 
 fn listen(door: &Socket) {
-    let (mut peers, mut departed) = (Vec::<Peer>::new(), VecDeque::<(Instant, Imports)>::new());
+    let (mut peers, mut abandoned) = (Vec::<Peer>::new(), Abandoned::default());
     loop {
-        let sockets = peers.iter().map(|peer| &peer.socket).chain([door]);
-        let Ok(ready) =
-            Socket::wait_for_any(sockets, PollFlags::IN, departed.front().map(|it| it.0))
+        let dying = abandoned.dying.iter().map(|(process, _)| process.as_fd());
+        let fds = dying.chain(peers.iter().map(|peer| &peer.socket).chain([door]).map(AsFd::as_fd));
+        let Ok(ready) = wait_for_any(fds, PollFlags::IN, abandoned.dead.front().map(|it| it.0))
         else {
             thread::sleep(LISTENER_BACKOFF);
             continue;
         };
         let mut ready = ready.into_iter();
+        let mut is_next_ready = || ready.next() == Some(true);
         exit::unless_exiting(|| {
-            let gone = peers.extract_if(.., |peer| ready.next() == Some(true) && !peer.serve());
-            let left = gone.map(|peer| peer.imports).filter(|imports| !imports.is_empty());
-            departed.extend(left.map(|imports| (Instant::now() + DEAD_IMPORTER_GRACE, imports)));
-            departed.retain(|(until, _)| Instant::now() < *until);
+            abandoned.update(&mut is_next_ready);
+            let gone = peers.extract_if(.., |peer| is_next_ready() && !peer.serve());
+            gone.for_each(|peer| abandoned.add(peer));
         });
-        match (ready.next() == Some(true)).then(|| door.accept()) {
-            Some(Ok(socket)) => peers.push(Peer { socket, imports: Imports::default() }),
+        match is_next_ready().then(|| door.accept()) {
+            Some(Ok(socket)) => {
+                let process = socket.peer_process().ok();
+                peers.push(Peer { socket, process, imports: Imports::default() });
+            }
             Some(Err(why)) if why.kind() != ErrorKind::PermissionDenied => {
                 thread::sleep(LISTENER_BACKOFF)
             }

@@ -47,6 +47,12 @@ impl Offer {
         Self { layout: Layout { block, total, is_host: is_host(device) }, chunks, _claim: claim }
     }
 
+    /// Whether the pool will hand the block's memory out again. Otherwise the driver gets it back,
+    /// and keeps it from everyone for as long as an importer's kernels could reach it.
+    pub(super) fn is_reused(&self) -> bool {
+        !self.chunks.iter().all(|chunk| chunk.is_dedicated)
+    }
+
     /// Exports one answer's worth of chunks, from the `first` on.
     pub(super) fn export(&self, first: usize) -> (Answer, Vec<Descriptor>) {
         let export = |chunk: &Arc<Chunk>| {

@@ -1,18 +1,20 @@
 //! A Unix socket that carries whole messages with descriptors. Only the waits block.
 
+use std::ffi::c_int;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
+use rustix::event::PollFlags;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::descriptor::{Descriptor, NoFork};
+use super::descriptor::{Descriptor, NoFork, wait_for_any};
 use super::message::{MAX_FILES, MAX_WORDS};
 use super::ticket::Name;
 
@@ -51,37 +53,45 @@ impl Socket {
     }
 
     fn if_same_user(self) -> io::Result<Self> {
-        // Not rustix's call, whose type cannot hold the process id 0 of another container.
-        let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
-        let (fd, mut len) = (self.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
-        // SAFETY: the pointers are to locals, of the type and length that this option has.
-        let is_same = unsafe {
-            let to = (&raw mut peer).cast();
-            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, to, &mut len) == 0
-                && peer.uid == libc::geteuid()
-        };
+        // SAFETY: it takes no pointer.
+        let is_same = self.peer().is_ok_and(|peer| peer.uid == unsafe { libc::geteuid() });
         let refusal = || io::Error::new(io::ErrorKind::PermissionDenied, "it is another user's");
         is_same.then_some(self).ok_or_else(refusal)
     }
 
-    /// Waits until a call of that kind would not block.
-    pub fn wait(&self, until: PollFlags, deadline: Instant) -> io::Result<()> {
-        let is_ready = Self::wait_for_any([self], until, Some(deadline))? == [true];
-        if is_ready { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
+    /// Not by rustix's call, whose type cannot hold the process id 0 of another container.
+    fn peer(&self) -> rustix::io::Result<libc::ucred> {
+        // SAFETY: that is the option's type.
+        unsafe { self.option(libc::SO_PEERCRED, libc::ucred { pid: 0, uid: !0, gid: !0 }) }
     }
 
-    /// Says for each socket whether it is ready. At the deadline none may be.
-    pub fn wait_for_any<'a>(
-        sockets: impl IntoIterator<Item = &'a Self>,
-        until: PollFlags,
-        deadline: Option<Instant>,
-    ) -> io::Result<Vec<bool>> {
-        let mut polled: Vec<_> = sockets.into_iter().map(|it| PollFd::new(it, until)).collect();
-        retry_on_intr(|| {
-            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-            poll(&mut polled, left.and_then(|left| Timespec::try_from(left).ok()).as_ref())
-        })?;
-        Ok(polled.iter().map(|it| !it.revents().is_empty()).collect())
+    /// A descriptor that is readable once the process at the other end has ended. That takes
+    /// Linux 5.3, or 6.5 if the process is in another container.
+    pub fn peer_process(&self) -> io::Result<Descriptor> {
+        let by_id = |_| {
+            let id = Pid::from_raw(self.peer()?.pid).ok_or(Errno::SRCH)?;
+            pidfd_open(id, PidfdFlags::empty())
+        };
+        // SAFETY: the option's value is a new descriptor.
+        Descriptor::open(|| unsafe {
+            self.option(libc::SO_PEERPIDFD, -1).map(|fd| OwnedFd::from_raw_fd(fd)).or_else(by_id)
+        })
+    }
+
+    /// # Safety
+    /// `T` is the type of the option's value.
+    unsafe fn option<T>(&self, name: c_int, mut value: T) -> rustix::io::Result<T> {
+        let (fd, mut len) = (self.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+        let to = (&raw mut value).cast();
+        // SAFETY: the pointers are to locals, of the type and length that this option has.
+        let code = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, name, to, &mut len) };
+        if code == 0 { Ok(value) } else { Err(Errno::NOPROTOOPT) }
+    }
+
+    /// Waits until a call of that kind would not block.
+    pub fn wait(&self, until: PollFlags, deadline: Instant) -> io::Result<()> {
+        let is_ready = wait_for_any([self.as_fd()], until, Some(deadline))? == [true];
+        if is_ready { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 
     /// `files` are at most [`MAX_FILES`].

@@ -13,7 +13,7 @@ pub fn import(pool: &Pool, ticket: Ticket) -> vmpool::Result<Import<u8>> {
 /// Fills a buffer, waits for that, and exports it.
 pub fn offer(buffer: &mut DeviceBuffer<u8>, value: u8) -> Ticket {
     buffer.fill(value).and_then(|()| buffer.stream().synchronize()).unwrap();
-    buffer.export().unwrap()
+    buffer.export_with_neighbours().unwrap()
 }
 
 /// Waits until the pool has had all its memory back from importers, and can give it up.
@@ -28,14 +28,14 @@ fn a_ticket_names_one_block_for_its_life() {
     let (_rig, pool) = Rig::with_pool();
     for size in [KIB, 4 * MIB] {
         let first = pool.stream().alloc::<u8>(size).unwrap();
-        let (ticket, address) = (first.export().unwrap(), first.address());
-        assert_eq!(first.export().unwrap(), ticket);
+        let (ticket, address) = (first.export_with_neighbours().unwrap(), first.address());
+        assert_eq!(first.export_with_neighbours().unwrap(), ticket);
         assert_eq!(Ticket::from_bytes(&ticket.to_bytes()).unwrap(), ticket);
         assert_eq!(ticket.to_bytes()[40..], [0; 24]);
         drop(first);
         let second = pool.stream().alloc::<u8>(size).unwrap();
         assert_eq!(second.address(), address, "with no importer the free is at once");
-        assert_ne!(second.export().unwrap(), ticket);
+        assert_ne!(second.export_with_neighbours().unwrap(), ticket);
         assert_fails(import(&pool, ticket), ErrorKind::Gone);
     }
     empties(&pool);
@@ -46,7 +46,7 @@ fn a_damaged_ticket_is_an_error() {
     let (_rig, pool) = Rig::with_pool();
     let buffer = pool.stream().alloc::<u8>(KIB).unwrap();
     for place in 0..64 {
-        let mut bytes = buffer.export().unwrap().to_bytes();
+        let mut bytes = buffer.export_with_neighbours().unwrap().to_bytes();
         bytes[place] ^= 0x40;
         let error = Ticket::from_bytes(&bytes).and_then(|it| import(&pool, it)).unwrap_err();
         let is_name = (8..40).contains(&place);
@@ -58,11 +58,12 @@ fn a_damaged_ticket_is_an_error() {
 #[test]
 fn what_cannot_be_shared_is_refused() {
     let (rig, pool) = Rig::with_pool();
-    let export = |pool: &Pool, size| pool.stream().alloc::<u8>(size).unwrap().export();
+    let export =
+        |pool: &Pool, size| pool.stream().alloc::<u8>(size).unwrap().export_with_neighbours();
     assert_fails(export(&pool, 0), ErrorKind::InvalidRequest);
 
     let odd = pool.stream().alloc::<u8>(1002).unwrap();
-    let ticket = odd.export().unwrap();
+    let ticket = odd.export_with_neighbours().unwrap();
     // SAFETY: nothing touches the memory.
     unsafe {
         assert_eq!(pool.stream().import::<u16>(&ticket).unwrap().len(), 501);
@@ -166,7 +167,7 @@ fn compaction_and_sleep_wait_until_nothing_is_exported() {
     drop(imported);
     eventually(|| pool.stream().alloc::<u8>(24 * MIB).is_ok());
     put_to_sleep(&pool, Sleep::KeepContents).unwrap();
-    assert_fails(kept.export(), ErrorKind::Asleep);
+    assert_fails(kept.export_with_neighbours(), ErrorKind::Asleep);
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Blocks between two real processes. The first exports, and the second imports.
 
 use std::fs;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use vmpool::testing::Probe;
@@ -44,7 +48,7 @@ fn every_kind_of_block_is_shared_in_place() {
         for (seed, block) in blocks.iter_mut().enumerate() {
             block.upload(&pattern(block.len(), seed)).unwrap();
             pool.stream().synchronize().unwrap();
-            link.send(block.export().unwrap());
+            link.send(block.export_with_neighbours().unwrap());
         }
         link.meet();
         for (seed, block) in blocks.iter().enumerate() {
@@ -109,7 +113,7 @@ fn a_killed_exporter_is_gone_though_its_forked_child_lives() {
     let exporter = |rig: Rig, link: Link| {
         let mut held = Some(rig.pool().stream().alloc(8 * MIB).unwrap());
         let ticket = offer(held.as_mut().unwrap(), 6);
-        fork_a_lingering_child(|| is_forked(held.take().unwrap().export()));
+        fork_a_lingering_child(|| is_forked(held.take().unwrap().export_with_neighbours()));
         link.send(ticket);
         link.meet();
         die();
@@ -194,6 +198,46 @@ fn a_killed_importer_gives_everything_back_though_its_forked_child_lives() {
     });
 }
 
+/// As a process does that is slow to die.
+#[test]
+fn an_importer_that_hangs_up_keeps_memory_from_reuse_until_its_process_has_ended() {
+    let exporter = |rig: Rig, link: Link| {
+        let pool = rig.pool();
+        let ordinary = pool.stream().alloc::<u8>(8 * MIB).unwrap();
+        let dedicated = pool.stream().alloc_dedicated::<u8>(2 * MIB).unwrap();
+        link.send(ordinary.export_with_neighbours().unwrap());
+        link.send(dedicated.export().unwrap());
+        link.meet();
+        drop((ordinary, dedicated));
+        link.meet();
+        // The driver keeps a released chunk for as long as the importer has it.
+        eventually(|| pool.trim().is_ok_and(|_| pool.stats().held == 8 * MIB));
+        let start = Instant::now();
+        eventually(|| {
+            assert_eq!(pool.stats().waiting, 8 * MIB);
+            start.elapsed() > Duration::from_secs(3)
+        });
+        link.meet();
+        empties(&pool);
+    };
+    in_two_processes(exporter, |rig, link| {
+        let pool = rig.pool();
+        let _imports = [(); 2].map(|()| import(&pool, link.receive()).unwrap());
+        link.meet();
+        link.meet();
+        let is_to_exporter = |&fd: &i32| {
+            // SAFETY: the descriptor is only asked for its peer's name, and is never closed.
+            let socket = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(fd) });
+            let peer = socket.peer_addr();
+            peer.is_ok_and(|it| it.as_abstract_name().is_some_and(|it| it.starts_with(b"vmpool-")))
+        };
+        // SAFETY: it takes no pointer, and leaves the descriptor open.
+        unsafe { libc::shutdown((0..1024).find(is_to_exporter).unwrap(), libc::SHUT_RDWR) };
+        link.meet();
+        die();
+    });
+}
+
 #[test]
 fn a_stopped_exporter_is_an_error_that_ends_no_other_import() {
     const MANY: usize = 600;
@@ -253,8 +297,8 @@ fn thousands_of_blocks_and_chunks_take_few_descriptors() {
         wide.set(3 * GIB - 1, 9).unwrap();
         let small: Vec<_> = (0..COUNT).map(|n| pool.stream().alloc_from(&[n]).unwrap()).collect();
         pool.stream().synchronize().unwrap();
-        link.send(wide.export().unwrap());
-        small.iter().for_each(|block| link.send(block.export().unwrap()));
+        link.send(wide.export_with_neighbours().unwrap());
+        small.iter().for_each(|block| link.send(block.export_with_neighbours().unwrap()));
         link.meet();
         drop((wide, small));
         link.meet();
@@ -341,7 +385,7 @@ fn ten_thousand_passes_leak_nothing() {
         }
         .unwrap();
         buffer.set(KIB - 1, n as u8).and_then(|()| pool.stream().synchronize()).unwrap();
-        link.send(buffer.export().unwrap());
+        link.send(buffer.export_with_neighbours().unwrap());
         link.meet();
     };
     let receive = |pool: &Pool, link: &Link, n: usize| {

@@ -144,3 +144,23 @@ fn compaction_works_while_the_pool_holds_more_than_a_lowered_limit() {
     assert_eq!((pool.stats().held, pool.stats().limit), (64 * MIB, 64 * MIB));
     survivors.iter().chain([&rest]).for_each(Stamped::verify);
 }
+
+/// A network card that has registered a block goes on using its chunk, whatever is mapped there.
+#[test]
+fn a_dedicated_block_keeps_its_chunk_through_compaction_and_sleep() {
+    let rig = Rig::new();
+    let pool = rig.compacting().build().unwrap();
+    pool.stream().alloc::<u8>(32 * MIB).unwrap();
+    let _ordinary = every_other((0..4).map(|_| pool.stream().alloc::<u8>(8 * MIB).unwrap()));
+    let dedicated = |n| Stamped::over(pool.stream().alloc_dedicated(5 * MIB).unwrap(), n).unwrap();
+    let [kept, dropped] = [1, 2].map(dedicated);
+    compact(&pool).unwrap();
+    assert_eq!(put_to_sleep(&pool, Sleep::DiscardContents).unwrap(), 16 * MIB);
+    assert_eq!(pool.stats().held, 12 * MIB);
+    drop(dropped);
+    pool.wake().unwrap();
+    kept.verify();
+    check(&pool);
+    put_to_sleep(&pool, Sleep::DiscardContents).unwrap();
+    assert_eq!(pool.stats().held, 6 * MIB);
+}

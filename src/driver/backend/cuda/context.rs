@@ -94,6 +94,11 @@ impl Context {
         self.handle as CUcontext
     }
 
+    /// Whether it is valid for as long as this value lives, whatever its creator does.
+    pub fn is_kept(&self) -> bool {
+        !matches!(self.lifetime, Lifetime::Borrowed { _keeper: None })
+    }
+
     #[cfg(feature = "cudarc")]
     pub fn keeper(&self) -> Option<&Keeper> {
         match &self.lifetime {
