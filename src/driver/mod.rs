@@ -12,6 +12,7 @@ mod probe;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub use self::backend::MemoryKind;
 pub(crate) use self::backend::{
@@ -26,3 +27,4 @@ pub(crate) use self::device::{Device, Undo};
 pub(crate) use self::owned::{AddressRange, Chunk, Mapping, open};
 pub use self::probe::Probe;
 pub(crate) use self::table::{Batch, Discards, PageTable, Source};
+pub(crate) use self::trial::chunks_work;

@@ -10,7 +10,9 @@ use crate::alloc::Shared;
 use crate::bytes::Bytes;
 use crate::driver::cuda::{Context, Cuda, Keeper};
 use crate::driver::host::HostCard;
-use crate::driver::{Backend, Code, Device, MemoryKind, PageTable, Probe, Purpose, Source};
+use crate::driver::{
+    Backend, Code, Device, MemoryKind, PageTable, Probe, Purpose, Source, chunks_work,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Heap, HeapLock, Settings};
 use crate::observe::{Observers, explain};
@@ -54,7 +56,7 @@ pub struct PoolBuilder {
     probe: Option<Probe>,
     may_compact: bool,
     checks_captures: bool,
-    copy_kernel: bool,
+    copy_kernel: Option<bool>,
 }
 
 impl Pool {
@@ -85,7 +87,7 @@ impl Default for PoolBuilder {
             probe: None,
             may_compact: false,
             checks_captures: true,
-            copy_kernel: true,
+            copy_kernel: None,
         }
     }
 }
@@ -184,13 +186,14 @@ impl PoolBuilder {
         Self { debug: on, ..self }
     }
 
-    /// Whether a pool of device memory does large copies with a kernel of its own, as it does by
-    /// default. The driver's copy is slow over memory of many small chunks.
+    /// Whether a pool of device memory does large copies with a kernel of its own. The driver's copy
+    /// is slow over memory of many small chunks.
     ///
-    /// The first such pool of a context loads the kernel as it is built. Like any loading of code,
-    /// that waits for the context's running kernels. Turn this off if one may be waiting for the host.
+    /// Like any loading of code, loading the kernel waits for the context's running kernels. So by
+    /// default a pool has it only if it starts the context itself, or if an earlier pool has loaded it
+    /// there. With `true`, `build` loads it in any case: no kernel may then be waiting for the host.
     pub fn copy_kernel(self, on: bool) -> Self {
-        Self { copy_kernel: on, ..self }
+        Self { copy_kernel: Some(on), ..self }
     }
 
     /// Passes every driver call through `probe`, which can make it fail.
@@ -253,9 +256,10 @@ impl PoolBuilder {
 
     fn cuda(&self, context: Context) -> Result<Box<Cuda>> {
         let mut cuda = Cuda::new(context, self.kind)?;
-        if self.copy_kernel {
-            cuda.load_copy_kernel();
+        if self.copy_kernel != Some(false) {
+            cuda.load_copy_kernel(self.copy_kernel.is_some());
         }
+        cuda.narrow_sharing(|cuda| chunks_work(cuda));
         Ok(Box::new(cuda))
     }
 

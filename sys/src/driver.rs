@@ -12,12 +12,16 @@ use crate::types::*;
 const LIBRARY: &str = "libcuda.so.1";
 
 /// A driver may lack these. They then give `NOT_SUPPORTED`.
-const OPTIONAL: [&str; 5] = [
+const OPTIONAL: [&str; 9] = [
+    "cuCtxGetId",
+    "cuCtxRecordEvent",
+    "cuCtxWaitEvent",
     "cuKernelGetFunction",
     "cuLibraryGetKernel",
     "cuLibraryLoadData",
     "cuMemExportToShareableHandle",
     "cuMemImportFromShareableHandle",
+    "cuStreamGetGreenCtx",
 ];
 
 /// Why the driver could not be loaded.
@@ -116,6 +120,7 @@ functions! {
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
     cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);
     cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
+    cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, is_active: *mut c_int);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     cuDevicePrimaryCtxRelease "_v2" (device: CUdevice);
 
@@ -126,9 +131,12 @@ functions! {
     cuCtxPushCurrent "_v2" (context: CUcontext);
     cuCtxPopCurrent "_v2" (context: *mut CUcontext);
     cuCtxGetDevice(device: *mut CUdevice);
+    cuCtxGetId(context: CUcontext, id: *mut u64);
     cuCtxGetLimit(value: *mut usize, limit: c_uint);
     cuCtxSetLimit(limit: c_uint, value: usize);
     cuCtxSynchronize();
+    cuCtxRecordEvent(context: CUcontext, event: CUevent);
+    cuCtxWaitEvent(context: CUcontext, event: CUevent);
 
     cuMemGetInfo "_v2" (free: *mut usize, total: *mut usize);
     cuMemGetAllocationGranularity(
@@ -174,6 +182,7 @@ functions! {
     cuStreamDestroy "_v2" (stream: CUstream);
     cuStreamGetId(stream: CUstream, id: *mut u64);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    cuStreamGetGreenCtx(stream: CUstream, green: *mut *mut c_void);
     cuStreamQuery(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);

@@ -76,7 +76,9 @@ impl Rig {
     }
 
     pub fn builder(&self) -> PoolBuilder {
-        self.host.clone().map_or_else(Pool::builder, |card| Pool::builder().host(card))
+        // The rig has started the context, so by default no pool would load the kernel.
+        let on_gpu = || Pool::builder().copy_kernel(true);
+        self.host.clone().map_or_else(on_gpu, |card| Pool::builder().host(card))
     }
 
     pub fn pool(&self) -> Pool {

@@ -1,18 +1,17 @@
 //! Contexts, and each thread's stack of current ones.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_uint, c_void};
 
 use vmpool_sys::{self as sys, CUdevice, CUresult};
 
-use crate::backend::{Backend, Code, Outcome};
+use crate::backend::{Backend, Code, Outcome, StreamHandle};
 use crate::driver::{Context, ContextHandle, Driver, Out, check_device, export, require, serve};
 
 /// A primary context's handle is this plus its device. Other handles start from `CREATED`.
 const PRIMARY: ContextHandle = 0x1000;
 const CREATED: ContextHandle = 0x2000;
 
-fn primary(device: CUdevice) -> ContextHandle {
+pub fn primary(device: CUdevice) -> ContextHandle {
     PRIMARY + device as usize
 }
 
@@ -25,13 +24,19 @@ impl Driver {
             let device = self.current_device()?;
             return self.card_of(device).synchronize();
         }
-        self.streams_where(|stream| stream.context == context)
-            .into_iter()
-            .try_for_each(|stream| self.wait_for(stream))
+        self.streams_within(context).into_iter().try_for_each(|stream| self.wait_for(stream))
+    }
+
+    /// A context's streams, with those of its green contexts.
+    pub fn streams_within(&self, context: ContextHandle) -> Vec<StreamHandle> {
+        let parent = |handle| self.contexts.get(&handle).and_then(|it| it.parent);
+        self.streams_where(|it| it.context == context || parent(it.context) == Some(context))
     }
 
     fn start_context(&mut self, handle: ContextHandle, device: CUdevice) {
-        let new = Context { default_streams: HashMap::new(), device, stack_limit: 1024 };
+        let ((default_streams, parent, kernels), id) =
+            (Default::default(), self.fresh_number() as u64);
+        let new = Context { default_streams, device, stack_limit: 1024, id, parent, kernels };
         self.contexts.entry(handle).or_insert(new);
     }
 
@@ -46,7 +51,7 @@ impl Driver {
     }
 
     /// The new context becomes current.
-    fn create_context(&mut self, device: CUdevice) -> Outcome<ContextHandle> {
+    pub fn create_context(&mut self, device: CUdevice) -> Outcome<ContextHandle> {
         check_device(device)?;
         let handle = CREATED + self.fresh_number();
         self.start_context(handle, device);
@@ -157,6 +162,10 @@ export!(
     fn cuCtxPopCurrent_v2(&mut self, context: Out<ContextHandle>) -> Outcome {
         context.set_if_wanted(self.thread().contexts.pop().ok_or(Code::INVALID_CONTEXT)?);
         Ok(())
+    }
+
+    fn cuCtxGetId(&mut self, context: ContextHandle, id: Out<u64>) -> Outcome {
+        id.set(self.context(context)?.id)
     }
 
     fn cuCtxGetDevice(&mut self, device: Out<CUdevice>) -> Outcome {

@@ -1,7 +1,7 @@
 //! The driver's state, and the way in for every call. The other files each add a group of calls.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::env;
 use std::ffi::{c_int, c_uint};
 use std::mem::MaybeUninit;
@@ -38,6 +38,10 @@ pub struct Driver {
     pub mempools: HashMap<CUdevice, usize>,
     /// How many calls have named a stream or an event that does not exist.
     pub bad_handles: usize,
+    /// The chunks that were created with a flag that the device lacks.
+    pub spoilt: HashSet<u64>,
+    /// Where those are mapped.
+    pub spoilt_at: HashSet<Address>,
     pub graphs: Slab<Vec<Task>>,
     threads: Vec<Thread>,
     serial: usize,
@@ -51,6 +55,12 @@ pub struct Context {
     pub default_streams: HashMap<Option<ThreadNumber>, StreamHandle>,
     pub device: CUdevice,
     pub stack_limit: usize,
+    /// Unlike its handle, this is never used again.
+    pub id: u64,
+    /// For a green context, the primary one that it is a part of.
+    pub parent: Option<ContextHandle>,
+    /// The library kernels that have been loaded into it.
+    pub kernels: HashSet<usize>,
 }
 
 pub struct Stream {
@@ -112,6 +122,8 @@ impl Driver {
                 allocations: BTreeMap::new(),
                 mempools: HashMap::new(),
                 bad_handles: 0,
+                spoilt: HashSet::new(),
+                spoilt_at: HashSet::new(),
                 graphs: Slab::new(),
                 threads: Vec::new(),
                 serial: 0,
@@ -220,6 +232,12 @@ pub fn device_count() -> c_int {
     static COUNT: LazyLock<Option<c_int>> =
         LazyLock::new(|| env::var("IMITATION_DEVICES").ok()?.parse().ok());
     COUNT.unwrap_or(1)
+}
+
+pub fn lacks(feature: &str) -> bool {
+    static LIST: LazyLock<String> =
+        LazyLock::new(|| env::var("IMITATION_LACKS").unwrap_or_default());
+    LIST.split(',').any(|it| it == feature)
 }
 
 pub fn check_device(device: CUdevice) -> Outcome {

@@ -9,7 +9,7 @@ use crate::driver::{Driver, Out, export, require};
 
 impl Driver {
     /// A live event.
-    fn event(&self, raw: usize) -> Outcome<EventHandle> {
+    pub fn event(&self, raw: usize) -> Outcome<EventHandle> {
         require(self.event_owners.contains_key(&raw), Code::INVALID_HANDLE)?;
         Ok(EventHandle(raw - 1))
     }

@@ -60,8 +60,14 @@ export!(
         kernel.set(find(unsafe { CStr::from_ptr(name) })?)
     }
 
+    /// The first call in a context loads the kernel, which waits for the work outside captures.
     fn cuKernelGetFunction(&mut self, function: Out<usize>, kernel: usize) -> Outcome {
-        self.current().and_then(|_| function.set(kernel))
+        let context = self.current()?;
+        if self.context(context)?.kernels.insert(kernel) {
+            let running = self.streams_where(|it| it.context == context && it.capture.is_none());
+            running.into_iter().try_for_each(|stream| self.wait_for(stream))?;
+        }
+        function.set(kernel)
     }
 
     fn cuLaunchKernel(

@@ -5,7 +5,8 @@
 //! This crate adds what that backend has no need of: contexts, the default streams, capture modes
 //! and the C functions. `tests/suite/interop/driver_rules.rs` holds it and the real driver to the
 //! same answers. It has no captures with branches, and no compiler for kernels. It has one device,
-//! or as many as `IMITATION_DEVICES` says.
+//! or as many as `IMITATION_DEVICES` says. `IMITATION_LACKS` lists what it is to refuse although
+//! it advertises it: `rdma`, `export` or `context-events`.
 //!
 //! Each exported function has the signature, and asks of its caller, what the driver API says.
 
@@ -29,6 +30,7 @@ mod context;
 mod device;
 mod driver;
 mod event;
+mod green;
 mod inspect;
 mod kernel;
 mod lookup;

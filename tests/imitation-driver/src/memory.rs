@@ -7,7 +7,7 @@ use vmpool_sys::{self as sys, CUmemAccessDesc, CUmemAllocationProp};
 
 use crate::backend::host::Host;
 use crate::backend::{Address, Backend, ChunkHandle, Code, Outcome, Purpose};
-use crate::driver::{Driver, Out, check_device, device_count, export, require};
+use crate::driver::{Driver, Out, check_device, device_count, export, lacks, require};
 
 impl Driver {
     /// Whether a card can reach `address`. Any other is taken for pageable memory.
@@ -65,7 +65,13 @@ export!(
         properties: &CUmemAllocationProp,
         _flags: u64,
     ) -> Outcome {
-        chunk.set(self.maker(properties)?.create(len, Purpose::General)?.0)
+        let handle = self.maker(properties)?.create(len, Purpose::General)?.0;
+        if properties.allocFlags.gpuDirectRDMACapable != 0 && lacks("rdma")
+            || properties.requestedHandleTypes != 0 && lacks("export")
+        {
+            self.spoilt.insert(handle);
+        }
+        chunk.set(handle)
     }
 
     fn cuMemRelease(&mut self, chunk: u64) -> Outcome {
@@ -81,10 +87,13 @@ export!(
         _flags: u64,
     ) -> Outcome {
         require(offset == 0, Code::NOT_SUPPORTED)?;
-        self.card.lock().space.map(at, len, ChunkHandle(chunk))
+        self.card.lock().space.map(at, len, ChunkHandle(chunk))?;
+        self.spoilt_at.extend(self.spoilt.contains(&chunk).then_some(at));
+        Ok(())
     }
 
     fn cuMemUnmap(&mut self, address: Address, len: usize) -> Outcome {
+        self.spoilt_at.remove(&address);
         self.card.lock().space.unmap(address, len)
     }
 
@@ -95,6 +104,8 @@ export!(
         grants: *const CUmemAccessDesc,
         count: usize,
     ) -> Outcome {
+        // As under WSL2, which refuses such a chunk only here.
+        require(!self.spoilt_at.contains(&address), Code::UNKNOWN)?;
         // SAFETY: the caller passes `count` of them.
         let grants = unsafe { slice::from_raw_parts(grants, count) };
         let to_cards = grants.iter().filter(|grant| {

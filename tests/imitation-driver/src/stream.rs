@@ -104,7 +104,7 @@ impl Driver {
     }
 
     /// Makes what is next queued on `stream` wait for all that is now queued on `earlier`.
-    fn follow(&self, stream: StreamHandle, earlier: StreamHandle) -> Outcome {
+    pub fn follow(&self, stream: StreamHandle, earlier: StreamHandle) -> Outcome {
         let event = self.card.create_event()?;
         // SAFETY: the event is new, and the driver lists only live streams.
         unsafe {
@@ -114,7 +114,7 @@ impl Driver {
         }
     }
 
-    fn create_stream(&mut self, kind: Kind) -> Outcome<StreamHandle> {
+    pub fn create_stream(&mut self, kind: Kind) -> Outcome<StreamHandle> {
         let (context, device) = (self.current()?, self.current_device()?);
         let stream = self.card_of(device).create_stream()?;
         self.streams.insert(stream, Stream { context, device, kind, capture: None });

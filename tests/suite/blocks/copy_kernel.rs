@@ -142,6 +142,29 @@ fn the_first_copy_of_a_context_waits_for_no_running_kernel() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_default_pool_waits_for_no_running_kernel_and_has_the_copy_kernel_if_that_is_loaded() {
+    let _rig = Rig::cuda();
+    let context = cu!(cuCtxCreate(context, 0, 0) => context);
+    // SAFETY: the context is destroyed after the pools.
+    let builder = || unsafe { Pool::builder().context(context) };
+    let first = builder().copy_kernel(false).build().unwrap();
+    let blocks = blocks(&first);
+    let has_kernel_beside_a_spin = || {
+        let spin = gpu::Spin::start_in_current_context(first.stream());
+        let pool = builder().build().unwrap();
+        assert!(spin.is_running());
+        drop(spin);
+        try_copy(&pool, &blocks, pool.stream().as_raw())
+    };
+    assert!(!has_kernel_beside_a_spin());
+    builder().copy_kernel(true).build().unwrap();
+    assert!(has_kernel_beside_a_spin());
+    drop((blocks, first));
+    cu!(cuCtxDestroy(context));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_captured_copy_outlives_the_pool_whose_kernel_it_uses() {
     let rig = Rig::cuda();
     let pool = rig.builder().copy_kernel(false).build().unwrap();

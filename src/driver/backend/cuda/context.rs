@@ -1,12 +1,14 @@
 //! A CUDA context, and how to make a call in it from any thread without leaving a mark.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 use std::ptr;
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
 use super::super::{Code, MemoryInfo, Outcome};
+use super::green;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Keeps another library's handle alive for as long as the pool uses it.
@@ -18,6 +20,13 @@ pub(crate) struct Context {
     /// A `CUcontext`, kept as a number because any thread may use it.
     handle: usize,
     lifetime: Lifetime,
+    /// Whether this value started the context, so that no kernel was running in it.
+    pub is_new: bool,
+}
+
+thread_local! {
+    /// Whether a pool has made its context current here, in place of the thread's own.
+    static HAS_SWITCHED: Cell<bool> = const { Cell::new(false) };
 }
 
 enum Lifetime {
@@ -68,10 +77,13 @@ impl Context {
         // SAFETY: as above.
         let device = out(|device| unsafe { driver.cuDeviceGet(device, ordinal) })
             .map_err(|code| unusable("cuDeviceGet", code))?;
+        // SAFETY: as above, and the flags go to a temporary.
+        let is_active = out(|it| unsafe { driver.cuDevicePrimaryCtxGetState(device, &mut 0, it) });
         // SAFETY: as above.
         let handle = out(|handle| unsafe { driver.cuDevicePrimaryCtxRetain(handle, device) })
             .map_err(|code| unusable("cuDevicePrimaryCtxRetain", code))?;
-        Ok(Self { driver, device, handle: handle as usize, lifetime: Lifetime::Retained })
+        let (handle, is_new) = (handle as usize, is_active == Ok(0));
+        Ok(Self { driver, device, handle, lifetime: Lifetime::Retained, is_new })
     }
 
     /// # Safety
@@ -82,7 +94,8 @@ impl Context {
         }
         let driver = start_driver()?;
         let lifetime = Lifetime::Borrowed { _keeper: keeper };
-        let mut context = Self { driver, device: 0, handle: handle as usize, lifetime };
+        let mut context =
+            Self { driver, device: 0, handle: handle as usize, lifetime, is_new: false };
         context.device = context
             // SAFETY: `out` passes a pointer to a `CUdevice`.
             .enter(|driver| out(|device| unsafe { driver.cuCtxGetDevice(device) }))
@@ -124,15 +137,30 @@ impl Context {
         Ok(MemoryInfo { free, total })
     }
 
+    /// Whether the thread has a green context of this device current, in place of this one.
+    pub fn is_left_for_green(&self) -> Outcome<bool> {
+        self.current().map(|(_, is_green)| is_green)
+    }
+
+    /// The thread's current context, and whether that is such a green one.
+    fn current(&self) -> Outcome<(CUcontext, bool)> {
+        // SAFETY: `out` passes a pointer to a `CUcontext`.
+        let current = out(|current| unsafe { self.driver.cuCtxGetCurrent(current) })?;
+        let is_other = current != self.handle() && !current.is_null();
+        let is_green = is_other && green::is_current(self.driver, self.device);
+        if !HAS_SWITCHED.get() {
+            green::note(self.device, is_green);
+        }
+        Ok((current, is_green))
+    }
+
     /// Runs `call` with this context current, then puts back the thread's own.
     ///
     /// The thread is in relaxed capture mode meanwhile. In the default mode, an event query here
     /// would ruin a capture that any other thread has under way.
-    pub fn enter<T>(&self, call: impl FnOnce(&Driver) -> Outcome<T>) -> Outcome<T> {
+    pub fn enter<T>(&self, call: impl FnOnce(&'static Driver) -> Outcome<T>) -> Outcome<T> {
         let driver = self.driver;
-        // SAFETY: `out` passes a pointer to a `CUcontext`.
-        let is_current =
-            out(|current| unsafe { driver.cuCtxGetCurrent(current) })? == self.handle();
+        let is_current = self.current()?.0 == self.handle();
         if !is_current {
             // SAFETY: the context lives as long as `self`.
             Code::check(unsafe { driver.cuCtxPushCurrent(self.handle()) })?;
@@ -142,7 +170,9 @@ impl Context {
         let mut exchange =
             || Code::check(unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut mode) });
         let outcome = exchange().and_then(|()| {
+            let had_switched = HAS_SWITCHED.replace(HAS_SWITCHED.get() || !is_current);
             let outcome = call(driver);
+            HAS_SWITCHED.set(had_switched);
             // Neither this nor the pop may hide what `call` did, and both fail only at exit.
             let _ = exchange();
             outcome

@@ -5,12 +5,13 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::{self, null_mut};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use vmpool_sys::{self as sys, CUcontext, CUfunction, CUkernel, Driver};
 
 use super::super::{Address, Code, Outcome, StreamHandle};
 use super::context::{Context, out};
+use crate::sync::Unpoisoned;
 use crate::tuning::MIN_KERNEL_COPY;
 
 const PTX: &str = concat!(include_str!("copy.ptx"), "\0");
@@ -19,22 +20,33 @@ const WIDTH: usize = 16;
 const THREADS_PER_BLOCK: c_uint = 256;
 const MAX_BLOCKS: usize = i32::MAX as usize;
 
+/// The contexts that have the kernel, by ids that the driver never uses again.
+static LOADED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
 /// The kernel in one context: a `CUfunction`, kept as a number because any thread may use it.
 #[derive(Clone, Copy)]
 pub(super) struct CopyKernel(usize);
 
 impl CopyKernel {
+    /// Whether [`load`](Self::load) has no kernel to wait for.
+    pub fn loads_at_once(context: &Context) -> bool {
+        context.is_new || id_of(context).is_ok_and(|id| LOADED.lock().unpoisoned().contains(&id))
+    }
+
     /// Loads the kernel into `context`, unless it is there already.
     ///
     /// Loading waits for the context's running kernels, and holds up other threads' calls meanwhile.
     /// So it must never be left to a copy, whose caller may be what those kernels wait for.
     pub fn load(context: &Context) -> Outcome<Self> {
-        context.enter(|driver| {
+        let function = context.enter(|driver| {
             let kernel = kernel_of_the_process(driver)?;
             // SAFETY: the kernel is never unloaded, and `out` passes a pointer to a handle.
             out(|function| unsafe { driver.cuKernelGetFunction(function, kernel) })
-                .map(|function| Self(function as usize))
-        })
+        })?;
+        let (id, mut loaded) = (id_of(context).ok(), LOADED.lock().unpoisoned());
+        let new = id.filter(|id| !loaded.contains(id));
+        loaded.extend(new);
+        Ok(Self(function as usize))
     }
 
     /// Queues the copy if the kernel suits it, and says whether it did. A default stream is that of
@@ -71,6 +83,11 @@ impl CopyKernel {
         };
         context.enter(launch).is_ok()
     }
+}
+
+fn id_of(context: &Context) -> Outcome<u64> {
+    // SAFETY: the context is live, and `out` passes a pointer to an id.
+    out(|id| unsafe { context.driver.cuCtxGetId(context.handle(), id) })
 }
 
 /// The kernel apart from any context. It is never unloaded, since a graph that has captured a copy

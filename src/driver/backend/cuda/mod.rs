@@ -3,6 +3,8 @@
 mod capture;
 mod context;
 mod copy;
+mod default_streams;
+mod green;
 mod staging;
 
 use std::ffi::{c_int, c_uint};
@@ -14,6 +16,7 @@ use vmpool_sys::{self as sys, CUevent, CUstream};
 pub(crate) use self::capture::CaptureCheck;
 pub(crate) use self::context::{Context, Keeper, out};
 use self::copy::CopyKernel;
+use self::default_streams::GreenWork;
 use self::staging::Staging;
 use super::{
     Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome,
@@ -34,7 +37,7 @@ pub(crate) struct Cuda {
 }
 
 /// What chunks are fit for beyond this process. It must be asked for when one is created.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Sharing {
     has_rdma: bool,
     handle_types: c_uint,
@@ -115,17 +118,32 @@ impl Cuda {
                 },
             )?;
         if kind == MemoryKind::Device {
-            cuda.sharing = cuda.widest_sharing();
+            cuda.sharing = cuda.advertised_sharing();
         }
         Ok(cuda)
     }
 
-    /// Loads the kernel for large copies, which may wait for running kernels. The driver does all
-    /// copies if it cannot be loaded, as on a full card or with the driver's compiler turned off.
-    pub fn load_copy_kernel(&mut self) {
-        if self.kind == MemoryKind::Device {
+    /// Loads the kernel for large copies. Unless it `may_wait` for running kernels, it does so only
+    /// where that cannot be needed. Without the kernel the driver does all copies.
+    pub fn load_copy_kernel(&mut self, may_wait: bool) {
+        if self.kind == MemoryKind::Device && (may_wait || CopyKernel::loads_at_once(&self.context))
+        {
+            // It fails on a full card, or with the driver's compiler turned off.
             self.copy_kernel = CopyKernel::load(&self.context).ok();
         }
+    }
+
+    /// Gives up as little of what chunks are fit for as it takes for a chunk that `works`.
+    pub fn narrow_sharing(&mut self, works: impl Fn(&Self) -> bool) {
+        let all = self.sharing;
+        let choices = [all, Sharing { has_rdma: false, ..all }, Sharing { handle_types: 0, ..all }];
+        for sharing in choices.into_iter().filter(|&it| it != Sharing::default()) {
+            self.sharing = sharing;
+            if works(self) {
+                return;
+            }
+        }
+        self.sharing = Sharing::default();
     }
 
     /// Queues a copy if the kernel suits it, and says whether it did.
@@ -157,20 +175,18 @@ impl Cuda {
     }
 
     /// Network cards may register chunks, and libraries such as NCCL export them, if the device can.
-    fn widest_sharing(&self) -> Sharing {
+    fn advertised_sharing(&self) -> Sharing {
         let has = |attribute| self.context.attribute(attribute) == Ok(1);
         let has_rdma = has(sys::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
         let exports = has(sys::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
         let handle_types = if exports { sys::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR } else { 0 };
-        // A virtual GPU may advertise what it then refuses.
-        let works = |sharing: &Sharing| {
-            let properties = self.properties(*sharing);
-            let trial = call!(self.cuMemCreate(chunk, self.granule, &properties, 0) => chunk);
-            let trial = trial.and_then(|chunk| call!(self.cuMemRelease(chunk)));
-            matches!(trial, Ok(()) | Err(Code::OUT_OF_MEMORY))
-        };
-        let choices = [handle_types, 0].map(|handle_types| Sharing { has_rdma, handle_types });
-        choices.into_iter().find(works).unwrap_or_default()
+        Sharing { has_rdma, handle_types }
+    }
+
+    /// Runs `queue`, which leaves work or a wait on `stream`, in order with green contexts' work.
+    fn in_order(&self, stream: StreamHandle, queue: impl FnOnce() -> Outcome) -> Outcome {
+        let green = GreenWork::follow(&self.context, stream)?;
+        queue().and(green.map_or(Ok(()), GreenWork::resume))
     }
 
     /// Waits for the work on `stream`, whether or not all of it could be `queued`.
@@ -337,6 +353,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome {
+        GreenWork::follow(&self.context, stream)?;
         call!(self.cuStreamSynchronize(stream.as_raw()))
     }
 
@@ -354,6 +371,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome {
+        GreenWork::follow(&self.context, stream)?;
         call!(self.cuEventRecord(event.as_raw(), stream.as_raw()))
     }
 
@@ -369,13 +387,14 @@ impl Backend for Cuda {
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Outcome {
-        call!(self.cuStreamWaitEvent(stream.as_raw(), event.as_raw(), 0))
+        self.in_order(stream, || call!(self.cuStreamWaitEvent(stream.as_raw(), event.as_raw(), 0)))
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8], stream: StreamHandle) -> Outcome {
         let raw = stream.as_raw();
         let queue = |from: &[u8]| {
-            call!(self.cuMemcpyHtoDAsync(to as u64, from.as_ptr().cast(), from.len(), raw))
+            let (to, from, len) = (to as u64, from.as_ptr().cast(), from.len());
+            self.in_order(stream, || call!(self.cuMemcpyHtoDAsync(to, from, len, raw)))
         };
         if from.len() > MAX_STAGED_UPLOAD {
             return self.outwait(queue(from), raw);
@@ -388,6 +407,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn download(&self, to: &mut [u8], from: Address, stream: StreamHandle) -> Outcome {
+        GreenWork::follow(&self.context, stream)?;
         let stream = stream.as_raw();
         let queued =
             call!(self.cuMemcpyDtoHAsync(to.as_mut_ptr().cast(), from as u64, to.len(), stream));
@@ -396,25 +416,26 @@ impl Backend for Cuda {
 
     unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {
         // SAFETY: the caller's promise.
-        self.context.enter(|driver| unsafe {
+        let copy = |driver: &sys::Driver| unsafe {
             if self.try_copy(to, from, len, stream) {
                 return Ok(());
             }
             Code::check(driver.cuMemcpyDtoDAsync(to as u64, from as u64, len, stream.as_raw()))
-        })
+        };
+        self.in_order(stream, || self.context.enter(copy))
     }
 
     unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome {
-        let (to, stream) = (to as u64, stream.as_raw());
-        match with {
-            Pattern::U8(value) => call!(self.cuMemsetD8Async(to, value, len, stream)),
-            Pattern::U16(value) => call!(self.cuMemsetD16Async(to, value, len / 2, stream)),
-            Pattern::U32(value) => call!(self.cuMemsetD32Async(to, value, len / 4, stream)),
-        }
+        let (to, raw) = (to as u64, stream.as_raw());
+        self.in_order(stream, || match with {
+            Pattern::U8(value) => call!(self.cuMemsetD8Async(to, value, len, raw)),
+            Pattern::U16(value) => call!(self.cuMemsetD16Async(to, value, len / 2, raw)),
+            Pattern::U32(value) => call!(self.cuMemsetD32Async(to, value, len / 4, raw)),
+        })
     }
 
     unsafe fn prefetch(&self, at: Address, len: usize, to_card: bool, on: StreamHandle) -> Outcome {
         let to = if to_card { self.context.device } else { sys::CU_DEVICE_CPU };
-        call!(self.cuMemPrefetchAsync(at as u64, len, to, on.as_raw()))
+        self.in_order(on, || call!(self.cuMemPrefetchAsync(at as u64, len, to, on.as_raw())))
     }
 }
