@@ -19,6 +19,7 @@ impl Block {
     pub fn export(&self, len: usize, beside: Beside) -> Result<Ticket> {
         let (shared, bytes) = (&self.state().shared, Span { start: self.address, len });
         shared.born.check()?;
+        self.uses.check_refusal()?;
         let mut slot = self.uses.export();
         let clears = beside == Beside::Zeros && !slot.as_ref().is_some_and(|it| it.is_cleared);
         if clears {

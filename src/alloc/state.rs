@@ -2,18 +2,18 @@
 //!
 //! The state must outlive the [`Stream`] handles and its blocks. Counting blocks atomically would
 //! double the cost of a small allocation, so only handles are counted. The last handle *closes*
-//! the state: its lists refuse pushes, every later free takes the pool's lock, and whoever finds
+//! the state: its lists refuse pushes, every later free takes the heap's lock, and whoever finds
 //! under that lock that no handle and no block is left destroys the state.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use vmpool_lock::Locked;
 
 use super::callbacks::Callbacks;
-use crate::driver::cuda::Keeper;
 use crate::driver::{Device, MemoryKind};
 use crate::error::Result;
 use crate::fork::Process;
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     pub callbacks: Callbacks,
     pub observers: Observers,
     pub checks_captures: bool,
+    /// The process that made the pool. A forked child may not use it.
     pub born: Process,
     pub settings: Settings,
     pub device: Arc<Device>,
@@ -81,7 +82,7 @@ impl Shared {
 }
 
 /// Blocks from before a capture scope that were dropped in it. Its graph may well use them.
-pub(crate) type Kept = Arc<Mutex<Vec<Keeper>>>;
+pub(crate) type Kept = Arc<Mutex<Vec<Box<dyn Any + Send + Sync>>>>;
 
 /// Where a stream's blocks come from and go to while it has a capture scope.
 #[derive(Clone)]
@@ -110,13 +111,16 @@ pub(crate) struct StreamState {
     /// Empty while it is checked in, as it always is once the state is closed.
     pub(super) local: Arc<Locked<Option<LocalHeap>>>,
     slow_paths: AtomicU8,
+    /// The process that made it. A forked child may not use it.
     pub(crate) born: Process,
     pub(crate) owner: Owner,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) raw: Arc<RawStream>,
     pub(crate) scope: Mutex<Option<Scope>>,
-    /// Falls to zero only under the pool's lock.
+    /// Falls to zero only under the heap's lock.
     handles: AtomicUsize,
+    /// The one handle that all blocks share which have recorded this stream.
+    shared_handle: Mutex<Weak<Stream>>,
     pub(super) role: Role,
     /// For a graph's or a reservation's stream, the one that its work is queued on.
     pub(super) parent: Option<Stream>,
@@ -166,7 +170,7 @@ impl StreamState {
         matches!(self.role, Role::Reservation { .. })
     }
 
-    /// Holds only while the pool's lock does, unless the caller has no block.
+    /// Whether no handle is left. Unless the heap is locked, a block can make a new one at any time.
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
         self.handles.load(Ordering::Relaxed) == 0
@@ -216,7 +220,7 @@ unsafe impl Sync for StatePointer {}
 
 impl StatePointer {
     /// # Safety
-    /// For all of `'a` the state has a handle or a block, or the pool's lock is held and the state
+    /// For all of `'a` the state has a handle or a block, or the heap's lock is held and the state
     /// is in its `streams`.
     #[inline]
     pub unsafe fn get<'a>(self) -> &'a StreamState {
@@ -280,6 +284,7 @@ impl Stream {
             raw,
             scope: Mutex::new(None),
             handles: AtomicUsize::new(1),
+            shared_handle: Mutex::default(),
             role,
             parent,
             shared: Arc::clone(shared),
@@ -336,7 +341,20 @@ impl Stream {
         Ok(Self::open(shared, &mut heap, make()?, (Role::Stream, None)))
     }
 
-    /// The stream that this one queues on: itself, unless it is a reservation's.
+    /// A handle for a block that has recorded this stream.
+    pub(super) fn shared_handle(&self) -> Arc<Self> {
+        let mut known = self.state().shared_handle.lock().unpoisoned();
+        let handle = known.upgrade().unwrap_or_else(|| Arc::new(self.clone()));
+        *known = Arc::downgrade(&handle);
+        handle
+    }
+
+    /// Whether this is the last handle, and the program has no other way to queue work here.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.state().handles.load(Ordering::Relaxed) == 1 && self.state().raw.is_only_ours()
+    }
+
+    /// The stream that this one queues on: itself, unless it is a graph's or a reservation's.
     pub(crate) fn base(&self) -> &Self {
         self.state().parent.as_ref().unwrap_or(self)
     }

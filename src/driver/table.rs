@@ -1,11 +1,12 @@
 //! What is mapped where.
 //!
-//! The table itself makes few driver calls. It hands out a [`Batch`] to map and [`Garbage`] to
+//! The table itself makes few driver calls. It hands out a [`Batch`] to map and [`Removed`] to
 //! unmap, which borrow nothing, so that the heap can be unlocked while the driver works.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::addresses::{Addresses, Reserved};
 use super::backend::{Address, Purpose};
 use super::device::Device;
 use super::owned::{AddressRange, Chunk, Mapping, open};
@@ -84,14 +85,23 @@ impl Discards {
 }
 
 /// What has left the table. Dropping it unmaps, releases and unreserves.
-pub(crate) struct Garbage {
-    _mappings: Vec<Mapping>,
-    _ranges: Vec<Arc<AddressRange>>,
+pub(crate) struct Removed {
+    mappings: Vec<Mapping>,
+    addresses: Vec<Reserved>,
+}
+
+impl Removed {
+    /// Does what a drop does, and returns the addresses that only part of a reservation had.
+    pub fn finish(mut self) -> Vec<Reserved> {
+        drop(self.mappings);
+        self.addresses.retain(|it| !it.is_whole());
+        self.addresses
+    }
 }
 
 pub(crate) struct PageTable {
     mappings: BTreeMap<Address, Mapping>,
-    ranges: BTreeMap<Address, Arc<AddressRange>>,
+    pub addresses: Addresses,
     /// The other devices that new mappings are opened to.
     pub peers: Vec<u32>,
     device: Arc<Device>,
@@ -99,15 +109,12 @@ pub(crate) struct PageTable {
 
 impl PageTable {
     pub fn new(device: &Arc<Device>) -> Self {
-        let (mappings, ranges, peers) = Default::default();
-        Self { mappings, ranges, peers, device: Arc::clone(device) }
+        let (mappings, addresses, peers) = Default::default();
+        Self { mappings, addresses, peers, device: Arc::clone(device) }
     }
 
     pub fn reserve(&mut self, len: usize, align: usize) -> Result<Span> {
-        let range = AddressRange::reserve(&self.device, len, align)?;
-        let span = range.span;
-        self.ranges.insert(span.start, Arc::new(range));
-        Ok(span)
+        Ok(self.addresses.add(AddressRange::reserve(&self.device, len, align)?))
     }
 
     /// The mappings that start in `span`, in order.
@@ -127,27 +134,26 @@ impl PageTable {
     }
 
     /// The items of a batch that shows the chunks at `from` again, from `to` on.
-    pub fn copies(&self, from: Span, to: Address) -> impl Iterator<Item = (Span, Source)> {
+    pub fn aliases(&self, from: Span, to: Address) -> impl Iterator<Item = (Span, Source)> {
         self.within(from).filter_map(move |mapping| {
             let span = mapping.span.moved(from.start, to);
             Some((span, Source::Existing(Arc::clone(mapping.chunk()?))))
         })
     }
 
-    /// As [`copies`](Self::copies), for several primary ranges side by side.
-    pub fn copies_in_row(
+    /// As [`aliases`](Self::aliases), for several primary ranges side by side.
+    pub fn aliases_in_row(
         &self,
         primaries: &[Span],
         to: Address,
     ) -> impl Iterator<Item = (Span, Source)> {
-        Span::row(primaries, to).flat_map(|(primary, at)| self.copies(primary, at.start))
+        Span::row(primaries, to).flat_map(|(primary, at)| self.aliases(primary, at.start))
     }
 
     /// Each item's addresses are reserved here, and have nothing mapped.
     pub fn batch(&self, items: impl IntoIterator<Item = (Span, Source)>) -> Batch {
         let with_range = |(span, source): (Span, Source)| {
-            let (_, range) = self.ranges.range(..=span.start).next_back()?;
-            Some((span, source, Arc::clone(range)))
+            Some((span, source, Arc::clone(self.addresses.around(span.start)?)))
         };
         let items = items.into_iter().filter_map(with_range).collect();
         Batch { device: Arc::clone(&self.device), peers: self.peers.clone(), items }
@@ -157,13 +163,16 @@ impl PageTable {
         self.mappings.extend(mappings.into_iter().map(|mapping| (mapping.span.start, mapping)));
     }
 
-    pub fn remove(&mut self, Discards { unmap, unreserve }: Discards) -> Garbage {
+    pub fn remove(&mut self, Discards { unmap, unreserve }: Discards) -> Removed {
         let spans = unmap.iter().chain(&unreserve);
         let starts: Vec<_> =
             spans.flat_map(|&it| self.within(it)).map(|it| it.span.start).collect();
-        Garbage {
-            _mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
-            _ranges: unreserve.iter().filter_map(|span| self.ranges.remove(&span.start)).collect(),
+        Removed {
+            mappings: starts.iter().filter_map(|start| self.mappings.remove(start)).collect(),
+            addresses: unreserve
+                .iter()
+                .filter_map(|span| self.addresses.remove(span.start))
+                .collect(),
         }
     }
 

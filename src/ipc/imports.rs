@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::transport::Imported;
 use crate::error::Result;
-use crate::heap::{Feature, Heap, HeapGuard, HeapLock, Kind, LastWork};
+use crate::heap::{Feature, FeatureId, Heap, HeapGuard, HeapLock, LastWork};
 use crate::stream::Mark;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Ended {
 }
 
 impl Feature<Heap> for Imports {
-    const KIND: Kind = Kind::Imports;
+    const ID: FeatureId = FeatureId::Imports;
 }
 
 impl Imports {

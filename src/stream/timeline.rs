@@ -21,7 +21,7 @@ use crate::placement::Epoch;
 use crate::sync::Unpoisoned;
 use crate::tuning::{BRIEF_POLL, STUCK_FENCE};
 
-/// How long the host waits for a fence. Only the last blocks in the driver.
+/// How long the host waits for a fence. `Never` waits in the driver, and the others poll.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Timeout {
     /// Goes by what is known, with no driver call.
@@ -120,6 +120,11 @@ impl Timeline {
             self.device.report(error);
         }
         mark
+    }
+
+    /// Ends the open epoch with no fence, and returns it. The next fence covers it too.
+    pub fn close_epoch(&self) -> Epoch {
+        self.open.fetch_add(1, SeqCst)
     }
 
     pub fn set_frozen(&self, is_frozen: bool) {

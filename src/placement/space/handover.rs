@@ -43,7 +43,7 @@ impl Ranges {
 
 impl AddressSpace {
     /// Gives `owner` anyone's ranges if they are only a few scraps, such as a trim leaves. Taken one by
-    /// one, they would make the step after a trim land differently from those that follow.
+    /// one, they would make the iteration after a trim land differently from those that follow.
     pub fn claim_scraps(&mut self, owner: Owner) {
         let is_scrap = |range| self.ranges.span(range).len < 2 * self.chunks.granule();
         let mut anyones = self.ranges.largest(Owner::ANYONE);
@@ -55,6 +55,22 @@ impl AddressSpace {
         if are_few_scraps {
             self.ranges.hand_over(Owner::ANYONE, 0, Stamp { owner, epoch: 0 });
         }
+    }
+
+    /// Gives `to` about `len` bytes of what `from` freed up to an epoch, the longest ranges first.
+    /// Returns how much is still missing.
+    pub fn hand_over_some(&mut self, from: Stamp, mut len: usize, to: Stamp) -> usize {
+        for range in self.ranges.largest(from.owner).collect::<Vec<_>>() {
+            if len > 0 && self.ranges.stamp(range).epoch <= from.epoch {
+                let whole = self.ranges.span(range);
+                let last = self.chunks.around(whole.start + len.min(whole.len) - 1);
+                let span = Span::between(whole.start, last.end()).intersect(whole);
+                let taken = self.ranges.take(Piece { range, span }, Use::Pending);
+                self.ranges.free(taken, to);
+                len = len.saturating_sub(span.len);
+            }
+        }
+        len
     }
 
     /// Gives `to` all that `from` has free beyond `keep` bytes. The longest ranges stay.

@@ -6,12 +6,23 @@ use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
 use crate::overflow;
 use crate::placement::{Reuse, Stamp, Traffic};
-use crate::span::Span;
+use crate::span::{Span, round_up};
+use crate::tuning::{MIN_VECTOR_MARGIN, NEW_VECTOR_MARGIN_SHARE, PLENTIFUL_ADDRESSES};
+
+pub(super) fn are_addresses_scarce(heap: &Heap) -> bool {
+    heap.pages.addresses.total() > PLENTIFUL_ADDRESSES
+}
+
+/// `len`, and a `share` of it more.
+pub(super) fn with_margin(len: usize, share: usize) -> usize {
+    len.saturating_add((len / share).max(MIN_VECTOR_MARGIN))
+}
 
 impl VectorId {
     /// Makes the whole chunks beyond `len` bytes spare. None of them is shared.
     pub fn give_up_beyond(self, heap: &mut Heap, len: usize) {
         self.get_mut(heap).given_up = self.now(heap);
+        self.get_mut(heap).asked = len;
         self.set_capacity(heap, len);
     }
 
@@ -54,18 +65,19 @@ impl VectorId {
     pub fn take_back(self, heap: &mut HeapGuard<'_>) -> Result<()> {
         heap.device.check_awake()?;
         let vector = self.get(heap);
-        let Vector { addresses, given_up, is_dropped, is_reserved, .. } = *vector;
+        let Vector { addresses, given_up, is_dropped, is_in_reservation, .. } = *vector;
         let (keep, primaries) = (vector.capacity(), vector.primaries());
         let spare = vector.parts[vector.parts.partition_point(|it| it.offset < keep)..].to_vec();
         // A vector's new chunks get their primary mappings only now, which makes its growth cheaper.
         let lacks_primary =
             |it: &&Part| !it.is_overflow() && heap.pages.around(it.primary.start).is_none();
         let copy =
-            |it: &Part| heap.pages.copies(it.place().moved(0, addresses.start), it.primary.start);
+            |it: &Part| heap.pages.aliases(it.place().moved(0, addresses.start), it.primary.start);
         let batch = heap.pages.batch(spare.iter().filter(lacks_primary).flat_map(copy));
         heap.map(batch)?;
 
-        let stays = is_reserved && heap.streams.get(given_up.owner).is_some_and(|it| it.is_private);
+        let stays =
+            is_in_reservation && heap.streams.get(given_up.owner).is_some_and(|it| it.is_private);
         let is_anyones = heap.streams.has_passed(given_up) && !stays;
         let stamp = if is_anyones { Stamp::ANYONE } else { given_up };
         // The vector may have been dropped meanwhile, and lost its shared parts.
@@ -82,6 +94,7 @@ impl VectorId {
         let mapped = vector.mapped() - spare.iter().map(|it| it.primary.len).sum::<usize>();
         let capacity = vector.capacity();
         if is_dropped {
+            // This tells `while_busy` to forget the vector.
             vector.addresses.len = 0;
             let has_overflow = spare.iter().any(Part::is_overflow);
             let reuse = if has_overflow { Reuse::Never } else { Reuse::ByVector };
@@ -94,7 +107,21 @@ impl VectorId {
         }
         self.set_sizes(heap, capacity, mapped);
         heap.discard(Discards::unmap(unmap));
+        self.give_up_addresses(heap);
         Ok(())
+    }
+
+    /// While addresses are scarce, a live vector keeps only a few more than it has mapped.
+    fn give_up_addresses(self, heap: &mut Heap) {
+        let vector = self.get(heap);
+        let needed = with_margin(vector.mapped().max(vector.asked), NEW_VECTOR_MARGIN_SHARE);
+        let len = round_up(needed, heap.settings.granule);
+        let may_lose = !vector.is_fixed && !vector.is_dropped && vector.former.is_empty();
+        if may_lose && len < vector.addresses.len && are_addresses_scarce(heap) {
+            let start = vector.addresses.start;
+            heap.pages.addresses.truncate(start, len);
+            self.get_mut(heap).addresses.len = len;
+        }
     }
 
     /// The stamp for memory that the vector's stream frees now.
