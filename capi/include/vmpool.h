@@ -156,6 +156,17 @@ vmpool_status vmpool_alloc_aligned(const vmpool_pool *pool,
 // `stream` must stay valid until the block is freed.
 vmpool_status vmpool_try_alloc(const vmpool_pool *pool, size_t size, void *stream, void **block);
 
+// As `vmpool_alloc`, in a driver allocation of its own: for `vmpool_export`, or to register the
+// block with a network card. Compaction and sleep leave it alone. It always costs driver calls, and
+// whole granules.
+//
+// # Safety
+// `stream` must stay valid until the block is freed.
+vmpool_status vmpool_alloc_dedicated(const vmpool_pool *pool,
+                                     size_t size,
+                                     void *stream,
+                                     void **block);
+
 // Frees a block of any pool, after the work queued so far on the stream it was allocated on.
 // NULL is ignored, and so is every block in a forked child.
 vmpool_status vmpool_free(void *block);
@@ -260,9 +271,16 @@ vmpool_status vmpool_allow_peer(const vmpool_pool *pool, uint32_t device);
 // Stores in `*ticket` what other processes of this user need to import the block, until it is
 // freed. Nothing moves, and asking again gives the same ticket. A failure stores zeros.
 //
-// `vmpool_free` does not wait for importers, but the memory is not reused until all are done. An
-// importer maps whole chunks, so it can reach the blocks that share this one's first and last.
+// `vmpool_free` does not wait for importers, but the memory is not reused until all are done.
+//
+// An importer maps whole chunks, and must reach nothing else in them. So this fails with
+// `VMPOOL_INVALID_ARGUMENT` unless the block has its chunks to itself, as one from
+// `vmpool_alloc_dedicated` always does. What follows the block in its chunk is filled with zeros.
 vmpool_status vmpool_export(void *block, vmpool_ticket *ticket);
+
+// As `vmpool_export`, for a block that may share its first and last chunk. The importer's kernels
+// can read and overwrite all else in those chunks: other blocks, and what free memory once held.
+vmpool_status vmpool_export_with_neighbours(void *block, vmpool_ticket *ticket);
 
 // Maps the ticket's block for `pool`'s device. Stores the handle that ends this in `*import`, the
 // block's address here in `*address` and, unless `size` is NULL, its size in `*size`. A failure
@@ -277,11 +295,12 @@ vmpool_status vmpool_import(const vmpool_pool *pool,
                             void **address,
                             size_t *size);
 
-// Waits for all work on the pool's device, unmaps the block and tells its exporter. It may come
-// after `vmpool_destroy`. NULL is ignored.
+// Waits for all work on the pool's device, unmaps the block, and waits until its exporter has taken
+// note. It may come after `vmpool_destroy`. NULL is ignored.
 //
-// While a stream that the pool knows is in a capture or a scope, all that is left to the next
-// close or `vmpool_trim`. The wait ruins a capture on any other stream of the device.
+// While a stream that the pool knows is in a capture or a scope, all that is left to the end of
+// the scope, or else to the next close or `vmpool_trim`. The wait ruins a capture on any other
+// stream of the device.
 void vmpool_import_close(vmpool_import_handle *import);
 
 // Waits for all work on the device, and gives all of the pool's memory back to the card. Blocks
@@ -289,11 +308,12 @@ void vmpool_import_close(vmpool_import_handle *import);
 // otherwise they are unspecified after waking. A pool that is asleep stays as it is.
 //
 // Until `vmpool_wake`, blocks can be freed, and allocations fail with `VMPOOL_ASLEEP`. It fails
-// while any block is exported.
+// while any block is exported. Dedicated blocks stay on the card, with their contents.
 //
 // # Safety
 // No stream of the device may be in a capture. From this call until the pool wakes, nothing may
-// queue or run work on its memory.
+// queue or run work on its memory. A registration of any but a dedicated block, as with NCCL or a
+// network card, keeps the old memory and must not be used afterwards.
 vmpool_status vmpool_sleep(const vmpool_pool *pool, bool keep_contents);
 
 // Maps memory at the same addresses again. If it cannot have all of it, it takes none, fails with
@@ -387,6 +407,8 @@ static inline void *vmpool_named_stream(void *stream) { return stream ? stream :
   vmpool_alloc_aligned(pool, size, alignment, vmpool_named_stream(stream), block)
 #define vmpool_try_alloc(pool, size, stream, block) \
   vmpool_try_alloc(pool, size, vmpool_named_stream(stream), block)
+#define vmpool_alloc_dedicated(pool, size, stream, block) \
+  vmpool_alloc_dedicated(pool, size, vmpool_named_stream(stream), block)
 #define vmpool_try_copy(pool, to, from, size, stream) \
   vmpool_try_copy(pool, to, from, size, vmpool_named_stream(stream))
 #define vmpool_record_use(block, stream) vmpool_record_use(block, vmpool_named_stream(stream))

@@ -320,7 +320,7 @@ fn the_stream_of_a_freed_block_may_go_while_an_importer_has_the_block() {
     for size in [1024, 3 * MIB] {
         let (stream, mut ticket) = (rig.stream(), MaybeUninit::uninit());
         let block = rig.alloc(size, &stream).unwrap();
-        assert_eq!(vmpool_export(block, Some(&mut ticket)), VMPOOL_OK);
+        assert_eq!(vmpool_export_with_neighbours(block, Some(&mut ticket)), VMPOOL_OK);
         // SAFETY: the ticket was stored, nothing touches the memory, and a handle is a box.
         let import = || unsafe {
             let (ticket, address) = (ticket.assume_init_ref(), &mut MaybeUninit::uninit());

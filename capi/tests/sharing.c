@@ -33,6 +33,10 @@ static void exporter(void) {
   vmpool_ticket ticket, again, zeros = {{0}};
   void *block, *next;
   CHECK(!vmpool_alloc(pool, SIZE, NULL, &block));
+  CHECK(vmpool_export(block, &ticket) == VMPOOL_INVALID_ARGUMENT);
+  CHECK(strstr(vmpool_last_error(), "vmpool_alloc_dedicated"));
+  CHECK(!vmpool_export_with_neighbours(block, &ticket) && !vmpool_free(block));
+  CHECK(!vmpool_alloc_dedicated(pool, SIZE, NULL, &block));
   memset(block, 1, SIZE);
   CHECK(!vmpool_export(block, &ticket) && !vmpool_export(block, &again));
   CHECK(!memcmp(&ticket, &again, sizeof ticket));
@@ -74,9 +78,6 @@ static void importer(void) {
   vmpool_destroy(pool);
   CHECK(((char *)block)[0] == 2 && ((char *)block)[SIZE - 1] == 1);
   vmpool_import_close(import);
-  // The exporter hears of things in order, so by this refusal it has heard of the close.
-  CHECK(!vmpool_create(&options, &pool));
-  CHECK(vmpool_import(pool, &ticket, &second, &address, &size) == VMPOOL_FAILED);
   meet();
 }
 

@@ -99,6 +99,25 @@ pub unsafe extern "C" fn vmpool_try_alloc(
     })
 }
 
+/// As `vmpool_alloc`, in a driver allocation of its own: for `vmpool_export`, or to register the
+/// block with a network card. Compaction and sleep leave it alone. It always costs driver calls, and
+/// whole granules.
+///
+/// # Safety
+/// `stream` must stay valid until the block is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_alloc_dedicated(
+    pool: Option<&vmpool_pool>,
+    size: usize,
+    stream: *mut c_void,
+    block: Option<&mut MaybeUninit<*mut c_void>>,
+) -> vmpool_status {
+    // SAFETY: passed on to the caller.
+    store_block(block, || unsafe {
+        blocks::allocate(&required("pool", pool)?.0, stream, size, Stream::alloc_dedicated)
+    })
+}
+
 /// Stores in `*block` the address that `allocate` gives.
 #[inline(always)]
 pub(super) fn store_block(

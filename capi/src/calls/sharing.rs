@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use vmpool::{Import, Ticket};
+use vmpool::{DeviceBuffer, Import, Ticket};
 
 use super::pool::vmpool_pool;
 use crate::blocks;
@@ -26,16 +26,36 @@ pub struct vmpool_import_handle {
 /// Stores in `*ticket` what other processes of this user need to import the block, until it is
 /// freed. Nothing moves, and asking again gives the same ticket. A failure stores zeros.
 ///
-/// `vmpool_free` does not wait for importers, but the memory is not reused until all are done. An
-/// importer maps whole chunks, so it can reach the blocks that share this one's first and last.
+/// `vmpool_free` does not wait for importers, but the memory is not reused until all are done.
+///
+/// An importer maps whole chunks, and must reach nothing else in them. So this fails with
+/// `VMPOOL_INVALID_ARGUMENT` unless the block has its chunks to itself, as one from
+/// `vmpool_alloc_dedicated` always does. What follows the block in its chunk is filled with zeros.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_export(
     block: *mut c_void,
     ticket: Option<&mut MaybeUninit<vmpool_ticket>>,
 ) -> vmpool_status {
+    store_ticket(block, ticket, DeviceBuffer::export)
+}
+
+/// As `vmpool_export`, for a block that may share its first and last chunk. The importer's kernels
+/// can read and overwrite all else in those chunks: other blocks, and what free memory once held.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_export_with_neighbours(
+    block: *mut c_void,
+    ticket: Option<&mut MaybeUninit<vmpool_ticket>>,
+) -> vmpool_status {
+    store_ticket(block, ticket, DeviceBuffer::export_with_neighbours)
+}
+
+fn store_ticket(
+    block: *mut c_void,
+    ticket: Option<&mut MaybeUninit<vmpool_ticket>>,
+    export: fn(&DeviceBuffer<u8>) -> vmpool::Result<Ticket>,
+) -> vmpool_status {
     store("ticket", ticket, vmpool_ticket { bytes: [0; 64] }, || {
-        let ticket = blocks::with_buffer(block.addr(), |buffer| buffer.export())??;
-        Ok(vmpool_ticket { bytes: ticket.to_bytes() })
+        Ok(vmpool_ticket { bytes: blocks::with_buffer(block.addr(), export)??.to_bytes() })
     })
 }
 
@@ -67,11 +87,12 @@ pub unsafe extern "C" fn vmpool_import(
     })
 }
 
-/// Waits for all work on the pool's device, unmaps the block and tells its exporter. It may come
-/// after `vmpool_destroy`. NULL is ignored.
+/// Waits for all work on the pool's device, unmaps the block, and waits until its exporter has taken
+/// note. It may come after `vmpool_destroy`. NULL is ignored.
 ///
-/// While a stream that the pool knows is in a capture or a scope, all that is left to the next
-/// close or `vmpool_trim`. The wait ruins a capture on any other stream of the device.
+/// While a stream that the pool knows is in a capture or a scope, all that is left to the end of
+/// the scope, or else to the next close or `vmpool_trim`. The wait ruins a capture on any other
+/// stream of the device.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_import_close(import: Option<Box<vmpool_import_handle>>) {
     destroy(import);

@@ -12,11 +12,12 @@ use crate::status::{required, run, store, vmpool_status};
 /// otherwise they are unspecified after waking. A pool that is asleep stays as it is.
 ///
 /// Until `vmpool_wake`, blocks can be freed, and allocations fail with `VMPOOL_ASLEEP`. It fails
-/// while any block is exported.
+/// while any block is exported. Dedicated blocks stay on the card, with their contents.
 ///
 /// # Safety
 /// No stream of the device may be in a capture. From this call until the pool wakes, nothing may
-/// queue or run work on its memory.
+/// queue or run work on its memory. A registration of any but a dedicated block, as with NCCL or a
+/// network card, keeps the old memory and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vmpool_sleep(
     pool: Option<&vmpool_pool>,

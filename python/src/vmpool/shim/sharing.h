@@ -27,7 +27,8 @@ inline caching::ShareableHandle send(const Block& block, const Segment& segment)
     return {offset, handle_of(kCudaMalloc, handle)};
   }
   vmpool_ticket ticket;
-  check(vmpool_export(segment.address, &ticket));
+  // PyTorch's own allocator shares whole segments too.
+  check(vmpool_export_with_neighbours(segment.address, &ticket));
   return {offset, handle_of(kOurs, ticket)};
 }
 
