@@ -26,7 +26,7 @@ fn main() -> Result {
         }
     };
     let start = Instant::now();
-    let granule = Pool::new(0)?.granule();
+    let granule = Pool::builder().copy_kernel(true).build()?.granule();
     println!("a pool that loads the copy kernel: {:.1?}", start.elapsed());
     let driver = Driver::load()?;
     let mut context = ptr::null_mut();

@@ -19,29 +19,17 @@ fn short_of(kind: ErrorKind) -> impl Fn(Error) -> Error {
     }
 }
 
-/// Something from the driver, and the call that gives it back.
-struct Owned {
-    device: Arc<Device>,
-    undo: Undo,
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: this is the one owner, and it is going away.
-        unsafe { self.device.undo(self.undo) }
-    }
-}
-
-impl Owned {
-    fn new(device: &Arc<Device>, undo: Undo) -> Self {
-        Self { device: Arc::clone(device), undo }
-    }
-}
-
 /// Reserved addresses.
 pub(crate) struct AddressRange {
     pub span: Span,
-    _owned: Owned,
+    device: Arc<Device>,
+}
+
+impl Drop for AddressRange {
+    fn drop(&mut self) {
+        // SAFETY: this is the one owner, and it is going away.
+        unsafe { self.device.undo(Undo::Unreserve(self.span.start, self.span.len)) }
+    }
 }
 
 impl AddressRange {
@@ -53,10 +41,7 @@ impl AddressRange {
                 _ => short_of(ErrorKind::AddressSpace)(error),
             },
         )?;
-        Ok(Self {
-            span: Span { start, len },
-            _owned: Owned::new(device, Undo::Unreserve(start, len)),
-        })
+        Ok(Self { span: Span { start, len }, device: Arc::clone(device) })
     }
 }
 
@@ -64,48 +49,70 @@ impl AddressRange {
 pub(crate) struct Chunk {
     handle: ChunkHandle,
     pub len: usize,
-    /// It serves one block, is never replaced, and goes back to the driver when that is freed.
-    pub is_dedicated: bool,
-    owned: Owned,
+    /// `None` for another process's.
+    purpose: Option<Purpose>,
+    device: Arc<Device>,
     /// Held from a map of the chunk until that mapping is given access, and through an unmap. If
     /// an unmap at another address comes between the two, the driver (580) can lose track of an
     /// RDMA-capable chunk, and then refuses ever to map it again.
     mapping: Mutex<()>,
 }
 
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        let undo = match self.purpose {
+            Some(Purpose::Overflow) => Undo::ReleaseOverflow(self.handle, self.len),
+            Some(_) => Undo::Release(self.handle, self.len),
+            None => Undo::Release(self.handle, 0),
+        };
+        // SAFETY: this is the one owner, and it is going away.
+        unsafe { self.device.undo(undo) }
+    }
+}
+
 impl Chunk {
-    fn new(device: &Arc<Device>, handle: ChunkHandle, len: usize, undo: Undo) -> Self {
-        let (owned, mapping) = (Owned::new(device, undo), Mutex::default());
-        Self { handle, len, is_dedicated: false, owned, mapping }
+    fn new(
+        device: &Arc<Device>,
+        handle: ChunkHandle,
+        len: usize,
+        purpose: Option<Purpose>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            handle,
+            len,
+            purpose,
+            device: Arc::clone(device),
+            mapping: Mutex::default(),
+        })
     }
 
     pub fn create(device: &Arc<Device>, len: usize, purpose: Purpose) -> Result<Arc<Self>> {
         let created = device.call(Call::Create, |backend| backend.create(len, purpose));
-        let (handle, undo) = if purpose == Purpose::Overflow {
+        let handle = if purpose == Purpose::Overflow {
             // A host that is full stays the driver's error, as nothing on the card would help.
-            let handle = created?;
-            device.add_overflow(len);
-            (handle, Undo::ReleaseOverflow(handle, len))
+            created.inspect(|_| device.add_overflow(len))?
         } else {
-            let handle = created.map_err(short_of(ErrorKind::CardFull))?;
-            device.hold(len);
-            (handle, Undo::Release(handle, len))
+            created.inspect(|_| device.hold(len)).map_err(short_of(ErrorKind::CardFull))?
         };
-        let is_dedicated = purpose == Purpose::Dedicated;
-        Ok(Arc::new(Self { is_dedicated, ..Self::new(device, handle, len, undo) }))
+        Ok(Self::new(device, handle, len, Some(purpose)))
+    }
+
+    /// Whether it serves one block, is never replaced, and is released when that is freed.
+    pub fn is_dedicated(&self) -> bool {
+        self.purpose == Some(Purpose::Dedicated)
     }
 
     /// Another process's chunk, which does not count as held.
     pub fn import(device: &Arc<Device>, file: BorrowedFd<'_>, at: Stretch) -> Result<Arc<Self>> {
         let handle = (device.call(Call::Import, |backend| backend.import(file, at)))
             .map_err(short_of(ErrorKind::CardFull))?;
-        Ok(Arc::new(Self::new(device, handle, at.len, Undo::Release(handle, 0))))
+        Ok(Self::new(device, handle, at.len, None))
     }
 
     /// What another process needs to [`import`](Self::import) it.
     pub fn export(&self) -> Result<(OwnedFd, Stretch)> {
         // SAFETY: the handle is ours.
-        let export = self.owned.device.call(Call::Export, |b| unsafe { b.export(self.handle) });
+        let export = self.device.call(Call::Export, |b| unsafe { b.export(self.handle) });
         export.map(|(file, offset)| (file, Stretch { offset, len: self.len }))
     }
 
@@ -134,7 +141,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let Span { start, len } = self.span;
         let (device, undo) = match &self.backing {
-            Backing::Chunk(chunk, _) => (&chunk.owned.device, Undo::Unmap(start, len)),
+            Backing::Chunk(chunk, _) => (&chunk.device, Undo::Unmap(start, len)),
             Backing::Managed(device) => (device, Undo::FreeManaged(start, len)),
         };
         let _lock = self.chunk().map(|chunk| chunk.mapping.lock().unpoisoned());
@@ -150,7 +157,7 @@ impl Mapping {
         start: Address,
         range: &Arc<AddressRange>,
     ) -> Result<Self> {
-        let (device, len) = (&chunk.owned.device, chunk.len);
+        let (device, len) = (&chunk.device, chunk.len);
         // SAFETY: the handle is ours, and mapping never replaces a mapping.
         let map = taking(1, |backend| unsafe { backend.map(start, len, chunk.handle) });
         device.call(Call::Map, map).map_err(short_of(ErrorKind::CardFull))?;
@@ -167,11 +174,11 @@ impl Mapping {
 
     /// Whether it is host memory that stands in for the card's.
     pub fn is_overflow(&self) -> bool {
-        self.chunk().is_some_and(|chunk| matches!(chunk.owned.undo, Undo::ReleaseOverflow(..)))
+        self.chunk().is_some_and(|chunk| chunk.purpose == Some(Purpose::Overflow))
     }
 
     pub fn is_dedicated(&self) -> bool {
-        self.chunk().is_some_and(|chunk| chunk.is_dedicated)
+        self.chunk().is_some_and(|chunk| chunk.is_dedicated())
     }
 
     pub fn chunk(&self) -> Option<&Arc<Chunk>> {

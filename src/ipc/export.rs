@@ -72,7 +72,7 @@ impl Export {
 pub(crate) fn slack(heap: &Heap, bytes: Span, block_len: usize) -> Result<Span> {
     let (chunks, offset) = chunks_under(heap, bytes)?;
     let len: usize = chunks.iter().map(|chunk| chunk.len).sum();
-    if offset == 0 && len <= block_len || chunks[0].is_dedicated {
+    if offset == 0 && len <= block_len || chunks[0].is_dedicated() {
         return Ok(Span::between(bytes.end(), bytes.start + len));
     }
     Err(Error::invalid(

@@ -50,7 +50,7 @@ impl Offer {
     /// Whether the pool will hand the block's memory out again. Otherwise the driver gets it back,
     /// and keeps it from everyone for as long as an importer's kernels could reach it.
     pub(super) fn is_reused(&self) -> bool {
-        !self.chunks.iter().all(|chunk| chunk.is_dedicated)
+        !self.chunks.iter().all(|chunk| chunk.is_dedicated())
     }
 
     /// Exports one answer's worth of chunks, from the `first` on.
