@@ -10,6 +10,7 @@
 mod block;
 mod callbacks;
 mod cold;
+mod export;
 mod fallbacks;
 mod large;
 mod poison;
@@ -23,6 +24,7 @@ mod uses;
 
 pub(crate) use self::block::Block;
 pub(crate) use self::callbacks::{Callback, Progress};
+pub(crate) use self::export::Beside;
 pub(crate) use self::fallbacks::Fallbacks;
 pub(crate) use self::shape::Shape;
 pub(crate) use self::shortage::{Need, obtain};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::alloc::{Kept, Scope, Shared, Stream};
 use crate::error::{Error, ErrorKind, Result};
+use crate::ipc::Imports;
 use crate::small::Drain;
 use crate::stream::Role;
 use crate::sync::{Mutex, Unpoisoned};
@@ -141,6 +142,7 @@ impl Drop for CaptureScope {
                 state.shared.heap.lock().streams.of(ended.stream.state().owner).follows.clear();
             }
             drop(scope);
+            Imports::unmap_ended_or_report(&state.shared.heap);
         }
     }
 }
