@@ -202,7 +202,7 @@ fn a_high_limit_enlarges_the_card_unless_its_size_is_given() {
 fn an_rmm_log_replays_and_owns_up_to_what_it_left_out() {
     let desk = Desk::new().with("log", include_str!("fixtures/rmm.csv"));
     assert_eq!(desk.json(&["replay", "log"])["peak_live_bytes"], (48 << 20) + 5096);
-    assert!(desk.notes(&["replay", "log"]).contains("before the log began: 1"));
+    assert!(desk.notes(&["replay", "log"]).contains("older than the log"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::peek::peek;
@@ -36,35 +36,51 @@ pub fn decode_any<'a>(
         return Ok((Some(Structured::Pickle), Box::new(input)));
     }
     let (start, text) = peek(to_utf8(&start, input)?, START)?;
-    let is_json =
-        matches!(unspaced(&start)[..], [b'{', b'"' | b'}', ..] | [b'[', b'{' | b'[' | b']', ..]);
-    Ok((is_json.then_some(Structured::Json), Box::new(text)))
+    match unspaced(&start)[..] {
+        [b'[', b'[', b'0'..=b'9' | b'-' | b']', ..] => Err(io::Error::other(
+            "this is a list of numbers, as `export_memory_timeline` writes, and names no block: \
+             use `export_chrome_trace`, or take a memory snapshot",
+        )),
+        [b'{', b'"' | b'}', ..] | [b'[', b'{' | b'[' | b']', ..] => {
+            Ok((Some(Structured::Json), Box::new(text)))
+        }
+        _ => Ok((None, Box::new(text))),
+    }
 }
 
 /// `input`, which begins with `start`, as UTF-8 with no byte-order mark.
 ///
-/// Bytes of other encodings pass through, since they are harmless in a title or a comment.
+/// Bytes of other encodings become U+FFFD, which is harmless in a title, a comment or a name.
 fn to_utf8<R: Read>(start: &[u8], input: R) -> io::Result<impl Read + use<R>> {
     if let Some(what) = other_format(start) {
         return Err(io::Error::other(what));
     }
     // The library knows UTF-16 by its mark alone, and docs/plans.md promises it without one too.
     let unmarked = match start {
-        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
-        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
-        _ => None,
+        [1..=127, 0, 1..=127, 0, ..] => UTF_16LE,
+        [0, 1..=127, 0, 1..=127, ..] => UTF_16BE,
+        _ => UTF_8,
     };
     let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(decoder.encoding(unmarked).utf8_passthru(true).strip_bom(true).build(input))
+    Ok(decoder.encoding(Some(unmarked)).bom_override(true).strip_bom(true).build(input))
 }
 
 /// Names the files that are most often given by mistake.
 fn other_format(start: &[u8]) -> Option<&'static str> {
     Some(match unspaced(start)[..] {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            "this is a workbook or an archive: save the sheet as CSV, or unpack it"
+            "this is a workbook or an archive, such as `torch.save` writes: save the sheet as CSV, \
+             unpack it, or use `pickle.dump`"
         }
         [0x1f, 0x8b, ..] => "this is compressed with gzip: unpack it first",
+        [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            "this is compressed with zstd, xz or bzip2: unpack it first"
+        }
+        [b'<', b'!', b'D' | b'd', ..] | [b'<', b'h', b't', b'm', b'l', ..] => {
+            "this is a web page: give the file that it was made from, or download the raw file"
+        }
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "this is UTF-32: save it as UTF-8",
         _ => return None,
     })

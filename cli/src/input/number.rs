@@ -1,5 +1,6 @@
 //! Whole numbers as spreadsheets format them. What could be read in two ways is refused.
 
+pub const NEGATIVE: &str = "is negative";
 const NOT_WHOLE: &str = "is not a whole number";
 
 /// Parses `1048576`, `1048576.00`, `1,048,576` or `1 048 576`. An error completes "the value ...".
@@ -9,8 +10,10 @@ pub fn parse(cell: &str, comma_groups_digits: bool) -> Result<u64, &'static str>
     if let Ok(number) = cell.parse() {
         return Ok(number);
     }
-    if cell.starts_with(['-', '\u{2212}']) {
-        return Err("is negative");
+    // Accounts put a negative number in brackets, and word processors turn its sign into a dash.
+    let unsigned = cell.strip_prefix(['-', '\u{2212}', '\u{2013}', '(']);
+    if unsigned.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+        return Err(NEGATIVE);
     }
     if let Some((mantissa, exponent)) = cell.split_once(['e', 'E']) {
         return scientific(mantissa, exponent);
@@ -94,6 +97,9 @@ mod tests {
             ("1.05E+06", "scientific"),
             ("1,05E+06", "scientific"),
             ("-1", "negative"),
+            ("(1)", "negative"),
+            ("\u{2013}1", "negative"),
+            ("-", "whole"),
             ("1.5", "whole"),
             ("1.25e1", "whole"),
             ("one", "whole"),

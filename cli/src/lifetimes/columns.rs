@@ -11,6 +11,7 @@ use crate::input::{number, quote};
 pub const REQUIRED: [Column; 4] =
     [&["id", "buffer", "buffer_id"], &["lower", "begin", "start"], &["upper", "end"], &["size"]];
 const ALIGNMENT: Column = &["alignment", "align"];
+const STEPS_FROM_0: &str = ", and steps count from 0: add the same number to every step";
 
 /// One row's values.
 pub struct Buffer<'a> {
@@ -76,12 +77,15 @@ impl Columns {
         self.header.names.iter().enumerate().filter_map(note).collect()
     }
 
-    /// Whether `row` is blank, a `#` comment with no number in it, or the header again.
+    /// Whether `row` is blank, a `#` comment with no value in it, or the header again.
     pub fn is_filler(&self, row: &StringRecord) -> bool {
         let (cells, names) = (|| row.iter().map(unpadded), &self.header.names);
-        let is_number = |cell| number::parse(cell, true).is_ok();
+        let is_number = |cell| matches!(number::parse(cell, true), Ok(_) | Err(number::NEGATIVE));
+        // A spreadsheet's errors, such as `#N/A`, stand where values should.
+        let is_error = |cell: &str| cell.starts_with('#') && !cell.contains(' ');
+        let has_value = || cells().any(is_number) || cells().skip(1).any(is_error);
         cells().all(str::is_empty)
-            || (row.as_slice().trim_start().starts_with('#') && !cells().any(is_number))
+            || (row.as_slice().trim_start().starts_with('#') && !has_value())
             || (row.len() == names.len()
                 && cells().zip(names).all(|(cell, name)| cell.eq_ignore_ascii_case(name)))
     }
@@ -101,8 +105,12 @@ impl Columns {
         };
         let number = |column: usize| {
             let cell = required(column)?;
-            number::parse(cell, *delimiter == b',')
-                .map_err(|cause| format!("{} {} {cause}", names[column], quote(cell)))
+            number::parse(cell, *delimiter == b',').map_err(|cause| {
+                let is_step =
+                    cause == number::NEGATIVE && [self.lower, self.upper].contains(&column);
+                let cure = if is_step { STEPS_FROM_0 } else { "" };
+                format!("{} {} {cause}{cure}", names[column], quote(cell))
+            })
         };
 
         let id = required(self.id)?;

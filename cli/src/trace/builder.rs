@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use super::ops::{Op, Trace};
 use crate::size::Bytes;
 
-const MAX_OPS: usize = 100_000_000;
+const MAX_OPS: u64 = 100_000_000;
 const MAX_BLOCK: u64 = 1 << 48;
 const MAX_LIVE: u64 = 1 << 60;
 
@@ -14,6 +14,7 @@ struct Block {
     slot: u32,
     bytes: u64,
     op: usize,
+    line: u64,
 }
 
 /// A [`Trace`] in the making.
@@ -26,6 +27,8 @@ pub struct Builder {
     /// Reused newest first, so that a replay's table of blocks stays in the CPU's cache.
     spare_slots: Vec<u32>,
     streams: HashMap<u64, u16>,
+    /// The allocations that go before all other operations, each with its line.
+    first: Vec<(Op, u64)>,
 }
 
 impl Builder {
@@ -36,7 +39,7 @@ impl Builder {
 
     /// How many operations there are so far.
     pub fn ops(&self) -> u64 {
-        self.trace.ops.len() as u64
+        (self.first.len() + self.trace.ops.len()) as u64
     }
 
     /// The ids of the live blocks, in no order.
@@ -49,26 +52,41 @@ impl Builder {
         self.live.contains_key(&id)
     }
 
+    /// The index of `stream`, if an operation has used it.
+    pub fn known_stream(&self, stream: u64) -> Option<u16> {
+        self.streams.get(&stream).copied()
+    }
+
     /// Adds an allocation. `id` names the block until it is freed.
     pub fn alloc(&mut self, id: u64, bytes: u64, stream: u64) -> Result<(), String> {
+        let slot = self.spare_slots.pop().unwrap_or(self.live.len() as u32);
+        let op = self.begin(id, slot, bytes, stream)?;
+        self.trace.peak_live = self.trace.peak_live.max(self.live_bytes);
+        self.push(op)
+    }
+
+    /// Adds an allocation before all the operations so far.
+    pub fn alloc_at_start(&mut self, id: u64, bytes: u64, stream: u64) -> Result<(), String> {
+        let unused_slot = (self.live.len() + self.spare_slots.len()) as u32;
+        let op = self.begin(id, unused_slot, bytes, stream)?;
+        self.trace.peak_live += bytes;
+        self.first.push((op, self.line));
+        check_live(self.trace.peak_live)
+    }
+
+    /// Makes a block live, and gives the operation that allocates it.
+    fn begin(&mut self, id: u64, slot: u32, bytes: u64, stream: u64) -> Result<Op, String> {
         if bytes > MAX_BLOCK {
             return Err(format!("{bytes} bytes is over the limit of {} a block", Bytes(MAX_BLOCK)));
         }
-        if self.live_bytes + bytes > MAX_LIVE {
-            return Err(format!("live blocks add up to over the limit of {}", Bytes(MAX_LIVE)));
-        }
-        if let Some(block) = self.live.get(&id) {
-            let line = self.trace.lines[block.op];
+        check_live(self.live_bytes + bytes)?;
+        if let Some(Block { line, .. }) = self.live.get(&id) {
             return Err(format!("this block is still live: line {line} allocated it"));
         }
         let stream = self.stream_index(stream)?;
-        let slot = self.spare_slots.pop().unwrap_or(self.live.len() as u32);
-        let op = self.trace.ops.len();
-        self.push(Op::Alloc { slot, stream, bytes })?;
-        self.live.insert(id, Block { slot, bytes, op });
+        self.live.insert(id, Block { slot, bytes, op: self.trace.ops.len(), line: self.line });
         self.live_bytes += bytes;
-        self.trace.peak_live = self.trace.peak_live.max(self.live_bytes);
-        Ok(())
+        Ok(Op::Alloc { slot, stream, bytes })
     }
 
     /// Adds a use of the live block `id` on `stream`.
@@ -93,7 +111,9 @@ impl Builder {
     }
 
     /// The trace, which has no name yet.
-    pub fn finish(self) -> Trace {
+    pub fn finish(mut self) -> Trace {
+        self.trace.ops.splice(..0, self.first.iter().map(|&(op, _)| op));
+        self.trace.lines.splice(..0, self.first.iter().map(|&(_, line)| line));
         let mut survivors: Vec<_> = self.live.values().collect();
         survivors.sort_unstable_by_key(|block| block.op);
         Trace {
@@ -115,11 +135,18 @@ impl Builder {
     }
 
     fn push(&mut self, op: Op) -> Result<(), String> {
-        if self.trace.ops.len() == MAX_OPS {
+        if self.ops() >= MAX_OPS {
             return Err(format!("over the limit of {MAX_OPS} operations"));
         }
         self.trace.ops.push(op);
         self.trace.lines.push(self.line);
         Ok(())
+    }
+}
+
+fn check_live(bytes: u64) -> Result<(), String> {
+    match bytes > MAX_LIVE {
+        true => Err(format!("live blocks add up to over the limit of {}", Bytes(MAX_LIVE))),
+        false => Ok(()),
     }
 }

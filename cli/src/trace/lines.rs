@@ -20,6 +20,8 @@ pub struct Lines<'a, R> {
     line: Vec<u8>,
     /// Counts one byte for each line ending.
     bytes_read: u64,
+    /// Splits a line where its comment starts. Each format has its own rule.
+    pub split_comment: fn(&str) -> Option<(&str, &str)>,
     /// The current line without its comment.
     pub content: String,
     /// The current line's number, from 1.
@@ -31,7 +33,17 @@ pub struct Lines<'a, R> {
 impl<'a, R: Read> Lines<'a, R> {
     pub fn new(path: &'a Path, text: R) -> Self {
         let (text, line, content) = (BufReader::new(text), Vec::new(), String::new());
-        Self { path, text, line, bytes_read: 0, content, number: 0, has_ending: false }
+        let split_comment = text::split_comment;
+        Self {
+            path,
+            text,
+            line,
+            bytes_read: 0,
+            split_comment,
+            content,
+            number: 0,
+            has_ending: false,
+        }
     }
 
     /// An error that names the current line.
@@ -61,7 +73,7 @@ impl<'a, R: Read> Lines<'a, R> {
             // Joined files have a byte-order mark in the middle, and DOS tools end in Ctrl-Z.
             let line = String::from_utf8_lossy(&self.line);
             let line = line.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
-            let (content, comment) = line.split_once('#').unwrap_or((line, ""));
+            let (content, comment) = (self.split_comment)(line).unwrap_or((line, ""));
             if !content.trim().is_empty() {
                 content.clone_into(&mut self.content);
                 return Ok(true);

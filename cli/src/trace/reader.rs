@@ -23,26 +23,23 @@ pub fn read(path: &Path, input: impl Read) -> Result<Trace> {
     let mut notes = Vec::new();
     while lines.advance(trace.ops())? {
         trace.set_line(lines.number);
-        let added = match &mut log {
-            None => text::operation(&lines.content, &mut trace),
-            Some(log) => log.row(&lines.content, &mut trace),
-        };
-        let Err(why) = added else { continue };
         // A program that is killed can leave half a line. All before it is still good.
-        let is_cut = !lines.has_ending
-            && match &mut log {
-                None => text::could_go_on(&lines.content, &trace),
-                Some(log) => log.could_go_on(&lines.content),
-            };
-        if !is_cut {
-            return Err(lines.fault(why));
+        let (line, is_last) = (&lines.content, !lines.has_ending);
+        let is_whole = match &mut log {
+            Some(log) => match is_last && log.is_cut(line) {
+                true => Ok(false),
+                false => log.row(line, &mut trace).map(|()| true),
+            },
+            None => match text::operation(line, &mut trace) {
+                Err(_) if is_last && text::could_go_on(line, &trace) => Ok(false),
+                added => added.map(|()| true),
+            },
+        };
+        if !is_whole.map_err(|why| lines.fault(why))? {
+            notes.push(format!("left out line {}, which is cut short", lines.number));
         }
-        notes.push(format!("left out line {}, which is cut short", lines.number));
-        break;
     }
-    if let Some(count @ 1..) = log.map(|log| log.older_frees) {
-        notes.push(format!("left out frees of blocks allocated before the log began: {count}"));
-    }
+    notes.extend(log.iter().flat_map(rmm::Log::notes));
     Ok(Trace { notes, ..trace.finish() })
 }
 
@@ -51,6 +48,7 @@ pub fn read(path: &Path, input: impl Read) -> Result<Trace> {
 fn find_log(lines: &mut Lines<'_, impl Read>, not_an_operation: &str) -> Result<rmm::Log> {
     let neither = lines.fault(format_args!("{not_an_operation}; {}", rmm::NEEDS_HEADER));
     let mut near_miss = None;
+    lines.split_comment = rmm::split_comment;
     for _ in 0..MAX_TITLE_LINES {
         match rmm::Log::from_header(&lines.content) {
             Some(Ok(log)) => return Ok(log),

@@ -1,6 +1,6 @@
 //! The CSV logs of RMM's logging resource adaptor: `Thread,Time,Action,Pointer,Size,Stream`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Cursor, SeekFrom};
 
 use csv::StringRecord;
@@ -28,12 +28,14 @@ pub struct Log {
     /// Is given one line at a time, so that a stray quote cannot swallow the rows after it.
     splitter: csv::Reader<Cursor<String>>,
     cells: StringRecord,
-    /// Tells a double free from the free of a block that is older than the log.
-    seen: HashSet<u64>,
+    /// The stream that each pointer was last allocated on. One that is not here is older than the log.
+    owners: HashMap<u64, u64>,
+    /// Each stream as the log writes it.
+    handles: BTreeSet<String>,
     /// Numbers the threads that have used [`PER_THREAD_STREAM`].
     threads: HashMap<String, u64>,
-    /// Frees that were left out because their blocks are older than the log.
-    pub older_frees: u64,
+    older_blocks: u64,
+    failures: u64,
 }
 
 impl Log {
@@ -53,9 +55,11 @@ impl Log {
             thread_column: find("thread"),
             splitter: header::rows(Cursor::default(), header.delimiter),
             cells: StringRecord::new(),
-            seen: HashSet::new(),
+            owners: HashMap::new(),
+            handles: BTreeSet::new(),
             threads: HashMap::new(),
-            older_frees: 0,
+            older_blocks: 0,
+            failures: 0,
             header,
         })
     }
@@ -65,45 +69,78 @@ impl Log {
         if self.is_blank_from(0) {
             return Ok(());
         }
+        if line.trim_start().starts_with('#') {
+            return Err(format!(
+                "{} starts with a spreadsheet's error or a comment: correct the cell, or put a \
+                 space after the `#`",
+                quote(line.trim())
+            ));
+        }
         if !fits {
             let (count, width) = (self.cells.len(), self.header.width());
             return Err(format!("the header has {width} fields, but {} has {count}", quote(line)));
         }
         let [action, pointer, size, stream] = self.columns.map(|column| bare(&self.cells[column]));
         let is = |name: &str| action.eq_ignore_ascii_case(name);
+        let is_free = is("free") || is("deallocate");
         if is("allocate failure") || is("Action") {
+            self.failures += u64::from(!is("Action"));
             return Ok(());
         }
-        if !is("allocate") && !is("free") {
+        if !is("allocate") && !is_free {
             let action = quote(action);
             return Err(format!(
-                "expected `allocate`, `free` or `allocate failure`, found {action}"
+                "expected `allocate`, `free`, `deallocate` or `allocate failure`, found {action}"
             ));
         }
         let (pointer, bytes) = (self.number("pointer", pointer)?, self.number("size", size)?);
-        match (is("allocate"), pointer) {
-            // Every empty block has the null pointer.
-            (_, 0) if bytes == 0 => Ok(()),
-            (true, _) => {
-                let handle = self.number("stream", stream)?;
-                self.seen.insert(pointer);
-                trace.alloc(pointer, bytes, self.stream(handle))
-            }
-            (false, _) if self.seen.insert(pointer) => {
-                self.older_frees += 1;
-                Ok(())
-            }
-            (false, _) => trace.free(pointer),
+        let handle = self.number("stream", stream)?;
+        if !self.handles.contains(stream) {
+            self.handles.insert(stream.to_owned());
         }
+        // Every empty block has the null pointer.
+        if (pointer, bytes) == (0, 0) {
+            return Ok(());
+        }
+        let stream = self.stream(handle);
+        match (is_free, self.owners.insert(pointer, stream)) {
+            (false, _) => return trace.alloc(pointer, bytes, stream),
+            (true, None) => {
+                self.older_blocks += 1;
+                trace.alloc_at_start(pointer, bytes, stream)?;
+            }
+            (true, Some(owner)) if owner != stream && trace.is_live(pointer) => {
+                trace.record_use(pointer, stream)?;
+            }
+            (true, Some(_)) => {}
+        }
+        trace.free(pointer)
     }
 
-    /// Whether `line` stops short of the last column, or of the stream's first digit.
-    pub fn could_go_on(&mut self, line: &str) -> bool {
+    /// Whether `line` stops short of the last column, or in a stream that the log has had in full.
+    pub fn is_cut(&mut self, line: &str) -> bool {
         let [.., stream] = self.columns;
-        match self.split(line) {
-            true => matches!(bare(&self.cells[stream]), "" | "0x"),
-            false => self.cells.len() < self.header.width(),
+        if !self.split(line) && !self.split(&plain(line)) {
+            return self.cells.len() < self.header.width() && !self.is_blank_from(0);
         }
+        let handle = bare(&self.cells[stream]);
+        let is_start = (self.handles.range(handle.to_owned()..).next())
+            .is_some_and(|whole| whole != handle && whole.starts_with(handle));
+        line.ends_with(handle) && (is_start || handle == "0x") && !self.is_blank_from(0)
+    }
+
+    /// What the user should know of how the rows were read.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        [
+            (
+                "blocks that are older than the log, and count as live from its start",
+                self.older_blocks,
+            ),
+            ("left out requests that RMM had no memory for", self.failures),
+        ]
+        .into_iter()
+        .filter(|&(_, count)| count > 0)
+        .map(|(what, count)| format!("{what}: {count}"))
     }
 
     /// Makes `line` the current row, and says whether it has the header's columns.
@@ -137,6 +174,15 @@ impl Log {
         // Handles are addresses, and none is this high.
         u64::MAX - thread % MAX_THREAD_STREAMS
     }
+}
+
+/// Only a `#` that stands alone starts a comment, since spreadsheets write `#N/A` and `####`.
+pub fn split_comment(line: &str) -> Option<(&str, &str)> {
+    let mut splits = line.match_indices('#').map(|(at, _)| (&line[..at], &line[at + 1..]));
+    splits.find(|(before, after)| {
+        before.chars().next_back().is_none_or(char::is_whitespace)
+            && after.chars().next().is_none_or(|next| next == ' ')
+    })
 }
 
 /// A line without its indent and its quotes, for when those do not mark out cells. A spreadsheet

@@ -37,6 +37,10 @@ pub fn free(slot: u32) -> Op {
     Op::Free { slot }
 }
 
+fn rmm(rows: &str) -> String {
+    format!("Action,Pointer,Size,Stream\n{rows}")
+}
+
 #[test]
 fn format_1_keeps_its_meaning() {
     let trace = read(VERSION_1).unwrap();
@@ -70,11 +74,51 @@ fn format_3_has_trims_in_either_case() {
 }
 
 #[test]
-fn an_rmm_log_leaves_out_failures_empty_blocks_and_older_blocks() {
+fn an_rmm_log_starts_with_its_older_blocks_and_leaves_out_failures_and_empty_blocks() {
     let (log, mut text) = (read(RMM_LOG).unwrap(), read(VERSION_1).unwrap());
     text.ops.retain(|&op| op != alloc(0, 0, 0));
-    assert_eq!(log.ops, text.ops);
-    assert_eq!(log.notes, ["left out frees of blocks allocated before the log began: 1"]);
+    assert_eq!(log.ops, [&[alloc(0, 512, 0), free(0)], &text.ops[..]].concat());
+    assert!(log.notes[0].ends_with("count as live from its start: 1"));
+    assert_eq!(log.notes[1], "left out requests that RMM had no memory for: 1");
+
+    let late = read(rmm("allocate,0x10,100,0\nfree,0x10,100,0\nfree,0x20,7,0\n")).unwrap();
+    assert_eq!(late.ops, [alloc(1, 7, 0), alloc(0, 100, 0), free(0), free(1)]);
+    assert_eq!((late.peak_live, late.slots, late.lines), (107, 2, vec![4, 2, 3, 4]));
+}
+
+#[test]
+fn deallocate_is_a_free() {
+    let guide = read(RMM_LOG.replace(",free,", ",deallocate,")).unwrap();
+    assert_eq!(guide.ops, read(RMM_LOG).unwrap().ops);
+}
+
+#[test]
+fn a_free_on_another_stream_waits_for_that_stream() {
+    let trace = read(rmm("allocate,0x10,8,0x0\nfree,0x10,8,0x70\n")).unwrap();
+    assert_eq!(trace.ops, [alloc(0, 8, 0), Op::Use { slot: 0, stream: 1 }, free(0)]);
+}
+
+#[test]
+fn a_spreadsheets_error_in_any_cell_never_drops_its_row() {
+    let (clean, row) = (read(RMM_LOG).unwrap(), RMM_LOG.lines().nth(7).unwrap());
+    for (delimiter, indent) in [(",", ""), ("\t", ""), (",", ",")] {
+        for (error, column) in ["#N/A", "####", "#REF!"].iter().flat_map(|it| [it; 6]).zip(0..) {
+            let mut cells: Vec<_> = row.split(',').collect();
+            cells[column % 6] = error;
+            let file = RMM_LOG.replace(row, &cells.join(",")).replace(',', delimiter);
+            match read(file.lines().map(|line| format!("{indent}{line}\n")).collect::<String>()) {
+                Ok(trace) => assert!(trace.ops == clean.ops && column % 6 < 2, "{file}"),
+                Err(why) => assert!(why.to_string().starts_with("t:8: "), "{why}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_log_that_stops_inside_a_known_stream_leaves_that_row_out() {
+    let log = |last| read(rmm(&format!("allocate,0x10,8,0x5a70\nallocate,0x20,8,{last}"))).unwrap();
+    assert_eq!(log("0x5a").notes, ["left out line 3, which is cut short"]);
+    assert_eq!(["0x5a", "0x5a70", "0x6", "0x5a\n"].map(|last| log(last).ops.len()), [1, 2, 2, 2]);
 }
 
 #[test]
@@ -106,7 +150,6 @@ fn how_a_file_was_saved_does_not_matter() {
 
 #[test]
 fn a_refusal_gives_file_line_and_cause() {
-    let rmm = |rows: &str| format!("Action,Pointer,Size,Stream\n{rows}");
     let streams: String = (0..=65536).map(|i| format!("a {i} 1 {i}\n")).collect();
     let huge: String = (0..=4096).map(|i| format!("a {i} {} 0\n", 1u64 << 48)).collect();
     for (file, start) in [
@@ -151,7 +194,12 @@ fn a_refusal_gives_file_line_and_cause() {
 
 #[test]
 fn a_file_of_another_kind_is_named() {
-    for (file, kind) in [(&b"PK\x03\x04"[..], "workbook"), (b"\xff\xfe\0\0a\0\0\0", "UTF-32")] {
+    for (file, kind) in [
+        (&b"PK\x03\x04"[..], "workbook"),
+        (b"\xfd7zXZ\0", "xz"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
+    ] {
         assert!(refusal(file).contains(kind), "{kind}");
     }
 }
@@ -251,8 +299,12 @@ proptest! {
         steps in prop::collection::vec((1..12u64, 0..1u64 << 40, 0..4u64), 1..60),
     ) {
         let (mut text, mut log) = (String::new(), String::from("Action,Pointer,Size,Stream\n"));
-        let (mut live, mut peak) = ([None; 12], 0);
+        let (mut live, mut owners, mut peak) = ([None; 12], [0; 12], 0);
         for &(id, bytes, stream) in &steps {
+            if live[id as usize].is_none() {
+                owners[id as usize] = stream;
+            }
+            let stream = owners[id as usize];
             live[id as usize] = live[id as usize].xor(Some(bytes));
             peak = live.iter().flatten().sum::<u64>().max(peak);
             let (line, action) = match live[id as usize] {

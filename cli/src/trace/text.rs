@@ -5,6 +5,10 @@ use crate::input::quote;
 
 const OPERATIONS: &str = "`a ID BYTES STREAM`, `u ID STREAM`, `f ID` or `t`";
 
+pub fn split_comment(line: &str) -> Option<(&str, &str)> {
+    line.split_once('#')
+}
+
 /// Refuses a `# vmpool trace N` comment of a version that this reader does not know.
 pub fn check_version(comment: &str) -> Result<(), String> {
     let comment = comment.trim_ascii().to_ascii_lowercase();
