@@ -79,6 +79,19 @@ impl<'a, A: Allocator> Player<'a, A> {
         Ok(Pass { seconds, driver_calls })
     }
 
+    /// Plays the first `count` operations, untimed, and trims before each index in `trims`.
+    pub fn play_start(&mut self, count: usize, trims: &[usize]) -> Result<()> {
+        self.progress.set_length(count as u64);
+        for (index, &op) in self.trace.ops[..count].iter().enumerate() {
+            if trims.binary_search(&index).is_ok() {
+                self.allocator.trim()?;
+            }
+            self.step(op, index, &mut ())?;
+            self.progress.set_position(index as u64);
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn step(&mut self, op: Op, index: usize, observer: &mut impl Observer<A>) -> Result<()> {
         match op {

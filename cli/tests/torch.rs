@@ -33,27 +33,17 @@ fn both_commands_give_what_pytorch_reserved() {
 }
 
 #[test]
-fn a_replay_says_what_vmpool_would_save() {
+fn a_benchmark_has_a_row_for_pytorch_only_where_the_file_explains_its_reserve() {
     let desk = desk();
-    let text = desk.text(&["replay", "profile", "--html=page"]);
-    let lines = "peak held  70.00 MiB, 1.000 times live\n\
-                 PyTorch    100.00 MiB reserved, 1.429 times live\n\
-                 vmpool     holds 30.00 MiB (30.0%) less\n";
-    assert!(text.contains(lines) && text.contains("1 stream, from device 0"), "{text}");
-    let page = desk.read("page");
-    assert!(page.contains("<dt>PyTorch reserved</dt><dd>100.00 MiB</dd>"));
-    assert!(page.contains("30.00 MiB (30.0%) less") && page.contains("devices 0, 3"));
-}
-
-#[test]
-fn a_benchmark_has_a_row_for_pytorch() {
-    let desk = desk();
-    let text = desk.text(&["bench", "profile", "text", "--no-scenarios", "--quick", "--html=page"]);
-    let lines = text.lines().skip_while(|line| !line.starts_with("profile ("));
+    let files = ["snapshot", "profile", "text"];
+    let flags = ["bench", "--no-scenarios", "--quick", "--html=page"];
+    let text = desk.text(&[&flags[..], &files].concat());
+    let lines = text.lines().skip_while(|line| !line.starts_with("snapshot ("));
     let lines: Vec<Vec<_>> = lines.map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(lines[2][..4], ["PyTorch,", "as", "recorded", "1.429"]);
-    assert_eq!([lines[1][0], lines[3][0], lines[4][0]], ["vmpool", "text", "vmpool"]);
-    assert!(desk.read("page").contains("<b>1.429</b> PyTorch, as recorded"));
+    assert_eq!(lines[2][..4], ["PyTorch,", "as", "recorded", "1.476"]);
+    let others = [1, 3, 4, 5, 6].map(|line| lines[line][0]);
+    assert_eq!(others, ["vmpool", "profile", "vmpool", "text", "vmpool"]);
+    assert!(desk.read("page").contains("<b>1.476</b> PyTorch, as recorded"));
 }
 
 #[test]

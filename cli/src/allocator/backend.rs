@@ -28,7 +28,7 @@ pub struct BackendArgs {
     /// Where to run [default: the GPU if there is one]
     #[arg(long)]
     backend: Option<BackendName>,
-    /// Imitate a card of this size on the host backend [default: 80GiB, or a higher limit]
+    /// Imitate a card of this size on the host backend [default: 80GiB, or more if needed]
     #[arg(long, value_name = "SIZE", value_parser = card_size)]
     card: Option<u64>,
 }
@@ -53,20 +53,24 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The backend that was asked for, or else the GPU if there is one. An imitation card of no
-    /// given size has room for `limit`.
-    pub fn choose(args: &BackendArgs, limit: Option<u64>) -> Result<Self> {
-        let host = Self::host(args.card.unwrap_or(HOST_CARD.max(limit.unwrap_or(0))));
+    /// The backend that was asked for, or else the GPU if it has the memory that PyTorch
+    /// `reserved` in a recording. An imitation card of no given size has room for that and `limit`.
+    pub fn choose(args: &BackendArgs, limit: Option<u64>, reserved: Option<u64>) -> Result<Self> {
+        let reserved = reserved.unwrap_or(0);
+        let roomy = HOST_CARD.max(limit.unwrap_or(0)).max(reserved.saturating_mul(2));
+        let host = Self::host(args.card.unwrap_or(roomy));
+        let instead = |why| Ok(Self { device: format!("{why}, so {}", host.device), ..host });
         match (args.backend, args.card) {
             (Some(BackendName::Cuda), Some(_)) => Err(Error::BadInput(
                 "`--card` imitates a card on the host backend: on a GPU, use `--limit`".into(),
             )),
             (Some(BackendName::Host), _) | (_, Some(_)) => Ok(host),
             (wanted, None) => match Card::open() {
-                Ok(card) => Self::cuda(card),
-                Err(_) if wanted.is_none() => {
-                    Ok(Self { device: format!("no usable GPU, so {}", host.device), ..host })
+                Ok(card) if wanted.is_none() && card.free()? < reserved => {
+                    instead("too little free on the GPU")
                 }
+                Ok(card) => Self::cuda(card),
+                Err(_) if wanted.is_none() => instead("no usable GPU"),
                 Err(why) => Err(Error::BadInput(format!("{why}; `--backend host` needs no GPU"))),
             },
         }

@@ -26,7 +26,7 @@ const DEFAULT_SIZE: u64 = 8 << 30;
 pub struct Args {
     /// Traces to run after the scenarios
     traces: Vec<PathBuf>,
-    /// The device to take from a snapshot or a profiler trace [default: the fullest]
+    /// The device to take from a snapshot or a profiler trace [default: the one that ran out of memory, or the fullest]
     #[arg(long, value_name = "N")]
     trace_device: Option<u64>,
     #[command(flatten)]
@@ -80,7 +80,8 @@ pub fn run(args: &Args) -> Result<()> {
     let files = args.traces.iter().map(|path| Trace::open(path, args.trace_device));
     let files = files.collect::<Result<Vec<_>>>()?;
     let page = args.html.as_deref().map(|path| Page::create(path, &args.traces)).transpose()?;
-    let backend = Backend::choose(&args.backend, None)?;
+    let reserved = files.iter().filter_map(|trace| trace.torch.peak_reserved).max();
+    let backend = Backend::choose(&args.backend, None, reserved)?;
     let contenders = match backend.gpu {
         None if args.allocators.is_empty() => &[Contender::Vmpool],
         _ => or_all(&args.allocators),

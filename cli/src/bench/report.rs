@@ -67,7 +67,7 @@ impl Row {
 impl Workload {
     pub fn new(trace: &Trace, allocators: Vec<Row>) -> Self {
         let (name, ops) = (trace.name.clone(), trace.ops.len() as u64);
-        Self { name, ops, peak_live_bytes: trace.peak_live, torch: trace.torch, allocators }
+        Self { name, ops, peak_live_bytes: trace.peak_live, torch: trace.torch.clone(), allocators }
     }
 
     fn summary(&self) -> String {
@@ -76,10 +76,10 @@ impl Workload {
     }
 
     fn torch_over_live(&self) -> Option<f64> {
-        Some(self.torch.peak_reserved? as f64 / self.peak_live_bytes.max(1) as f64)
+        self.torch.over_live(self.peak_live_bytes)
     }
 
-    /// A row for each allocator, and one for PyTorch if the file says what it reserved.
+    /// A row for each allocator, and one for PyTorch if the file shows all that its reserve was for.
     fn rows(&self, indent: &str) -> impl Iterator<Item = Vec<String>> {
         let torch = |ratio| vec![format!("{indent}{TORCH}"), format!("{ratio:.3}")];
         let own = self.allocators.iter().map(move |row| row.cells(indent));

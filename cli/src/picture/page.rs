@@ -70,6 +70,13 @@ impl Page {
         self.markup(format_args!("<p>{}</p>", Text(text)));
     }
 
+    /// The page's answer, a sentence or two to a line.
+    pub fn lead(&mut self, lines: &[String]) {
+        for line in lines {
+            self.markup(format_args!("<p class=\"lead\">{}</p>", Text(line)));
+        }
+    }
+
     pub fn warning(&mut self, text: &str) {
         self.markup(format_args!("<p class=\"warning\">{}</p>", Text(text)));
     }

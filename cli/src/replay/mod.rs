@@ -2,6 +2,7 @@
 
 mod kernel;
 mod report;
+mod verdict;
 mod verify;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use vmpool_cli::trace::Trace;
 
 use self::kernel::EveryGranule;
 use self::report::Report;
+use self::verdict::{Figures, Verdict};
 use self::verify::{BothEnds, Stamper, Verifier};
 use crate::allocator::{Allocator, Backend, BackendArgs, Pooled, Settings};
 use crate::card::Card;
@@ -24,7 +26,7 @@ use crate::progress;
 pub struct Args {
     /// A text trace, an RMM log, or a PyTorch snapshot or profiler trace, plain or gzipped
     trace: PathBuf,
-    /// The device to take from a snapshot or a profiler trace [default: the fullest]
+    /// The device to take from a snapshot or a profiler trace [default: the one that ran out of memory, or the fullest]
     #[arg(long, value_name = "N")]
     trace_device: Option<u64>,
     #[command(flatten)]
@@ -49,10 +51,16 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let trace = Trace::open(&args.trace, args.trace_device)?;
     let page = args.html.as_deref().map(|path| Page::create(path, &[&args.trace])).transpose()?;
-    let backend = Backend::choose(&args.backend, args.settings.limit)?;
+    let backend = Backend::choose(&args.backend, args.settings.limit, trace.torch.peak_reserved)?;
     backend.warn_if_too_many_granules(trace.peak_live);
     let progress = progress::bar();
-    let report = play(args, &trace, &backend, &progress)?;
+    let mut report = play(args, &trace, &backend, &progress)?;
+    if trace.torch.device.is_some() && report.failure.is_none() {
+        progress.set_message("comparing");
+        let peak = report.peak_held_bytes + report.peak_overflow_bytes;
+        let figures = Figures::find(&trace, args.settings, peak, &progress)?;
+        report.verdict = Some(Verdict::new(figures, &trace.torch));
+    }
 
     // A run that fails for lack of memory is the one most worth looking at.
     if let (Some(page), None | Some(Error::OutOfMemory(_))) = (page, &report.failure) {
@@ -94,6 +102,7 @@ fn play<'a>(
     });
     let usage = player.allocator.usage()?;
     Ok(Report {
+        verdict: None,
         trace,
         backend,
         ops: trace.ops.len() as u64,
@@ -106,7 +115,8 @@ fn play<'a>(
         peak_overflow_bytes: usage.peak_overflow,
         held_bytes: usage.held,
         card_bytes: free_before.zip(free()?).map(|(before, now)| before.saturating_sub(now)),
-        torch: trace.torch,
+        torch: &trace.torch,
+        notes: &trace.notes,
         passes,
         failure: outcome.err(),
     })

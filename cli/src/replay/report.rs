@@ -7,6 +7,7 @@ use vmpool_cli::error::{Error, Result};
 use vmpool_cli::size::Bytes;
 use vmpool_cli::trace::{Torch, Trace};
 
+use super::verdict::Verdict;
 use crate::allocator::Backend;
 use crate::grid::{Grid, count, duration};
 use crate::picture::{Page, Recording};
@@ -14,6 +15,8 @@ use crate::player::Pass;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
+    /// Only a file of PyTorch's has one.
+    pub verdict: Option<Verdict>,
     #[serde(serialize_with = "by_name")]
     pub trace: &'a Trace,
     #[serde(flatten)]
@@ -31,7 +34,8 @@ pub struct Report<'a> {
     /// The fall in `cuMemGetInfo` at that same moment.
     pub card_bytes: Option<u64>,
     #[serde(flatten)]
-    pub torch: Torch,
+    pub torch: &'a Torch,
+    pub notes: &'a [String],
     pub passes: Vec<Pass>,
     #[serde(skip)]
     pub failure: Option<Error>,
@@ -41,20 +45,13 @@ fn by_name<S: Serializer>(trace: &Trace, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(&trace.name)
 }
 
-/// How `held` compares with `reserved`, such as `1.00 GiB (25.0%) less`.
-fn difference(held: u64, reserved: u64) -> String {
-    let gap = held.abs_diff(reserved);
-    let percent = 100.0 * gap as f64 / reserved as f64;
-    match gap {
-        0 => "the same".to_owned(),
-        _ if held < reserved => format!("{} ({percent:.1}%) less", Bytes(gap)),
-        _ => format!("{} ({percent:.1}%) more", Bytes(gap)),
-    }
-}
-
 impl Report<'_> {
     fn held_over_live(&self) -> f64 {
         self.trace.over_live(self.peak_held_bytes)
+    }
+
+    fn summary(&self) -> &[String] {
+        self.verdict.as_ref().map_or(&[], |verdict| &verdict.summary)
     }
 
     fn pass_grid(&self) -> Grid {
@@ -69,6 +66,7 @@ impl Report<'_> {
     pub fn draw(&self, mut page: Page, recording: &Recording) -> Result<()> {
         let title = format!("{}{}", self.trace.name, self.torch.source());
         page.title(&title, &format!("Replayed on {}", self.backend));
+        page.lead(self.summary());
         let mut tiles = vec![
             ("peak live", Bytes(self.peak_live_bytes).to_string()),
             ("peak held", Bytes(self.peak_held_bytes).to_string()),
@@ -79,15 +77,13 @@ impl Report<'_> {
         }
         if let Some(reserved) = self.torch.peak_reserved {
             tiles.push(("PyTorch reserved", Bytes(reserved).to_string()));
-            let saving = difference(self.peak_held_bytes, reserved);
-            tiles.extend(self.failure.is_none().then_some(("vmpool holds", saving)));
         }
         tiles.extend(self.limit_bytes.map(|limit| ("limit", Bytes(limit).to_string())));
         let overflow = ("peak overflow", Bytes(self.peak_overflow_bytes).to_string());
         tiles.extend(self.overflow_limit_bytes.is_some().then_some(overflow));
         tiles.push(("operations", count(self.ops)));
         page.tiles(&tiles);
-        self.trace.notes.iter().for_each(|note| page.text(&format!("Note: {note}.")));
+        self.notes.iter().for_each(|note| page.text(&format!("Note: {note}.")));
         page.timeline(&[("vmpool", recording)]);
         page.address_map(recording);
         if !self.passes.is_empty() {
@@ -100,6 +96,9 @@ impl Report<'_> {
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.summary().is_empty() {
+            writeln!(f, "{}\n", self.summary().join("\n"))?;
+        }
         let (ops, streams) = (count(self.ops), self.streams);
         let plural = if streams == 1 { "" } else { "s" };
         let (trace, source) = (&self.trace.name, self.torch.source());
@@ -116,9 +115,9 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "overflow   {peak} of host memory at its peak, of {bound} allowed")?;
         }
         if let Some(reserved) = self.torch.peak_reserved {
-            let ratio = self.trace.over_live(reserved);
-            writeln!(f, "PyTorch    {} reserved, {ratio:.3} times live", Bytes(reserved))?;
-            writeln!(f, "vmpool     holds {}", difference(self.peak_held_bytes, reserved))?;
+            let ratio = self.torch.over_live(self.peak_live_bytes);
+            let ratio = ratio.map(|it| format!(", {it:.3} times live")).unwrap_or_default();
+            writeln!(f, "PyTorch    {} reserved{ratio}", Bytes(reserved))?;
         }
         if let Some(fall) = self.card_bytes.map(Bytes) {
             let held = Bytes(self.held_bytes);
@@ -129,11 +128,4 @@ impl fmt::Display for Report<'_> {
         }
         write!(f, "\n{}", self.pass_grid())
     }
-}
-
-#[test]
-fn a_loss_is_shown_as_plainly_as_a_saving() {
-    assert_eq!(difference(3 << 30, 4 << 30), "1.00 GiB (25.0%) less");
-    assert_eq!(difference(5 << 30, 4 << 30), "1.00 GiB (25.0%) more");
-    assert_eq!(difference(4 << 30, 4 << 30), "the same");
 }

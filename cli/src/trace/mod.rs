@@ -4,6 +4,7 @@ mod builder;
 mod lines;
 mod ops;
 mod reader;
+mod recorded;
 mod rmm;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,8 @@ use std::io::Read;
 use std::path::Path;
 
 pub use builder::Builder;
-pub use ops::{Op, Torch, Trace};
+pub use ops::{Op, Trace};
+pub use recorded::{Gap, Recorder, Refusal, Torch};
 
 use crate::error::{Error, Result};
 use crate::{input, output};

@@ -1,6 +1,6 @@
 //! A trace in memory, whichever format it came from.
 
-use serde::Serialize;
+use super::recorded::Torch;
 
 /// One step of a trace. A slot is an index that no two live blocks share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,24 +51,6 @@ pub struct Trace {
     pub torch: Torch,
     /// What the user should know of how the file was read.
     pub notes: Vec<String>,
-}
-
-/// What a file of PyTorch's says besides its operations. It serializes as a report's keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Torch {
-    /// The device that the operations are from. Every file of PyTorch's has one.
-    #[serde(rename = "trace_device")]
-    pub device: Option<u64>,
-    /// The most that PyTorch had from the driver, if the file tells.
-    #[serde(rename = "torch_peak_reserved_bytes")]
-    pub peak_reserved: Option<u64>,
-}
-
-impl Torch {
-    /// `, from device 1`, or nothing.
-    pub fn source(self) -> String {
-        self.device.map(|device| format!(", from device {device}")).unwrap_or_default()
-    }
 }
 
 impl Trace {

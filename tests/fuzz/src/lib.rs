@@ -49,6 +49,8 @@ fn check_trace(trace: &Trace) {
     assert!(trace.slots > 0 && trace.lines.len() == trace.ops.len());
     assert_eq!(trace.peak_live, peak);
     assert!(trace.torch.peak_reserved.is_none_or(|reserved| reserved >= peak));
+    assert!(trace.torch.releases.is_sorted());
+    assert!(trace.torch.refusal.is_none_or(|refusal| refusal.after_ops <= trace.ops.len()));
     assert!(trace.survivors.iter().all(|&slot| sizes[slot as usize].take().is_some()));
     assert!(sizes.iter().all(Option::is_none));
 }

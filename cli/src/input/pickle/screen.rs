@@ -1,7 +1,8 @@
 //! Walks a pickle's opcodes, building nothing, and copies those that are safe to decode.
 //!
 //! The decoder alone would pass over code in silence, recurse to any depth, and copy a shared value
-//! for each use. So the copy shares short strings only, and has `None` for any other second use.
+//! for each use. So the copy shares only short strings and pairs of numbers, such as the id of a
+//! pool, and has `None` for any other second use.
 //! What a snapshot shares is its stack frames, which are most of the file and are never read.
 
 use std::io::{self, BufRead, Read};
@@ -27,6 +28,8 @@ struct Screen {
     /// Whether each entry of the memo is in the copy.
     memo: Vec<bool>,
     is_top_short: bool,
+    /// How many of the last opcodes in a row pushed a number.
+    numbers: u64,
     values: u64,
 }
 
@@ -50,8 +53,11 @@ impl Screen {
         input.read_exact(&mut bytes[1..=width]).map_err(cause)?;
         let [_, operand @ ..] = bytes;
         let operand = u64::from_le_bytes(operand);
+        if let Effect::Nothing = effect {
+            return Ok(true);
+        }
+        let numbers = std::mem::take(&mut self.numbers);
         match effect {
-            Effect::Nothing => return Ok(true),
             Effect::Put => return self.put((width > 0).then_some(operand)).map(|()| true),
             Effect::Get => return self.get(operand).map(|()| true),
             // The decoder refuses one past 63 bits, such as the line of a frame that has none.
@@ -60,7 +66,10 @@ impl Screen {
                 self.copy.push(NONE);
                 return self.push(0).map(|()| true);
             }
-            Effect::Push => self.push(0)?,
+            Effect::Push => {
+                self.numbers = if width > 0 { numbers + 1 } else { 0 };
+                self.push(0)?;
+            }
             Effect::PushBytes | Effect::PushLong => {
                 self.count(operand / VALUE_BYTES).and_then(|()| self.push(0))?
             }
@@ -69,10 +78,11 @@ impl Screen {
             Effect::Wrap(count) => {
                 self.count(if count.is_none() { MARK_VALUES } else { 0 })?;
                 self.take(count).and_then(|depth| self.push(depth))?;
+                self.is_top_short = count == Some(2) && numbers >= 2;
             }
             Effect::Fill(count) => self.fill(count)?,
             Effect::Extend => self.shorten_blank_list().and_then(|()| self.fill(None))?,
-            Effect::Stop => {}
+            Effect::Nothing | Effect::Stop => {}
         }
         self.copy.extend(&bytes[..=width]);
         if let Effect::PushBytes | Effect::PushLong = effect {

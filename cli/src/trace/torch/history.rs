@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::trace::builder::Builder;
-use crate::trace::ops::{Torch, Trace, event_name};
+use crate::trace::ops::{Op, Trace, event_name};
+use crate::trace::recorded::{Gap, Recorder, Refusal, Torch};
 
 /// Each device's history, by its index.
 pub type Devices = BTreeMap<u64, History>;
@@ -15,22 +16,36 @@ pub struct Block {
     pub stream: u64,
 }
 
-pub struct Event {
-    /// Its place in the file's list, from 1.
-    pub number: u64,
-    pub is_free: bool,
-    pub block: Block,
+#[derive(Clone, Copy)]
+pub enum Event {
+    Alloc(Block),
+    Free(Block),
+    /// PyTorch gave memory back to the driver.
+    Release,
+    /// PyTorch had no memory for a request.
+    Refusal {
+        bytes: u64,
+        stream: u64,
+        reserved: u64,
+        card_free: Option<u64>,
+    },
 }
 
 #[derive(Default)]
 pub struct History {
-    pub events: Vec<Event>,
+    /// Each with its place in the file's list, from 1.
+    pub events: Vec<(u64, Event)>,
     /// Live from before the first event until after the last.
     pub lasting: Vec<Block>,
     pub reserved_before: u64,
     pub peak_reserved: u64,
-    /// Requests that PyTorch had no memory for.
-    pub failures: u64,
+    /// The most that was live by PyTorch's own count, if the file has that.
+    pub peak_allocated: Option<u64>,
+    /// The bytes of blocks that are live at the end, though their last event is a free.
+    pub unseen: u64,
+    pub recorder: Option<Recorder>,
+    /// Those that only the format's reader can see.
+    pub gaps: Vec<Gap>,
 }
 
 impl History {
@@ -41,64 +56,111 @@ impl History {
     /// The blocks that are older than the events, and that one of them frees.
     pub fn freed_older(&self) -> impl Iterator<Item = Block> {
         let mut seen = HashSet::new();
-        let is_older = move |event: &&Event| seen.insert(event.block.address) && event.is_free;
-        self.events.iter().filter(is_older).map(|event| event.block)
+        self.events.iter().filter_map(move |&(_, event)| match event {
+            Event::Alloc(block) | Event::Free(block) if seen.insert(block.address) => {
+                matches!(event, Event::Free(_)).then_some(block)
+            }
+            _ => None,
+        })
     }
 
     /// The older blocks in address order, and then the events.
     pub fn trace(&self, device: u64) -> Result<Trace, String> {
         let mut older: Vec<_> = self.freed_older().chain(self.lasting.iter().copied()).collect();
         older.sort_by_key(|block| block.address);
-        let older: Vec<_> =
-            older.into_iter().map(|block| Event { number: 0, is_free: false, block }).collect();
+        let older = older.into_iter().map(|block| (0, Event::Alloc(block)));
 
-        let (mut builder, mut unmatched) = (Builder::default(), 0);
-        for event in older.iter().chain(&self.events) {
-            unmatched += u64::from(event.is_free != builder.is_live(event.block.address));
-            event
-                .add_to(&mut builder)
-                .map_err(|why| format!("{}: {why}", event_name(event.number)))?;
+        let mut reading = Reading { unseen: self.unseen, ..Reading::default() };
+        for (number, event) in older.chain(self.events.iter().copied()) {
+            reading.add(number, event).map_err(|why| format!("{}: {why}", event_name(number)))?;
         }
-        let trace = builder.finish();
-        // Less than was live means that the file lacks the events which would tell.
-        let peak_reserved = Some(self.peak_reserved).filter(|&peak| peak >= trace.peak_live.max(1));
-        let torch = Torch { device: Some(device), peak_reserved };
-        Ok(Trace { torch, notes: self.notes(unmatched, peak_reserved), ..trace })
+        let Reading { builder, unmatched, unseen, releases, refusal, refusals } = reading;
+        let mut trace = builder.finish();
+        if unmatched > 0 {
+            trace
+                .notes
+                .push(format!("events whose allocation or free the file lacks: {unmatched}"));
+        }
+        if let count @ 1.. = refusals.saturating_sub(1) {
+            trace.notes.push(format!("left out earlier requests that PyTorch refused: {count}"));
+        }
+        trace.torch = Torch {
+            device: Some(device),
+            // Less than was live means that the file lacks the events which would tell.
+            peak_reserved: Some(self.peak_reserved).filter(|&peak| peak >= trace.peak_live.max(1)),
+            gaps: Vec::new(),
+            recorder: self.recorder,
+            reserved_before: self.reserved_before,
+            unseen: self.peak_allocated.map_or(unseen, |peak| peak.saturating_sub(trace.peak_live)),
+            releases,
+            refusal,
+        };
+        trace.torch.gaps = self.gaps_of(&trace, unmatched);
+        Ok(trace)
     }
 
-    fn notes(&self, unmatched: u64, peak_reserved: Option<u64>) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.events.is_empty() {
-            notes.push(
-                "there is no history, only the blocks of one moment, so PyTorch's reserve may be \
-                 for a higher peak: call `torch.cuda.memory._record_memory_history()` at the start"
-                    .to_owned(),
-            );
-        } else if peak_reserved == Some(self.reserved_before) {
-            notes.push(
-                "PyTorch's reserve was at its peak when the recording began, so it may be for a \
-                 higher peak than the file shows"
-                    .to_owned(),
-            );
-        }
-        if unmatched > 0 {
-            notes.push(format!("events whose allocation or free the file lacks: {unmatched}"));
-        }
-        if let count @ 1.. = self.failures {
-            notes.push(format!("left out requests that PyTorch had no memory for: {count}"));
-        }
-        notes
+    fn gaps_of(&self, Trace { torch, ops, .. }: &Trace, unmatched: u64) -> Vec<Gap> {
+        let is_last = |refusal: Refusal| {
+            !ops[refusal.after_ops..].iter().any(|op| matches!(op, Op::Alloc { .. }))
+        };
+        let found = [
+            (Gap::Stopped, torch.refusal.is_some_and(is_last)),
+            (Gap::LateStart, self.reserved_before > 0 && !self.gaps.contains(&Gap::NoHistory)),
+            (Gap::LostEvents, unmatched > 0 || torch.unseen > 0),
+            (
+                Gap::NoReserve,
+                torch.peak_reserved.is_none() || self.recorder == Some(Recorder::Vmpool),
+            ),
+        ];
+        let found = found.into_iter().filter_map(|(gap, is_there)| is_there.then_some(gap));
+        found.chain(self.gaps.iter().copied()).collect()
     }
 }
 
-impl Event {
-    /// A block whose free was not recorded ends when its address is given out again.
-    fn add_to(&self, builder: &mut Builder) -> Result<(), String> {
-        let Block { address, bytes, stream } = self.block;
-        builder.set_line(self.number);
-        if builder.is_live(address) {
-            builder.free(address)?;
+/// A trace in the making, and what its events have shown so far.
+#[derive(Default)]
+struct Reading {
+    builder: Builder,
+    unmatched: u64,
+    unseen: u64,
+    releases: Vec<usize>,
+    refusal: Option<Refusal>,
+    refusals: u64,
+}
+
+impl Reading {
+    fn add(&mut self, number: u64, event: Event) -> Result<(), String> {
+        let builder = &mut self.builder;
+        let after_ops = builder.ops() as usize;
+        builder.set_line(number);
+        match event {
+            Event::Alloc(Block { address, bytes, stream }) => {
+                // A block whose free was not recorded ends when its address is given out again.
+                if builder.is_live(address) {
+                    self.unmatched += 1;
+                    builder.free(address)?;
+                }
+                builder.alloc(address, bytes, stream)?;
+            }
+            Event::Free(block) if builder.is_live(block.address) => builder.free(block.address)?,
+            Event::Free(block) => {
+                self.unmatched += 1;
+                self.unseen = self.unseen.saturating_add(block.bytes);
+            }
+            Event::Release if self.releases.last() == Some(&after_ops) => {}
+            Event::Release => self.releases.push(after_ops),
+            Event::Refusal { bytes, stream, reserved, card_free } => {
+                self.refusals += 1;
+                self.refusal = Some(Refusal {
+                    event: number,
+                    after_ops,
+                    stream: builder.known_stream(stream),
+                    requested_bytes: bytes,
+                    reserved_bytes: reserved,
+                    card_free_bytes: card_free,
+                });
+            }
         }
-        if self.is_free { Ok(()) } else { builder.alloc(address, bytes, stream) }
+        Ok(())
     }
 }

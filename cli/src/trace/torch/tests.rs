@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::trace::tests::{alloc, free, gzip, read, refusal};
-use crate::trace::{Torch, Trace};
+use crate::trace::{Gap, Trace};
 
 const MIB: u64 = 1 << 20;
 
@@ -16,8 +16,9 @@ fn on_device(name: &str, device: u64) -> Trace {
     Trace::load(Path::new("t"), &fixture(name)[..], 0, Some(device)).unwrap()
 }
 
-fn torch(device: u64, peak_reserved: u64) -> Torch {
-    Torch { device: Some(device), peak_reserved: Some(peak_reserved) }
+/// The device, and the most that PyTorch reserved there.
+fn torch(trace: &Trace) -> Option<(u64, u64)> {
+    trace.torch.device.zip(trace.torch.peak_reserved)
 }
 
 /// A protocol 4 pickle of these opcodes.
@@ -41,9 +42,11 @@ fn a_snapshot_starts_with_its_older_blocks_and_frees_on_completion() {
     let events =
         [alloc(2, 64 * MIB, 1), free(1), alloc(1, 6 * MIB, 0), free(2), alloc(2, 34 * MIB, 0)];
     assert_eq!(trace.ops, [&older[..], &events].concat());
-    assert_eq!((trace.peak_live, trace.torch), (84 * MIB - 3, torch(1, 124 * MIB)));
+    assert_eq!((trace.peak_live, torch(&trace)), (84 * MIB - 3, Some((1, 124 * MIB))));
     assert_eq!([trace.locate(1), trace.locate(4)], ["t: the start", "t: event 7"]);
-    assert_eq!(trace.notes, ["left out requests that PyTorch had no memory for: 1"]);
+    let refusal = trace.torch.refusal.unwrap();
+    assert_eq!((refusal.event, refusal.after_ops, refusal.reserved_bytes), (10, 6, 60 * MIB));
+    assert_eq!((trace.torch.releases, trace.torch.reserved_before), (vec![6], 20 * MIB));
 }
 
 #[test]
@@ -57,18 +60,26 @@ fn a_snapshot_without_history_is_its_live_blocks() {
     for name in ["no_history.pickle", "segments.pickle"] {
         let trace = on_device(name, 1);
         let blocks = [alloc(0, 8 * MIB - 3, 0), alloc(1, 6 * MIB, 0), alloc(2, 34 * MIB, 0)];
-        assert_eq!((&trace.ops[..], trace.torch), (&blocks[..], torch(1, 60 * MIB)));
-        assert!(trace.notes[0].starts_with("there is no history"));
+        assert_eq!((&trace.ops[..], torch(&trace)), (&blocks[..], Some((1, 60 * MIB))));
+        assert_eq!(trace.torch.gaps, [Gap::NoHistory]);
     }
 }
 
 #[test]
 fn the_fullest_device_is_taken_unless_another_is_asked_for() {
-    let trace = read(fixture("history.pickle")).unwrap();
-    assert_eq!(trace.torch, torch(1, 124 * MIB));
-    assert!(trace.notes[1].starts_with("took the fullest of devices 0, 1:"));
+    let trace = read(fixture("no_history.pickle")).unwrap();
+    assert_eq!(torch(&trace), Some((1, 60 * MIB)));
+    assert!(trace.notes[0].starts_with("of devices 0, 1, took the one with the most live:"));
     assert_eq!(on_device("history.pickle", 0).ops, [alloc(0, 1000, 0)]);
-    assert_eq!(on_device("profile.json", 3).torch, torch(3, 2 * MIB));
+    assert_eq!(torch(&on_device("profile.json", 3)), Some((3, 2 * MIB)));
+}
+
+#[test]
+fn a_device_that_ran_out_of_memory_is_taken_before_a_fuller_one() {
+    let json = String::from_utf8(fixture("profile.json")).unwrap();
+    let trace = read(json.replace("\"Bytes\": 1048576,", "\"Bytes\": 1048576000,")).unwrap();
+    assert_eq!(trace.torch.device, Some(0));
+    assert!(trace.notes[0].starts_with("of devices 0, 3, took the one that ran out of memory:"));
 }
 
 #[test]
@@ -77,16 +88,34 @@ fn a_profile_is_put_in_order_and_starts_with_what_was_live() {
     let older = [alloc(0, 20 * MIB, 0), alloc(1, 10 * MIB, 0)];
     let events = [alloc(2, 40 * MIB, 0), free(1), free(2), alloc(2, 44 * MIB, 0)];
     assert_eq!(trace.ops, [&older[..], &events].concat());
-    assert_eq!((trace.peak_live, trace.torch), (70 * MIB, torch(0, 100 * MIB)));
+    assert_eq!((trace.peak_live, torch(&trace)), (70 * MIB, Some((0, 100 * MIB))));
     assert_eq!(trace.locate(2), "t: event 3");
-    assert_eq!(trace.notes[0], "left out requests that PyTorch had no memory for: 1");
+    assert_eq!(trace.torch.refusal.unwrap().requested_bytes, 900 * MIB);
 }
 
 #[test]
-fn a_reserve_that_is_older_than_the_recording_gets_a_note() {
+fn a_profile_is_late_if_memory_was_reserved_though_none_was_live() {
+    let gaps = |reserved: u64| {
+        let totals = format!(r#""Total Allocated":512,"Total Reserved":{reserved},"Addr""#);
+        read(profile(&[(8, 512)]).replace("\"Addr\"", &totals)).unwrap().torch.gaps
+    };
+    assert_eq!((gaps(2 * MIB), gaps(900 * MIB)), (vec![], vec![Gap::LateStart]));
+}
+
+#[test]
+fn what_a_profile_counts_but_does_not_list_is_no_saving() {
     let json = String::from_utf8(fixture("profile.json")).unwrap();
-    let trace = read(json.replace(&(100 * MIB).to_string(), &(80 * MIB).to_string())).unwrap();
-    assert!(trace.notes[0].starts_with("PyTorch's reserve was at its peak when"));
+    let more = json.replace(&(64 * MIB).to_string(), &(95 * MIB).to_string());
+    let savings = [json, more].map(|file| read(file).unwrap().torch.saving(70 * MIB));
+    assert_eq!(savings, [Some(20 << 20), Some(5 << 20)]);
+}
+
+#[test]
+fn a_private_pool_is_a_block_from_when_each_part_of_it_was_made() {
+    let trace = read(fixture("graph.pickle")).unwrap();
+    let ops = [alloc(0, 40 * MIB, 0), free(0), alloc(0, 20 * MIB, 0), alloc(1, 40 * MIB, 0)];
+    assert_eq!(trace.ops[..4], ops);
+    assert_eq!(trace.ops[4..], [alloc(2, 20 * MIB, 0), alloc(3, 10 * MIB, 0)]);
 }
 
 #[test]
@@ -94,17 +123,20 @@ fn lost_events_are_made_up_for_and_counted() {
     let trace = read(profile(&[(8, 512), (8, 1024), (8, -1024), (8, -1024)])).unwrap();
     assert_eq!(trace.ops, [alloc(0, 512, 0), free(0), alloc(0, 1024, 0), free(0)]);
     assert_eq!(trace.notes, ["events whose allocation or free the file lacks: 2"]);
-    assert_eq!(trace.torch, Torch { device: Some(0), peak_reserved: None });
+    assert_eq!((trace.torch.unseen, trace.torch.peak_reserved), (1024, None));
+    assert_eq!(trace.torch.gaps, [Gap::LostEvents, Gap::NoReserve]);
 }
 
 #[test]
 fn how_a_file_was_saved_does_not_matter() {
     let (snapshot, json) = (fixture("history.pickle"), fixture("profile.json"));
     let text = String::from_utf8(json.clone()).unwrap();
+    let latin_1 = |byte| if byte == b'~' { 0xe4 } else { byte };
     for (clean, form) in [
         (&snapshot, gzip(&snapshot)),
         (&snapshot, fixture("protocol2.pickle")),
         (&json, gzip(&json)),
+        (&json, text.replace("many", "m~ny").replace("aten", "~").bytes().map(latin_1).collect()),
         (&json, format!("\u{feff}\n {}", text.replace(", ", ",\r\n\t")).into()),
         (&json, format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
     ] {
@@ -191,9 +223,17 @@ fn wrong_json_is_refused_with_its_cause() {
     let one = profile(&[(8, 512)]);
     for (file, cause) in [
         ("{}", "not a PyTorch profiler trace: missing field `traceEvents`"),
-        (r#"{"traceEvents": [{"name": "aten::add"}]}"#, "profile with `profile_memory=True`"),
+        (r#"{"traceEvents": [{"name": "aten::add"}]}"#, "and `profile_memory=True`"),
+        (&one.replace("Type\":1", "Type\":0"), "t: holds CPU memory alone"),
+        (&one.replace("Type\":1", "Type\":12"), "t: holds memory of device type 12"),
+        (r#"[{"args": {"device": N/A}}]"#, "profiler write a bare `N/A`"),
+        (r#"[{"name": "C:\Users"}]"#, "not valid JSON: invalid escape at line 1"),
+        ("[[1, 2], [[0, 512], [512, 0]]]", "as `export_memory_timeline` writes"),
+        ("[\n [-1, 1, 512, 3]]", "as `export_memory_timeline` writes"),
+        ("[[], []]", "as `export_memory_timeline` writes"),
+        (r#"{"segments": []}"#, "save a memory snapshot with `pickle.dump`"),
         (&one.replace("512", "\"512\""), "event 1: `args`: invalid type: string \"512\""),
-        (&one.replace("Addr", "Place"), "event 1: `args` has no `Addr`"),
+        (&one.replace("Addr", "Place"), "have no `Addr`, as in old releases of PyTorch"),
         (&one.replace("\"ts\"", "\"t\""), "event 1: there is no `ts`"),
         (&one.repeat(2), "trailing characters"),
         (&profile(&[(8, i64::MIN)]), "the start: 9223372036854775808 bytes is over the limit"),
