@@ -26,7 +26,8 @@ const DEFAULT_SIZE: u64 = 8 << 30;
 pub struct Args {
     /// Traces to run after the scenarios
     traces: Vec<PathBuf>,
-    /// The device to take from a snapshot or a profiler trace [default: the one that ran out of memory, or the fullest]
+    /// The device to take from a snapshot or a profiler trace
+    /// [default: the one that ran out of memory, or the fullest]
     #[arg(long, value_name = "N")]
     trace_device: Option<u64>,
     #[command(flatten)]

@@ -79,7 +79,7 @@ impl Workload {
         self.torch.over_live(self.peak_live_bytes)
     }
 
-    /// A row for each allocator, and one for PyTorch if the file shows all that its reserve was for.
+    /// A row for each allocator, and one for PyTorch if the file explains its reserve.
     fn rows(&self, indent: &str) -> impl Iterator<Item = Vec<String>> {
         let torch = |ratio| vec![format!("{indent}{TORCH}"), format!("{ratio:.3}")];
         let own = self.allocators.iter().map(move |row| row.cells(indent));

@@ -81,6 +81,9 @@ fn other_format(start: &[u8]) -> Option<&'static str> {
         [b'<', b'!', b'D' | b'd', ..] | [b'<', b'h', b't', b'm', b'l', ..] => {
             "this is a web page: give the file that it was made from, or download the raw file"
         }
+        ref text if text.starts_with(b"versionhttps://git-lfs") => {
+            "this is a Git LFS pointer: fetch the file with `git lfs pull`"
+        }
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "this is UTF-32: save it as UTF-8",
         _ => return None,
     })

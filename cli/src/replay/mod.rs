@@ -26,7 +26,8 @@ use crate::progress;
 pub struct Args {
     /// A text trace, an RMM log, or a PyTorch snapshot or profiler trace, plain or gzipped
     trace: PathBuf,
-    /// The device to take from a snapshot or a profiler trace [default: the one that ran out of memory, or the fullest]
+    /// The device to take from a snapshot or a profiler trace
+    /// [default: the one that ran out of memory, or the fullest]
     #[arg(long, value_name = "N")]
     trace_device: Option<u64>,
     #[command(flatten)]

@@ -28,7 +28,7 @@ pub struct Log {
     /// Is given one line at a time, so that a stray quote cannot swallow the rows after it.
     splitter: csv::Reader<Cursor<String>>,
     cells: StringRecord,
-    /// The stream that each pointer was last allocated on. One that is not here is older than the log.
+    /// The stream of each pointer's last row. A pointer that is not here is older than the log.
     owners: HashMap<u64, u64>,
     /// Each stream as the log writes it.
     handles: BTreeSet<String>,

@@ -198,6 +198,7 @@ fn a_file_of_another_kind_is_named() {
         (&b"PK\x03\x04"[..], "workbook"),
         (b"\xfd7zXZ\0", "xz"),
         (b"<!DOCTYPE html>", "web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
     ] {
         assert!(refusal(file).contains(kind), "{kind}");

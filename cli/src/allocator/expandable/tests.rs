@@ -58,9 +58,10 @@ proptest! {
     ) {
         let (mut model, mut live) = (Expandable::new(Bound::Card(u64::MAX)), [const { None }; 16]);
         for (slot, bytes, shift, stream) in steps {
+            let bytes = bytes >> (shift / 2);
             match live[slot].take() {
                 Some(block) => model.free(block),
-                None => live[slot] = Some(model.alloc(bytes >> (shift / 2 * stream as u32), stream)?),
+                None => live[slot] = Some(model.alloc(bytes, stream)?),
             }
             if shift % 3 == 0 {
                 model.trim()?;

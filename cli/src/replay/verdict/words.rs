@@ -128,9 +128,7 @@ fn gap(gap: Gap, torch: &Torch) -> String {
             "The program uses CUDA graphs, and a profile does not show what they keep. Take a \
              memory snapshot instead."
         }
-        Gap::LostEvents => {
-            "The file lacks some allocations or frees. Blocks that they may stand for count as live."
-        }
+        Gap::LostEvents => "The file lacks some allocations or frees. Their blocks count as live.",
         Gap::NoReserve => "The file does not say what PyTorch's own allocator would reserve.",
         Gap::Stopped => "The run stops at that error, so the work after it may need more.",
     }

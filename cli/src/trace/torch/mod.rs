@@ -20,8 +20,8 @@ const MAX_FILE: u64 = 4 << 30;
 const TOO_LARGE: &str = "the file is over the limit of 4 GiB: record fewer steps";
 const MAX_LISTED: usize = 16;
 
-/// Reads the trace of `device`, or else of the fullest, among those that ran out of memory if any did.
-/// The file is known to have `least_bytes`.
+/// Reads the trace of `device`, or else of the fullest, among those that ran out of memory if any
+/// did. The file is known to have `least_bytes`.
 pub fn read(
     format: Structured,
     input: impl Read,

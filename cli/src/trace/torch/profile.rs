@@ -173,8 +173,8 @@ pub fn read(input: impl Read) -> Result<Devices, String> {
         _ if why.is_io() => why.to_string(),
         _ if why.is_eof() => format!("the JSON is cut short: {why}"),
         _ if why.is_syntax() => format!(
-            "this is not valid JSON: {why}. Some releases of PyTorch's profiler write a bare `N/A` \
-             or an unescaped name: correct it there, or {USE_A_SNAPSHOT}"
+            "this is not valid JSON: {why}. Some releases of PyTorch's profiler write such faults, \
+             as a bare `N/A` or an unescaped name: correct it there, or {USE_A_SNAPSHOT}"
         ),
         _ => format!("this JSON is not a PyTorch profiler trace: {why}"),
     })?;

@@ -226,7 +226,7 @@ fn wrong_json_is_refused_with_its_cause() {
         (r#"{"traceEvents": [{"name": "aten::add"}]}"#, "and `profile_memory=True`"),
         (&one.replace("Type\":1", "Type\":0"), "t: holds CPU memory alone"),
         (&one.replace("Type\":1", "Type\":12"), "t: holds memory of device type 12"),
-        (r#"[{"args": {"device": N/A}}]"#, "profiler write a bare `N/A`"),
+        (r#"[{"args": {"device": N/A}}]"#, "such faults, as a bare `N/A`"),
         (r#"[{"name": "C:\Users"}]"#, "not valid JSON: invalid escape at line 1"),
         ("[[1, 2], [[0, 512], [512, 0]]]", "as `export_memory_timeline` writes"),
         ("[\n [-1, 1, 512, 3]]", "as `export_memory_timeline` writes"),
