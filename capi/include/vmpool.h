@@ -85,7 +85,8 @@ typedef struct {
   //
   // Compaction waits for the whole context and then unmaps live addresses for a moment. So
   // during any allocation, no other thread, device or process may queue or run work on the
-  // pool's memory. It cannot run during a graph capture.
+  // pool's memory, and none of it may be registered with NCCL or a network card. It cannot run
+  // during a graph capture.
   bool compact;
   // The most host memory that may make up for what the card, or the limit, lacks. A request takes
   // some only if it would otherwise fail, and kernels reach that part of the block far more slowly.
@@ -220,7 +221,7 @@ vmpool_status vmpool_capture_scope_open(const vmpool_graph_memory *memory,
 // Ends the scope, from any thread. Its blocks stay in the graph memory. NULL is ignored.
 void vmpool_capture_scope_close(vmpool_capture_scope *scope);
 
-// Makes a pool and stores it in `*pool`.
+// Makes a pool and stores it in `*pool`. With NULL for `options`, every setting is the default.
 //
 // # Safety
 // `options` must be NULL or point to `struct_size` readable bytes. Its `trace_path` must be NULL
@@ -293,7 +294,8 @@ void vmpool_import_close(vmpool_import_handle *import);
 //
 // # Safety
 // No stream of the device may be in a capture. From this call until the pool wakes, nothing may
-// queue or run work on its memory.
+// queue or run work on its memory. None of it may be registered with NCCL or a network card, which
+// would go on using the old memory.
 vmpool_status vmpool_sleep(const vmpool_pool *pool, bool keep_contents);
 
 // Maps memory at the same addresses again. If it cannot have all of it, it takes none, fails with

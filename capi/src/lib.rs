@@ -7,7 +7,7 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `status`, `options` | errors and settings, as C has them |
+//! | `status`, `versioned`, `options` | errors, structures that grow, and settings, as C has them |
 //! | `usage` | a pool's live bytes and their peak |
 //! | `put_off` | holds back a Python program's needless trims |
 //! | `pool` | a pool that opens its device at first need |
@@ -32,6 +32,8 @@ mod streams;
 #[cfg(test)]
 mod tests;
 mod usage;
+/// cbindgen:ignore
+mod versioned;
 
 pub use blocks::user_data;
 pub use calls::*;

@@ -1,14 +1,13 @@
 //! A pool's settings, as C gives them and as the pool's builder takes them.
 
 use std::ffi::{CStr, OsStr, c_char};
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
-use std::ptr::NonNull;
 
 use vmpool::Pool;
 use vmpool::testing::HostCard;
 
-use crate::status::{Outcome, check_struct_size};
+use crate::versioned::Versioned;
 
 /// A pool's settings. Zero is the default for every field but `struct_size`.
 #[repr(C)]
@@ -35,34 +34,22 @@ pub struct vmpool_options {
     ///
     /// Compaction waits for the whole context and then unmaps live addresses for a moment. So
     /// during any allocation, no other thread, device or process may queue or run work on the
-    /// pool's memory. It cannot run during a graph capture.
+    /// pool's memory, and none of it may be registered with NCCL or a network card. It cannot run
+    /// during a graph capture.
     pub compact: bool,
     /// The most host memory that may make up for what the card, or the limit, lacks. A request takes
     /// some only if it would otherwise fail, and kernels reach that part of the block far more slowly.
     pub overflow_bytes: usize,
-    // A new field must start beyond the size of every released version: padding may hold garbage.
+    // A new field must start beyond the size of every released version, and leave no padding after
+    // it: padding may hold garbage, which an older library would take for a field that is set.
 }
 
-/// The size of the options in version 0.1.0.
-const FIRST_SIZE: usize = offset_of!(vmpool_options, compact);
+// SAFETY: it starts with its size, and zero is the default for every other field.
+unsafe impl Versioned for vmpool_options {
+    const FIRST_SIZE: usize = offset_of!(Self, compact);
+}
 
 impl vmpool_options {
-    /// Copies the fields that the caller has, and leaves the later ones zero.
-    ///
-    /// # Safety
-    /// `options` must point to some version of the structure, with `struct_size` set.
-    pub(crate) unsafe fn read(options: NonNull<Self>) -> Outcome<Self> {
-        // SAFETY: every version starts with `struct_size`.
-        let size = unsafe { options.cast::<usize>().read() };
-        check_struct_size::<Self>(size, FIRST_SIZE)?;
-        let mut whole = MaybeUninit::<Self>::zeroed();
-        // SAFETY: both structures have at least `size` bytes, and zero is valid for every field.
-        unsafe {
-            whole.as_mut_ptr().cast::<u8>().copy_from(options.as_ptr().cast(), size);
-            Ok(whole.assume_init())
-        }
-    }
-
     /// A function that builds the pool, and borrows nothing from the caller.
     ///
     /// # Safety

@@ -160,15 +160,6 @@ pub(crate) fn required<T>(name: &str, pointer: Option<T>) -> Outcome<T> {
     pointer.ok_or_else(|| missing(name))
 }
 
-/// Refuses a structure whose `struct_size` belongs to no version of `T`.
-pub(crate) fn check_struct_size<T>(struct_size: usize, first_size: usize) -> Outcome {
-    if [first_size, size_of::<T>()].contains(&struct_size) {
-        return Ok(());
-    }
-    let message = format!("struct_size is {struct_size}; this version expects {}", size_of::<T>());
-    Err(Failure::new(VMPOOL_INVALID_ARGUMENT, message))
-}
-
 pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

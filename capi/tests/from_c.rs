@@ -37,8 +37,14 @@ fn each_example_of_the_manual_runs() {
 }
 
 #[test]
-fn a_program_built_with_an_older_header_still_runs() {
-    build_and_run("older_header", &[]);
+fn a_program_built_with_an_older_or_a_newer_header_runs() {
+    build_and_run("other_headers", &[]);
+}
+
+#[test]
+fn the_library_stays_loaded_once_it_has_made_a_pool() {
+    let library = env::current_exe().unwrap().with_file_name("libvmpool_c.so");
+    build_and_run("unloading", &[&format!("-DLIBRARY={library:?}"), "-ldl", "-Wl,--as-needed"]);
 }
 
 #[test]

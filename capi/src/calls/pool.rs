@@ -13,6 +13,7 @@ use crate::options::vmpool_options;
 use crate::pool::LazyPool;
 use crate::status::{Outcome, create, destroy, required, run, vmpool_status};
 use crate::streams::Streams;
+use crate::versioned::Versioned;
 
 /// A pool of one device's memory.
 pub struct vmpool_pool(pub(crate) Arc<Streams>);
@@ -50,7 +51,7 @@ impl Drop for vmpool_pool {
     }
 }
 
-/// Makes a pool and stores it in `*pool`.
+/// Makes a pool and stores it in `*pool`. With NULL for `options`, every setting is the default.
 ///
 /// # Safety
 /// `options` must be NULL or point to `struct_size` readable bytes. Its `trace_path` must be NULL
@@ -61,10 +62,24 @@ pub unsafe extern "C" fn vmpool_create(
     pool: Option<&mut MaybeUninit<*mut vmpool_pool>>,
 ) -> vmpool_status {
     create("pool", pool, || {
-        let options = required("options", NonNull::new(options.cast_mut()))?;
+        stay_loaded();
         // SAFETY: passed on to the caller.
-        unsafe { vmpool_pool::new(vmpool_options::read(options)?) }
+        let options = NonNull::new(options.cast_mut()).map(|it| unsafe { Versioned::read(it) });
+        // SAFETY: as above.
+        unsafe { vmpool_pool::new(options.transpose()?.unwrap_or_default()) }
     })
+}
+
+/// Makes `dlclose` leave this code in place, since a pool's threads may outlast its handle.
+fn stay_loaded() {
+    let mut library = MaybeUninit::uninit();
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    // SAFETY: a `dladdr` that succeeds fills in a file's name. With these flags nothing is loaded.
+    unsafe {
+        if libc::dladdr(stay_loaded as *const c_void, library.as_mut_ptr()) != 0 {
+            libc::dlopen(library.assume_init().dli_fname, flags);
+        }
+    }
 }
 
 /// Releases the handle and its retained streams. Live blocks stay valid until they are freed.

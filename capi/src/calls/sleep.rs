@@ -16,7 +16,8 @@ use crate::status::{required, run, store, vmpool_status};
 ///
 /// # Safety
 /// No stream of the device may be in a capture. From this call until the pool wakes, nothing may
-/// queue or run work on its memory.
+/// queue or run work on its memory. None of it may be registered with NCCL or a network card, which
+/// would go on using the old memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vmpool_sleep(
     pool: Option<&vmpool_pool>,

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use vmpool::Pool;
 
 use super::pool::vmpool_pool;
-use crate::status::{c_text, check_struct_size, required, run, store, vmpool_status};
+use crate::status::{c_text, required, run, store, vmpool_status};
+use crate::versioned::Versioned;
 
 /// What a pool holds and has handed out.
 #[repr(C)]
@@ -42,8 +43,10 @@ pub struct vmpool_stats {
     pub peak_overflow_bytes: usize,
 }
 
-/// The size of the statistics in version 0.1.0.
-const FIRST_SIZE: usize = offset_of!(vmpool_stats, waiting_bytes);
+// SAFETY: it starts with its size, and all of its fields are numbers.
+unsafe impl Versioned for vmpool_stats {
+    const FIRST_SIZE: usize = offset_of!(Self, waiting_bytes);
+}
 
 impl vmpool_pool {
     /// The figures as they are now: unlike [`vmpool_get_stats`], it completes no trim.
@@ -79,14 +82,8 @@ pub unsafe extern "C" fn vmpool_get_stats(
     run(|| {
         let pool = required("pool", pool)?;
         pool.put_off.notice();
-        let stats = required("stats", NonNull::new(stats))?;
-        // SAFETY: every version of the structure starts with `struct_size`, which the caller set.
-        let struct_size = unsafe { stats.cast::<usize>().read() };
-        check_struct_size::<vmpool_stats>(struct_size, FIRST_SIZE)?;
-        let filled = vmpool_stats { struct_size, ..pool.stats() };
-        // SAFETY: both structures have at least `struct_size` bytes.
-        unsafe { stats.cast::<u8>().copy_from(NonNull::from(&filled).cast(), struct_size) };
-        Ok(())
+        // SAFETY: passed on to the caller.
+        unsafe { pool.stats().write(required("stats", NonNull::new(stats))?) }
     })
 }
 

@@ -87,7 +87,6 @@ fn null_and_zero_are_harmless() {
     unsafe {
         assert_eq!(vmpool_alloc(Some(&pool), 1, null_mut(), None), VMPOOL_INVALID_ARGUMENT);
         assert_eq!(vmpool_get_stats(Some(&pool), null_mut()), VMPOOL_INVALID_ARGUMENT);
-        assert_eq!(stored(|pool| vmpool_create(null(), pool)), Err(VMPOOL_INVALID_ARGUMENT));
     }
     vmpool_destroy(None);
     assert_eq!(stats(&pool).live_blocks, 0);
@@ -122,8 +121,17 @@ fn a_block_that_needs_no_wait_can_be_tried_for() {
 }
 
 #[test]
-fn a_structure_of_unknown_size_is_refused() {
-    for struct_size in [0, 48, 57, size_of::<vmpool_options>() + 8] {
+fn null_options_are_the_defaults() {
+    // SAFETY: null is allowed, and a pool that was stored is ours.
+    let made = unsafe { stored(|pool| vmpool_create(null(), pool)).map(|it| Box::from_raw(it)) };
+    let zeros = vmpool_options { struct_size: size_of::<vmpool_options>(), ..Default::default() };
+    let limit = |pool: Box<vmpool_pool>| stats(&pool).limit_bytes;
+    assert_eq!(made.map(limit), create(zeros).map(limit));
+}
+
+#[test]
+fn a_structure_of_impossible_size_is_refused() {
+    for struct_size in [0, 48, 57, 1 << 20] {
         let refusal = create(vmpool_options { struct_size, ..options() }).err();
         assert_eq!(refusal, Some(VMPOOL_INVALID_ARGUMENT));
     }
