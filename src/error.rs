@@ -208,6 +208,16 @@ pub(crate) enum Overflow {
     },
 }
 
+impl Overflow {
+    /// How much more the request could have had of it.
+    fn left(&self) -> usize {
+        match self {
+            Self::Bounded { bound, used } => bound.saturating_sub(*used),
+            _ => 0,
+        }
+    }
+}
+
 impl Shortage {
     /// Whether the request would succeed if others freed enough.
     pub(crate) fn could_fit_later(&self) -> bool {
@@ -229,6 +239,13 @@ impl fmt::Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let available = Bytes(self.available);
         write!(f, "out of memory: asked for {}, but ", Bytes(self.requested))?;
+        if matches!(self.kind, ErrorKind::Limit | ErrorKind::CardFull) {
+            match self.would_fit.saturating_add(self.overflow.left()) {
+                0 => write!(f, "no room is left: ")?,
+                most if most < self.requested => write!(f, "only {} would fit: ", Bytes(most))?,
+                _ => {} // A capture held it, or the caller would not wait.
+            }
+        }
         let is_hopeless = self.is_hopeless();
         let advice = match self.kind {
             ErrorKind::Limit if is_hopeless => {
@@ -244,7 +261,7 @@ impl fmt::Display for Shortage {
                 "Free some blocks or raise the limit"
             }
             ErrorKind::CardFull => {
-                write!(f, "the card has {available} left for this pool")?;
+                write!(f, "the card has {available} left besides what the pool holds")?;
                 "Free some blocks, or see what else holds the card with `vmpool info`"
             }
             ErrorKind::ReservationSpent => {
@@ -265,8 +282,8 @@ impl fmt::Display for Shortage {
         match &self.overflow {
             Overflow::Off => {}
             Overflow::Barred(request) => write!(f, "; {request} does not overflow to host memory")?,
-            Overflow::Bounded { bound, used } => {
-                let (left, bound) = (Bytes(bound.saturating_sub(*used)), Bytes(*bound));
+            Overflow::Bounded { bound, .. } => {
+                let (left, bound) = (Bytes(self.overflow.left()), Bytes(*bound));
                 write!(f, "; the overflow to host memory has {left} left of {bound}")?;
             }
             Overflow::Refused { error, .. } => {

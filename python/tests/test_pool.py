@@ -100,3 +100,16 @@ def test_a_trace_is_complete_once_flushed(tmp_path):
     pool.alloc(12345, 0, None)
     pool.flush_trace()
     assert re.search(r"^a (\d+) 12345 \d+\nf \1$", (tmp_path / "0.trace").read_text(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("overflow", [0, 10 * 2**20])
+def test_running_out_says_first_what_would_fit(overflow):
+    pool = Pool(0, Settings(host_card=2**30, overflow=overflow))
+    _kept = pool.alloc(24 * 2**20, 0, None)
+    pool.alloc(900 * 2**20, 0, None)
+    fits = 1000 + overflow // 2**20
+    with pytest.raises(
+        MemoryError, match=f"^out of memory: asked for 1020.00 MiB, but only {fits}"
+    ):
+        pool.alloc(1020 * 2**20, 0, None)
+    assert pool.alloc(fits * 2**20, 0, None).address

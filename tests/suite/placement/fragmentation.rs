@@ -93,9 +93,9 @@ fn statistics_name_what_remapping_cannot_fix() {
     let error = pool.stream().alloc::<u8>(100 * MIB).unwrap_err();
     assert_eq!(
         error.to_string(),
-        "out of memory: asked for 100.00 MiB, but the pool's limit is 1.00 GiB (16.00 MiB live, \
-         1.00 GiB held, 1008.00 MiB stranded). Free some blocks or raise the limit; the stranded \
-         bytes lie between live blocks: an arena keeps short-lived ones apart"
+        "out of memory: asked for 100.00 MiB, but no room is left: the pool's limit is 1.00 GiB \
+         (16.00 MiB live, 1.00 GiB held, 1008.00 MiB stranded). Free some blocks or raise the \
+         limit; the stranded bytes lie between live blocks: an arena keeps short-lived ones apart"
     );
 }
 
