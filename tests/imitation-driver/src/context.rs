@@ -7,6 +7,7 @@ use vmpool_sys::{self as sys, CUdevice, CUresult};
 
 use crate::backend::{Backend, Code, Outcome};
 use crate::driver::{Context, ContextHandle, Driver, Out, check_device, export, require, serve};
+use crate::peers::are_linked;
 
 /// A primary context's handle is this plus its device. Other handles start from `CREATED`.
 const PRIMARY: ContextHandle = 0x1000;
@@ -166,7 +167,9 @@ export!(
     /// It opens no mapping, and plain allocations are open to every device from the start.
     fn cuCtxEnablePeerAccess(&mut self, owner: ContextHandle, flags: c_uint) -> Outcome {
         require(flags == 0, Code::INVALID_VALUE)?;
-        require(self.context(owner)?.device != self.current_device()?, Code::INVALID_CONTEXT)
+        let (owner, user) = (self.context(owner)?.device, self.current_device()?);
+        require(owner != user, Code::INVALID_CONTEXT)?;
+        require(are_linked(user, owner), Code::NOT_SUPPORTED)
     }
 
     fn cuCtxGetLimit(&mut self, value: Out<usize>, limit: c_uint) -> Outcome {

@@ -7,6 +7,7 @@ use vmpool_sys::{self as sys, CUdevice, CUresult};
 
 use crate::backend::{Code, Outcome};
 use crate::driver::{Driver, Out, check_device, device_count, export, require};
+use crate::peers::are_linked;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> CUresult {
@@ -65,6 +66,7 @@ export!(
         device: CUdevice,
         peer: CUdevice,
     ) -> Outcome {
-        check_device(device).and(check_device(peer)).and_then(|()| can.set((device != peer).into()))
+        check_device(device).and(check_device(peer))?;
+        can.set(are_linked(device, peer).into())
     }
 );

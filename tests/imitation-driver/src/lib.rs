@@ -34,6 +34,7 @@ mod kernel;
 mod lookup;
 mod memory;
 mod mempool;
+mod peers;
 mod pointer;
 mod sharing;
 mod stream;

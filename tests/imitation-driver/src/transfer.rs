@@ -102,6 +102,7 @@ export!(
     ) -> Outcome {
         let stream = self.working_stream(stream)?;
         refuse_null(to, from, len)?;
+        self.refuse_closed(stream, to).and(self.refuse_closed(stream, from))?;
         self.submit(stream, Task::Copy { to, from, len })
     }
 
