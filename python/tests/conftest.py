@@ -1,8 +1,10 @@
 """Pools on the host backend, under a stand-in for CuPy."""
 
 import importlib
+import os
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -10,6 +12,13 @@ import cupy_stand_in
 from vmpool._installation import installation
 from vmpool._pool import Pool
 from vmpool._settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """Undoes what `install` does to the variables."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture
@@ -22,7 +31,10 @@ def stand_in(monkeypatch):
     """What `import cupy` gives, with nothing attached yet."""
     cupy = cupy_stand_in.Cupy()
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    importlib.import_module("vmpool._cupy.captures")._capture_id = cupy.cuda.captures.get
+    monkeypatch.setattr(Pool, "allow_peer", lambda *_: None)  # Each host card is alone.
+    driver = importlib.import_module("vmpool._cupy.driver")
+    driver.capture_id = cupy.cuda.captures.get
+    driver.call_when_graph_goes = lambda _, *claim: cupy.cuda.claims.append(claim)
     yield cupy
     for name in [name for name in sys.modules if name.startswith("vmpool._cupy")]:
         del sys.modules[name]
@@ -39,7 +51,11 @@ def cuda(stand_in, pools):
 def installed(monkeypatch, pools):
     """The pools as those of `vmpool.install`, with device 1 as the current one."""
     framework = SimpleNamespace(
-        current_device=lambda: 1, open_device=id, make_room=id, after_fork=lambda: None
+        device_count=lambda: 2,
+        current_device=lambda: 1,
+        open_device=id,
+        make_room=id,
+        after_fork=lambda: None,
     )
     monkeypatch.setattr(installation, "frameworks", {"any": framework})
     monkeypatch.setattr(installation, "pools", pools)

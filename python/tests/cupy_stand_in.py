@@ -53,9 +53,10 @@ class Cuda:
 
     def __init__(self):
         self.device, self.streams = 0, [Stream(), Stream()]
-        self.peers = set()  # Pairs of a device and another that it can reach.
+        self.peers = {(0, 1), (1, 0)}  # Pairs of a device and another that it can reach.
         self.captures = captures = {}  # From a stream's handle to its capture's number.
-        self.waits = []
+        self.claims = []  # What the driver would call as each graph goes.
+        self.waits, self.queued = [], []
         self.runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
             getDevice=lambda: self.device,
@@ -84,6 +85,12 @@ class Cuda:
             def end_capture(self):
                 del captures[self.ptr]
                 return SimpleNamespace(host_funcargs=[])
+
+            def launch_host_func(self, callback, arg):
+                cuda.queued.append(lambda: callback(arg))
+
+            def add_callback(self, callback, arg):
+                cuda.queued.append(lambda: callback(self, 0, arg))
 
         cuda = self
 

@@ -1,9 +1,12 @@
 """How a `GrowableArray` grows, shrinks and fails, on the host card."""
 
 import copy
+import ctypes
 import os
 import pickle
+import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -243,3 +246,28 @@ def test_no_thread_shrinks_it_under_another_s_view():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, (1, 5, 9, 20)))
     assert state(array)[3] == 7
+
+
+def test_a_child_forked_while_another_thread_uses_views_does_not_hang():
+    array, stop = marked(), threading.Event()
+    record = ctypes.CDLL(vmpool._extension.__file__).vmpool_record_view_use
+
+    def use_views():
+        while not stop.is_set():
+            record(None, None)  # It takes the lock that a view's drop takes, and with no GIL too.
+
+    threads = [threading.Thread(target=use_views) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in range(100):
+            if (child := os.fork()) == 0:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(20)
+                del array
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()

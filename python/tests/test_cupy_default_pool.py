@@ -1,5 +1,6 @@
 """CuPy's default pool, hooks and captures, on the host backend and with a stand-in for CuPy."""
 
+import ctypes
 import importlib
 import os
 import sys
@@ -151,7 +152,7 @@ def test_a_graph_keeps_an_older_array_of_another_stream(default, cuda, pools, re
 
 
 @pytest.mark.parametrize("then", ["nothing", "a second end", "another capture"])
-def test_a_capture_ended_by_cuda_s_own_call_keeps_its_memory(cuda, stream, then):
+def test_a_capture_ended_by_cuda_s_own_call_has_its_memory_until_the_graph_goes(cuda, stream, then):
     stream.begin_capture()
     cuda.alloc(48 * MIB)
     cuda.captures.clear()
@@ -162,6 +163,10 @@ def test_a_capture_ended_by_cuda_s_own_call_keeps_its_memory(cuda, stream, then)
         cuda.captures[stream.ptr] = 2
     with pytest.raises(MemoryError):
         cuda.alloc(48 * MIB)
+    cuda.captures.clear()
+    claim, end = cuda.claims.pop()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(end)(claim)
+    assert cuda.alloc(48 * MIB).mem.size == 48 * MIB
 
 
 def test_a_visit_to_another_device_leaves_a_per_thread_capture_open(cuda, pools, stream):

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -112,10 +113,35 @@ def test_arrays_are_aligned_to_512_also_on_the_per_thread_stream(cuda):
 def test_a_pool_is_opened_to_its_peers_once_before_its_first_array(cuda, pools, monkeypatch):
     opened = []
     monkeypatch.setattr(Pool, "allow_peer", lambda pool, peer: opened.append((pool, peer)))
-    cuda.peers.add((0, 1))
     for cuda.device in (0, 1, 1, 0):
         cuda.alloc(1)
-    assert opened == [(pools[1], 0)]
+    assert opened == [(pools[0], 1), (pools[1], 0)]
+
+
+@pytest.mark.parametrize("method", ["launch_host_func", "add_callback"])
+@pytest.mark.parametrize(
+    "callback", [lambda *_: None, lambda *it: it[-1].clear(), lambda *_: 1 / 0]
+)
+def test_what_a_stream_callback_drops_is_freed_outside_it(cuda, pools, method, callback):
+    getattr(cuda.stream._BaseStream(), method)(callback, [cuda.alloc(1000)])
+    with ThreadPoolExecutor(1) as driver:
+        outcome = driver.submit(cuda.queued.pop())
+    assert not isinstance(outcome.exception(), TypeError)
+    del outcome
+    gc.collect()
+    assert pools[0].stats().live_bytes == 1000
+    cuda.alloc(1)
+    assert pools[0].stats().live_bytes == 0
+
+
+def test_a_callback_in_a_graph_runs_at_each_replay(cuda):
+    stream, seen = cuda.stream._BaseStream(), []
+    stream.begin_capture()
+    stream.launch_host_func(seen.append, arg=7)
+    stream.end_capture()
+    for replay in cuda.queued * 2:
+        replay()
+    assert seen == [7, 7]
 
 
 def test_a_size_must_be_an_integer(cuda):

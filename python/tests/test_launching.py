@@ -14,13 +14,14 @@ sys.modules[__name__] = cupy_stand_in.Cupy()
 """
 
 TORCH = """
-import os, sys, types, vmpool
-cuda = types.SimpleNamespace(device_count=lambda: int(os.environ.get("DEVICES", 2)))
+import os, sys, vmpool
+cuda = None
 pools = []
 def prepare():
     if "REFUSAL" in os.environ:
         raise vmpool.Error(os.environ["REFUSAL"])
-    return cuda.device_count()
+    if "NO_GPU" in os.environ:
+        raise vmpool._framework.NoGpuError
 def attach(given):
     pools[:] = given
 def after_fork():
@@ -131,6 +132,7 @@ def test_a_python_that_ignores_the_environment_is_refused(python):
 def test_an_array_installs_what_cupy_has_put_off(python):
     source = """
 import cupy, vmpool, vmpool._array
+del cupy.cuda.streams[1:]  # One device.
 vmpool._array.Vector = lambda pool, *_: print(pool.stats().limit_bytes)
 vmpool.GrowableArray(1, "int8")
 """
@@ -176,7 +178,7 @@ def test_a_program_s_own_settings_come_first(python, own, limit):
 @pytest.mark.parametrize(
     ("variables", "errors"),
     [
-        ({"DEVICES": "0"}, ""),
+        ({"NO_GPU": "1"}, ""),
         ({"REFUSAL": "no compiler"}, "vmpool: torch keeps its own allocator: no compiler\n"),
     ],
 )
@@ -185,6 +187,29 @@ def test_a_program_runs_on_if_vmpool_cannot_be_installed(python, variables, erro
         "-m", "vmpool", "job.py", source="import torch; print(torch.limit())", **variables
     )
     assert outcome == (0, "native\n", errors)
+
+
+@pytest.mark.parametrize("start", [["-m", "vmpool"], []])
+def test_cupy_keeps_its_pool_if_two_cards_have_no_link(python, start):
+    source = f"""
+import cupy
+cupy.cuda.peers.remove((1, 0))
+{"" if start else "import vmpool; vmpool.install('cupy')"}
+print(cupy.ones(1), cupy.ones(1), sep="; ")
+"""
+    code, output, errors = python(*start, "job.py", source=source)
+    assert (code, output) == (0, "CuPy's own memory; CuPy's own memory\n")
+    assert errors.count("cupy keeps its own allocator: device 1 cannot reach device 0") == 1
+
+
+@pytest.mark.parametrize("imports", ["torch, {}", "{}, torch"])
+def test_vllm_s_own_all_reduce_is_turned_off(python, tmp_path, imports):
+    name = "vllm.distributed.device_communicators.custom_all_reduce"
+    module = tmp_path / f"{name.replace('.', '/')}.py"
+    module.parent.mkdir(parents=True)
+    module.write_text("custom_ar = True")
+    source = f"import {imports.format(name)}; print({name}.custom_ar)"
+    assert python("-m", "vmpool", "job.py", source=source) == (0, "False\n", "")
 
 
 def test_the_user_s_sitecustomize_still_runs_once(python, tmp_path):

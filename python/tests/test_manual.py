@@ -48,7 +48,7 @@ def test_the_cupy_page(run, stand_in, capsys):
 def test_the_python_page(run, monkeypatch):
     numpy = pytest.importorskip("numpy", minversion="2.2.5")
     framework = SimpleNamespace(
-        prepare=lambda: 1, attach=id, current_device=lambda: 0, open_device=id
+        prepare=lambda: None, attach=id, current_device=lambda: 0, open_device=id
     )
     monkeypatch.setitem(sys.modules, "vmpool._torch", framework)
     torch = SimpleNamespace(float16="float16", from_dlpack=lambda it: numpy.from_dlpack(OnCpu(it)))

@@ -1,5 +1,7 @@
 """Arguments to `install` are checked before any framework is touched."""
 
+import os
+
 import pytest
 
 import vmpool
@@ -45,15 +47,16 @@ def test_only_true_allows_compaction(value):
 def test_no_two_pools_get_the_same_trace(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
     monkeypatch.setenv("RANK", "3")
-    for name, missing in [("{rank}", "device"), ("{device}", "rank")]:
-        with pytest.raises(ValueError, match=f"must contain {{{missing}}}"):
-            Settings(trace=str(tmp_path / name)).check_trace(devices=2)
+    with pytest.raises(ValueError, match=r"must contain {rank}"):
+        Settings(trace=str(tmp_path / "{device}")).check_trace()
+    child = Settings(trace="/run.trace", is_child=True)
+    assert child.trace_path(1) == f"/run.rank3.pid{os.getpid()}.device1.trace".encode()
     settings = Settings(trace=str(tmp_path / "{rank}-{device}"))
-    settings.check_trace(devices=2)
+    settings.check_trace()
     assert settings.trace_path(1) == bytes(tmp_path / "3-1")
 
 
 @pytest.mark.parametrize("name", ["missing/trace", "."])
 def test_a_trace_that_cannot_be_written_is_refused_at_once(tmp_path, name):
     with pytest.raises(ValueError, match="writable folder"):
-        Settings(trace=str(tmp_path / name)).check_trace(devices=1)
+        Settings(trace=str(tmp_path / name)).check_trace()

@@ -1,6 +1,7 @@
 //! Memory for the allocations of a CUDA graph capture.
 
 use std::mem::{self, ManuallyDrop};
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use vmpool_c::{destroy, vmpool_capture_scope, vmpool_graph_memory};
@@ -16,6 +17,8 @@ use crate::status::{Error, call};
 pub struct GraphMemory {
     memory: ManuallyDrop<Option<vmpool_graph_memory>>,
     scopes: ManuallyDrop<Vec<vmpool_capture_scope>>,
+    /// Each claim is another reference.
+    claims: Arc<()>,
 }
 
 #[pymethods]
@@ -23,7 +26,8 @@ impl GraphMemory {
     #[new]
     fn new(py: Python<'_>, pool: &RawPool) -> PyResult<Self> {
         let memory = call(py, || vmpool_graph_memory::new(pool.0))?;
-        Ok(Self { memory: ManuallyDrop::new(Some(memory)), scopes: ManuallyDrop::default() })
+        let (scopes, claims) = Default::default();
+        Ok(Self { memory: ManuallyDrop::new(Some(memory)), scopes, claims })
     }
 
     /// Serves `stream` from this memory. The stream must stay valid until `destroy`.
@@ -32,6 +36,22 @@ impl GraphMemory {
         // SAFETY: the caller keeps the stream valid.
         self.scopes.push(call(py, || unsafe { memory.scope(stream as _) })?);
         Ok(())
+    }
+
+    /// Makes a claim. Returns it, and the address of a C function that ends it on any thread.
+    fn claim(&self) -> (usize, usize) {
+        /// # Safety
+        /// `claim` comes from this method, and is not used again.
+        unsafe extern "C" fn end(claim: *const ()) {
+            // SAFETY: it is a reference that `into_raw` gave up.
+            drop(unsafe { Arc::from_raw(claim) });
+        }
+        let claim = Arc::into_raw(Arc::clone(&self.claims));
+        (claim.expose_provenance(), (end as *const ()).expose_provenance())
+    }
+
+    fn is_claimed(&self) -> bool {
+        Arc::strong_count(&self.claims) > 1
     }
 
     fn close_scopes(&mut self, py: Python<'_>) {

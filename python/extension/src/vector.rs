@@ -1,10 +1,12 @@
 //! A vector of bytes at a fixed address, which lasts until its array and all DLPack views are gone.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{mem, ptr};
 
 use pyo3::prelude::*;
-use vmpool_c::vmpool_vector;
+use vmpool_c::{vmpool_is_forked, vmpool_status, vmpool_vector, vmpool_vector_record_use};
 
 use crate::dlpack::{Plain, Versioned, View};
 use crate::exit;
@@ -15,7 +17,6 @@ use crate::status::call;
 #[pyclass(frozen, module = "vmpool._extension")]
 pub struct RawVector {
     shared: Arc<Shared>,
-    address: usize,
     /// Dropped after `shared`, so that it releases this vector's streams too.
     _release: ReleaseStreamsOnDrop,
 }
@@ -28,9 +29,10 @@ impl RawVector {
         // SAFETY: the legacy default stream is always valid.
         let vector = call(py, || unsafe { vmpool_vector::new(pool.0, max_size, ptr::null_mut()) })?;
         let (address, ..) = vector.get();
-        let shared = Arc::new(Shared { vector: Some(vector), streams: Some(streams) });
+        let shared = Arc::new(Shared { address, vector: Some(vector), streams: Some(streams) });
+        vectors().map(|mut all| all.live.insert(address, Arc::downgrade(&shared)));
         release_unused_streams(py);
-        Ok(Self { shared, address, _release: ReleaseStreamsOnDrop })
+        Ok(Self { shared, _release: ReleaseStreamsOnDrop })
     }
 
     fn capacity(&self, py: Python<'_>) -> PyResult<usize> {
@@ -70,7 +72,7 @@ impl RawVector {
         is_versioned: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
         let _owner = Box::new(Arc::clone(&self.shared));
-        let view = View { address: self.address, device, dtype, shape, _owner };
+        let view = View { address: self.shared.address, device, dtype, shape, _owner };
         match is_versioned {
             true => view.into_capsule::<Versioned>(py),
             false => view.into_capsule::<Plain>(py),
@@ -78,9 +80,10 @@ impl RawVector {
     }
 }
 
-/// A DLPack deleter may drop it on any thread, so its drop never touches Python. The fields are
+/// A DLPack deleter may drop it on any thread, so its drop never touches Python. The options are
 /// `None` only during that drop.
 struct Shared {
+    address: usize,
     vector: Option<vmpool_vector>,
     /// Hidden from the garbage collector, which might otherwise destroy a stream too early.
     streams: Option<Py<PyAny>>,
@@ -94,23 +97,48 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        vectors().map(|mut all| all.live.remove(&self.address));
         vmpool_c::destroy(self.vector.take());
-        unused_streams().extend(self.streams.take());
+        match vectors() {
+            Some(mut all) => all.unused_streams.extend(self.streams.take()),
+            None => mem::forget(self.streams.take()),
+        }
     }
 }
 
-/// The streams of destroyed vectors, which wait here until an array is next made or dropped.
+/// For the PyTorch shim: notes that `stream` uses the vector at `address`, if there is one.
 ///
-/// A deleter cannot release them. Taking the GIL could deadlock, or come after Python's end. Nor
-/// can PyO3 tell whether the thread has it: PyTorch lets it go unseen, maybe under a call of ours.
-fn unused_streams() -> MutexGuard<'static, Vec<Py<PyAny>>> {
-    static UNUSED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
-    UNUSED.lock().unwrap_or_else(PoisonError::into_inner)
+/// # Safety
+/// `stream` must stay valid until that vector is destroyed.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vmpool_record_view_use(address: usize, stream: *mut c_void) -> vmpool_status {
+    let shared = vectors().and_then(|all| all.live.get(&address)?.upgrade());
+    let Some(shared) = shared else { return vmpool_status::VMPOOL_OK };
+    // SAFETY: passed on to the caller.
+    unsafe { vmpool_vector_record_use(shared.vector.as_ref(), stream) }
+}
+
+struct Vectors {
+    /// By address.
+    live: BTreeMap<usize, Weak<Shared>>,
+    /// The streams of destroyed vectors, which wait here until an array is next made or dropped.
+    ///
+    /// A deleter cannot release them. Taking the GIL could deadlock, or come after Python's end.
+    /// Nor can PyO3 tell whether the thread has it: PyTorch lets it go unseen, maybe under a call
+    /// of ours.
+    unused_streams: Vec<Py<PyAny>>,
+}
+
+/// `None` in a forked child, where the lock may be held for ever.
+fn vectors() -> Option<MutexGuard<'static, Vectors>> {
+    static ALL: Mutex<Vectors> =
+        Mutex::new(Vectors { live: BTreeMap::new(), unused_streams: Vec::new() });
+    (!vmpool_is_forked()).then(|| ALL.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn release_unused_streams(py: Python<'_>) {
     // Taken out first, since a release can run any code.
-    let all = mem::take(&mut *unused_streams());
+    let all = vectors().map(|mut all| mem::take(&mut all.unused_streams)).unwrap_or_default();
     all.into_iter().for_each(|streams| exit::release(streams.into_bound(py)));
 }
 

@@ -18,7 +18,7 @@ def main() -> None:
         parser.error("Python's -E, -I and -S would keep vmpool out of the program")
     try:
         settings = Settings.parse(**flags)
-        settings.check_trace(devices=1)
+        settings.check_trace()
     except ValueError as error:
         parser.error(str(error))
     command = [sys.executable, *_python_flags(), *(["-m"] if is_module else []), *program]

@@ -5,7 +5,8 @@ import sys
 from typing import Literal
 
 from . import _inherit
-from ._installation import Framework, installation, load_framework
+from ._framework import Framework
+from ._installation import installation, load_framework
 from ._pool import Stats
 from ._settings import Settings
 
@@ -25,7 +26,8 @@ def install(
 
     Call it before they first use the GPU. A later call may add a framework, with the same
     settings or none. Sizes are bytes or a form such as "8GiB", and apply to each device.
-    Children that `multiprocessing` starts inherit the installation.
+    Children that `multiprocessing` starts inherit the installation. A framework that needs memory
+    from `cudaMalloc` keeps its own allocator, and a line on standard error says why.
 
     Args:
         frameworks: "torch", "cupy" or both.
@@ -38,14 +40,15 @@ def install(
             steps are faster. But compaction unmaps live addresses for a moment, so during any
             allocation no other thread, device or process may queue or run work on the pool's
             memory. Autograd's thread is fine; NCCL and threads that prefetch to the GPU are not.
-            Compaction cannot run during a graph capture.
+            Nor is memory that is registered with a network card. Compaction cannot run during a
+            graph capture.
         overflow: The most host memory that may make up for what the card or the limit lacks. A
             request takes some only if it would otherwise fail. Kernels reach it far more slowly,
             and it is given back once it is free. CUDA graphs and MemPools do not overflow.
 
     Raises:
-        Error: There is no GPU, a framework already uses its own allocator, or the PyTorch shim
-            cannot be built. Nothing was installed.
+        Error: There is no driver, a framework already uses its own allocator, or the PyTorch
+            shim cannot be built. Nothing was installed.
     """
     if not frameworks or any(name not in _NAMES for name in frameworks):
         raise ValueError(f'install takes "torch", "cupy" or both, not {frameworks!r}')
@@ -85,13 +88,13 @@ def trim(device: int | None = None) -> None:
     installation.pool(device).trim()
 
 
-def sleep(device: int | None = None, *, keep_contents: bool = True) -> None:
+def sleep(device: int | None = None, keep_contents: bool = True) -> None:
     """Waits for `device`, and gives all of its pool's memory back to the card until `wake`.
 
     Tensors, arrays and captured graphs keep their addresses. Until `wake` they may be deleted but
     not used, by any thread: a kernel that touches one faults, and that ends the CUDA context.
-    Make no new ones meanwhile: most such calls fail, but a compiled graph's pool may not.
-    A pool that is asleep stays as it is.
+    Making a new one fails. None may be registered with NCCL or a network card, which would go on
+    using the old memory. A pool that is asleep stays as it is.
 
     Args:
         device: By default the current one.

@@ -19,7 +19,8 @@ class GrowableArray:
         view = torch.from_dlpack(keys)  # or cupy.from_dlpack
 
     It starts empty. A view has the rows that were there when it was taken, stays valid as the
-    array grows, and keeps the memory alive. Take one on each stream that uses the array.
+    array grows, and keeps the memory alive. Take one on each stream that uses the array, or call
+    its `record_stream`.
 
     Args:
         max_len: The most rows that it can have. It takes addresses for all of them now, and

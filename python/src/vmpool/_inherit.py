@@ -6,9 +6,9 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
-from ._installation import installation
+from ._framework import NoGpuError
+from ._installation import installation, say_left_alone
 from ._settings import Settings
 from ._startup._vmpool_import_hook import when_imported
 
@@ -61,34 +61,29 @@ def pass_to_children() -> None:
     table = vars(multiprocessing.current_process())["_config"]
     with installation.lock:
         inherited = table["vmpool"].frameworks if "vmpool" in table else []
-        frameworks = sorted({*inherited, *installation.frameworks})
+        frameworks = sorted({*inherited, *installation.frameworks, *installation.left_alone})
         table["vmpool"] = _InstallWhenUnpickled(frameworks, installation.settings)
 
 
 def _install_under(name: str) -> None:
     if f"{__package__}._{name}" in sys.modules:
         return  # `install` has come first, or is what imports the framework.
-    framework = sys.modules[name]
-    if name == "cupy" and hasattr(framework, "cuda"):
+    if not hasattr(sys.modules[name], "cuda"):
+        return  # It only has the framework's name.
+    if name == "cupy":
         from ._cupy.lazy import install_at_first_use
 
-        install_at_first_use(lambda: _has_gpu(framework) and _try_install(name))
-    elif name == "torch" and hasattr(framework, "cuda") and framework.cuda.device_count():
+        install_at_first_use(lambda: _try_install(name))
+    else:
         _try_install(name)
-
-
-def _has_gpu(cupy: ModuleType) -> bool:
-    try:
-        return bool(cupy.cuda.runtime.getDeviceCount())
-    except cupy.cuda.runtime.CUDARuntimeError:
-        return False
 
 
 def _try_install(name: str) -> bool:
     """A program that works without vmpool must not fail in an import."""
     try:
         installation.install_inherited(name)
+    except NoGpuError:
+        pass
     except Exception as error:
-        print(f"vmpool: {name} keeps its own allocator: {error}", file=sys.stderr)
-        return False
-    return True
+        say_left_alone(name, error)
+    return name in installation.frameworks

@@ -7,35 +7,17 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from typing import Protocol, cast
+from typing import cast
 
-from . import _put_off
+from . import _libraries, _put_off
 from ._extension import Error, complete_trims
+from ._framework import Framework
 from ._pool import Pool
 from ._settings import Settings
 
-
-class Framework(Protocol):
-    """What the modules `_torch` and `_cupy` each provide."""
-
-    def prepare(self) -> int:
-        """Does all that can fail, changes nothing, and returns the number of devices."""
-
-    def attach(self, pools: Sequence[Pool]) -> None:
-        """Makes the framework allocate from `pools`, which are in device order."""
-
-    def current_device(self) -> int:
-        """The device that the framework would allocate on."""
-
-    def open_device(self, device: int) -> None:
-        """Does what the framework would before its own first allocation on `device`."""
-
-    def make_room(self, device: int) -> None:
-        """Frees what the framework would before it reported `device` out of memory."""
-
-    def after_fork(self) -> None:
-        """Runs in a forked child, and resets what belongs to the parent's threads."""
+# As many as PyTorch can number. A program may choose its devices until CUDA starts, and a pool
+# costs next to nothing before its first allocation. So each number gets one.
+MAX_DEVICES = 128
 
 
 def load_framework(name: str) -> Framework:
@@ -45,11 +27,17 @@ def load_framework(name: str) -> Framework:
         raise Error(f"cannot install vmpool under {name}: {error}") from error
 
 
+def say_left_alone(name: str, reason: object) -> None:
+    print(f"vmpool: {name} keeps its own allocator: {reason}", file=sys.stderr)
+
+
 class Installation:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         """Held to change the other attributes."""
         self.frameworks: dict[str, Framework] = {}
+        self.left_alone: dict[str, Framework] = {}
+        """Those that were named, but must keep their own allocator."""
         self.pools: list[Pool] = []
         """In device order."""
         self.settings = Settings()
@@ -83,12 +71,13 @@ class Installation:
 
     def pool(self, device: int | None) -> Pool:
         """The pool of `device`, by default the current one."""
-        if not self.frameworks:
+        framework = next(iter((self.frameworks | self.left_alone).values()), None)
+        if framework is None:
             raise Error("vmpool is not installed: call vmpool.install first")
         if device is None:
-            device = next(iter(self.frameworks.values())).current_device()
-        if not 0 <= device < len(self.pools):
-            raise ValueError(f"there is no device {device}: the last is {len(self.pools) - 1}")
+            device = framework.current_device()
+        elif device not in range(count := framework.device_count()):
+            raise ValueError(f"there is no device {device}: the last is {count - 1}")
         return self.pools[device]
 
     def open_device(self, device: int | None) -> tuple[int, Pool]:
@@ -117,7 +106,7 @@ class Installation:
         atexit.unregister(self.flush_traces)
         for framework in self.frameworks.values():
             framework.after_fork()
-        if self.settings.trace and self._is_untouched():
+        if self.pools and self.settings.trace and self._is_untouched():
             with contextlib.suppress(Error, ValueError):  # The parent has started the driver.
                 self._add({}, self.settings, replace_pools=True)
 
@@ -132,17 +121,22 @@ class Installation:
             added = self.frameworks | frameworks
         else:
             added = {name: it for name, it in frameworks.items() if name not in self.frameworks}
-        counts = {name: framework.prepare() for name, framework in added.items()}
-        kept = [] if replace_pools else self.pools
-        # CUDA_VISIBLE_DEVICES may have changed since an earlier framework counted.
-        if (devices := max(counts.values(), default=0)) > len(kept):
-            settings.check_trace(devices)
-            self.pools = kept + [Pool(device, settings) for device in range(len(kept), devices)]
+        objections = {
+            name: it.prepare() for name, it in added.items() if name not in self.left_alone
+        }
+        if replace_pools or not self.pools:
+            settings.check_trace()
+            self.pools = [Pool(device, settings) for device in range(MAX_DEVICES)]
             self.settings = settings
-        for name, framework in added.items():
-            framework.attach(self.pools[: counts[name]])
-            self.frameworks[name] = framework
-            _put_off.watch_process()
+        for name, objection in objections.items():
+            if objection and name not in self.frameworks:
+                say_left_alone(name, objection)
+                self.left_alone[name] = added[name]
+            else:
+                added[name].attach(self.pools)
+                self.frameworks[name] = added[name]
+                _libraries.adapt()
+                _put_off.watch_process()
         if len(self.frameworks) > 1:
             for pool in self.pools:
                 pool.share()

@@ -53,24 +53,24 @@ class Settings:
         path = self.trace.replace("{device}", str(device))
         stem, suffix = os.path.splitext(path.replace("{rank}", os.environ.get("RANK", "0")))
         if self.is_child:
+            # Ranks on several machines may share both the folder and a process ID.
+            if "RANK" in os.environ and "{rank}" not in self.trace:
+                stem += f".rank{os.environ['RANK']}"
             stem += f".pid{os.getpid()}"
         if device and "{device}" not in self.trace:
             stem += f".device{device}"
         return os.fsencode(stem + suffix)
 
-    def check_trace(self, devices: int) -> None:
+    def check_trace(self) -> None:
         """Refuses now what would otherwise fail, or overwrite a trace, at the first allocation."""
         if self.trace is None:
             return
-        if devices > 1 and "{device}" not in self.trace and not self.is_inherited:
-            raise ValueError(f"trace must contain {{device}}, since there are {devices} devices")
         has_peers = os.environ.get("WORLD_SIZE", "1") != "1"
         if has_peers and "{rank}" not in self.trace and not self.is_child:
             raise ValueError("trace must contain {rank}, since there are several ranks")
-        for device in range(devices):
-            path = Path(os.fsdecode(self.trace_path(device) or b""))
-            if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-                raise ValueError(f"trace must name a file in a writable folder, not {path}")
+        path = Path(os.fsdecode(self.trace_path(0) or b""))
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ValueError(f"trace must name a file in a writable folder, not {path}")
 
 
 def _size(name: str, size: int | str | None, *, least: int = 1) -> int:

@@ -1,10 +1,12 @@
 """Compiles the C++ shim against the installed PyTorch, once, and caches the result."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
 import re
 import shlex
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -29,25 +31,60 @@ def build(torch: Path, version: str, *, cxx11_abi: bool) -> Path:
     digest = hashlib.sha256(os.fsencode(f"{torch} {version} {_LIBRARY}"))
     for source in sorted(_SOURCES.iterdir()):
         digest.update(source.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vmpool"
-    shim = cache / f"torch-{digest.hexdigest()[:16]}.so"
-    if shim.exists():
-        return shim
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     try:
-        cache.mkdir(parents=True, exist_ok=True)
+        shim = _cache_in(home) / f"torch-{digest.hexdigest()[:16]}.so"
+        if _is_ready(shim):
+            return shim
         # Ranks start together: one compiles while the others wait.
-        with shim.with_suffix(".lock").open("w") as lock:
+        with shim.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not shim.exists():
+            if not _is_ready(shim):
                 partial = shim.with_suffix(f".{os.getpid()}.partial")
                 _compile(torch, (major, minor), partial, cxx11_abi)
+                partial.chmod(0o755)
                 partial.replace(shim)
     except OSError as error:
         raise Error(
-            f"cannot keep the PyTorch shim in {cache}: {error}. "
-            "Set XDG_CACHE_HOME to a writable folder."
+            f"cannot keep the PyTorch shim in {home}: {error}. "
+            "Set XDG_CACHE_HOME to a writable folder of your own."
         ) from error
     return shim
+
+
+def load(shim: Path) -> ctypes.CDLL:
+    """Loads the very file that it has checked, even if others can move the folders above it."""
+    try:
+        descriptor = os.open(shim, os.O_RDONLY)  # It stays open, since it may name the library.
+        if not _is_protected(os.fstat(descriptor)):
+            raise PermissionError(f"others may write to {shim}")
+        if not all(_is_protected(folder.lstat()) for folder in shim.parents):
+            shim = Path("/proc/self/fd").resolve() / str(descriptor)
+        return ctypes.CDLL(str(shim))
+    except OSError as error:
+        raise Error(f"cannot load the PyTorch shim: {error}") from error
+
+
+def _cache_in(home: Path) -> Path:
+    """A folder that no other user may write to. The usual one may be another user's."""
+    for name in ("vmpool", f"vmpool-{os.geteuid()}"):
+        folder = home / name
+        folder.mkdir(0o755, parents=True, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid == os.geteuid() and not _is_protected(status) and not folder.is_symlink():
+            folder.chmod(0o755)
+        if _is_protected(folder.stat()):
+            return folder.resolve()
+    raise PermissionError("others may write to its folder")
+
+
+def _is_ready(shim: Path) -> bool:
+    return shim.exists() and _is_protected(shim.lstat())
+
+
+def _is_protected(status: os.stat_result) -> bool:
+    """Whether only this user and root may write to it. A link never is."""
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _name(release: tuple[int, int]) -> str:

@@ -1,7 +1,9 @@
 """Puts the pools under PyTorch, through the C++ shim."""
 
+import atexit
 import ctypes
 import functools
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,27 +11,35 @@ import torch
 
 from . import _put_off, _shim
 from ._extension import Error
+from ._framework import NoGpuError
 from ._pool import Pool
 
 
-def prepare() -> int:
-    devices: int = torch.cuda.device_count() if torch.version.cuda else 0
-    if not devices:
-        raise Error(f"vmpool needs an NVIDIA GPU, and PyTorch {torch.__version__} finds none")
+def prepare() -> str | None:
+    """It counts no devices: that may start the driver, which fixes them and breaks later forks."""
+    if not (torch.version.cuda and _has_driver()):
+        raise NoGpuError(f"vmpool needs an NVIDIA GPU, and PyTorch {torch.__version__} finds none")
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1":
+        return "PYTORCH_NO_CUDA_MEMORY_CACHING is set"  # The shim looks again as CUDA starts.
+    if "torch_memory_saver" in os.environ.get("LD_PRELOAD", ""):
+        return "torch_memory_saver is in LD_PRELOAD, and can pause only memory from cudaMalloc"
     if torch.cuda.is_initialized() or _load_shim().vmpool_torch_is_late():
         raise Error(
             "it is too late to install vmpool: PyTorch has already set up its own allocator. "
             "Call vmpool.install before the first CUDA tensor, torch.cuda.set_device or "
             "torch.cuda.current_device."
         )
-    return devices
+    return None
 
 
 def attach(pools: Sequence[Pool]) -> None:
     handles = (ctypes.c_void_p * len(pools))(*(pool.handle for pool in pools))
     _load_shim().vmpool_torch_attach(handles, ctypes.c_size_t(len(pools)))
-    _announce_captures()
-    _watch_cache_calls()
+    _inform_shim()
+
+
+def device_count() -> int:
+    return int(torch.cuda.device_count())
 
 
 def current_device() -> int:
@@ -48,30 +58,44 @@ def after_fork() -> None:
     """The shim notices a fork by itself."""
 
 
-@functools.cache
-def _announce_captures() -> None:
-    """Lets the shim tell the `empty_cache` before each capture from one of the program's."""
-    enter, announce = torch.cuda.graph.__enter__, _load_shim().vmpool_torch_set_entering_capture
-
-    @functools.wraps(enter)
-    def announced(graph: object) -> object:
-        announce(True)
-        try:
-            return enter(graph)
-        finally:
-            announce(False)
-
-    torch.cuda.graph.__enter__ = announced
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Loading it does not start it.
+    except OSError:
+        return False
+    return True
 
 
 @functools.cache
-def _watch_cache_calls() -> None:
-    """PyTorch's public functions look these up at each call, however they were imported."""
+def _inform_shim() -> None:
+    """Tells the shim what only Python knows.
+
+    PyTorch's public functions look those in `torch._C` up at each call, however they were imported.
+    """
+    shim = _load_shim()
+    atexit.register(shim.vmpool_torch_begin_exit)
+    _announce(torch.cuda.graph, "__enter__", shim.vmpool_torch_set_entering_capture)
+    _announce(torch._C, "_cuda_memorySnapshot", shim.vmpool_torch_set_python_snapshot)
     for name in ("_cuda_emptyCache", "_accelerator_emptyCache"):
         if hasattr(torch._C, name):
             setattr(torch._C, name, _with_place(getattr(torch._C, name)))
     _put_off.complete_before(torch._C._cudart, "cudaMemGetInfo")
     _put_off.complete_before(torch._C, "_accelerator_getMemoryInfo")
+
+
+def _announce(owner: object, name: str, set_inside: Callable[[bool], None]) -> None:
+    """Makes a function tell the shim when a thread enters and leaves it."""
+    function = getattr(owner, name)
+
+    @functools.wraps(function)
+    def announced(*arguments: object) -> object:
+        set_inside(True)
+        try:
+            return function(*arguments)
+        finally:
+            set_inside(False)
+
+    setattr(owner, name, announced)
 
 
 def _with_place(empty_cache: Callable[[], None]) -> Callable[[], None]:
@@ -97,7 +121,4 @@ def _load_shim() -> ctypes.CDLL:
         f"{torch.__version__} {torch.version.git_version}",
         cxx11_abi=torch.compiled_with_cxx11_abi(),
     )
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise Error(f"cannot load the PyTorch shim: {error}") from error
+    return _shim.load(path)

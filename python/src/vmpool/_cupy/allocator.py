@@ -9,6 +9,7 @@ import cupy
 
 from .._extension import Block, CupyAllocator
 from .._pool import Pool
+from .callbacks import Callbacks
 from .captures import Captures
 from .hooks import Hooks
 
@@ -19,6 +20,7 @@ class Allocator:
         self.core = CupyAllocator(cupy.cuda, pools, self)
         self._lock = threading.RLock()  # The garbage collector may free an array under it.
         self.captures = Captures(pools, self._update_watching)
+        self.callbacks = Callbacks(self._update_watching)
         self._hooks = Hooks(self._update_watching)
         self._update_watching()
 
@@ -26,7 +28,7 @@ class Allocator:
         """Runs before the first array of `device`, which is the current one."""
         # CuPy's kernels read other devices' arrays, and its own peer switch misses mapped memory.
         for peer in range(len(self.pools)):
-            if peer != device and cupy.cuda.runtime.deviceCanAccessPeer(peer, device):
+            if peer != device:
                 self.pools[device].allow_peer(peer)
         self.apply_limit(device)
 
@@ -44,6 +46,7 @@ class Allocator:
     def make_room(self, device: int) -> None:
         """Frees garbage, and the memory of deleted graphs on `device`, the current one."""
         gc.collect()
+        self.callbacks.free_dropped()
         self.captures.free_unused(device)
 
     def out_of_memory(self, device: int, size: int) -> MemoryError:
@@ -52,14 +55,17 @@ class Allocator:
         return error
 
     def watch_malloc(self, size: int) -> object:
-        """Takes the place of the compiled `malloc` while a hook or a capture is active."""
+        """Takes the place of the compiled `malloc` while a hook, capture or callback is active."""
+        self.callbacks.free_dropped()
         self._update_watching()
         device = cupy.cuda.runtime.getDevice()
         take = functools.partial(self.captures.allocate, self.core.take, device)
         return self._hooks.around_malloc(take, size, device, self.pools[device])
 
     def watch_free(self, memory: cupy.cuda.BaseMemory, size: int, holder: list[Block]) -> None:
-        """Likewise for a free, which happens as `holder` is cleared, unless a capture keeps it."""
+        """Likewise for a free, which happens as `holder` is cleared, unless the block is kept."""
+        self.callbacks.free_dropped()
+        self.callbacks.keep_if_inside(holder[0])
         self._update_watching()
         if size:
             self.captures.keep_if_older(holder[0])
@@ -70,9 +76,13 @@ class Allocator:
         self.captures.forget_after_fork()
 
     def _update_watching(self) -> None:
-        """Watching starts with a hook or a capture, and stops at the first call after the last."""
+        """Watching starts with any of these, and stops at the first call after the last."""
         with self._lock:
-            self.core.set_watching(self.captures.is_any_open() or self._hooks.is_any_entered())
+            self.core.set_watching(
+                self.captures.is_any_open()
+                or self._hooks.is_any_entered()
+                or self.callbacks.is_busy()
+            )
 
 
 def _noted_limit() -> int:

@@ -1,7 +1,5 @@
 """Gives each of CuPy's stream captures a graph memory, which lasts as long as its graph."""
 
-import ctypes
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,12 +9,9 @@ import cupy
 
 from .._extension import Block, GraphMemory
 from .._pool import Pool
-from . import patch
+from . import driver, patch
 
-_LEGACY_STREAMS = (0, 1)
 _PER_THREAD_STREAM = 2
-_ACTIVE = 1
-_INVALIDATED = -1  # The driver gives a capture no id once it has failed.
 
 
 class _Capture:
@@ -37,7 +32,8 @@ class _Capture:
 
     def is_over(self) -> bool:
         """Whether its origin is in no capture, or in a later one."""
-        return self.is_reachable() and _capture_id(self.origin.ptr) not in (self.id, _INVALIDATED)
+        ours = self.id, driver.INVALIDATED
+        return self.is_reachable() and driver.capture_id(self.origin.ptr) not in ours
 
     def add_stream(self, stream: cupy.cuda.Stream) -> None:
         if stream.ptr not in self.streams:
@@ -56,6 +52,7 @@ class Captures:
         self._open: list[_Capture] = []
         self._ended: set[_Capture] = set()
         self._unused: list[_Capture] = []  # Those ended whose graph is gone.
+        self._unseen: list[_Capture] = []  # Those ended whose graph only the driver can watch.
         patch.wrap(cupy.cuda.stream._BaseStream, "begin_capture", self._begin)
         patch.wrap(cupy.cuda.stream._BaseStream, "end_capture", self._end)
 
@@ -73,7 +70,7 @@ class Captures:
         stream = cupy.cuda.get_current_stream(device)
         with self._lock:
             self._close_abandoned()
-            number = _capture_id(stream.ptr)
+            number = driver.capture_id(stream.ptr)
             capture = next((it for it in self._open if it.id == number), None)
             if capture is not None:
                 capture.add_stream(stream)
@@ -97,10 +94,13 @@ class Captures:
         """
         with self._lock:
             self._close_abandoned()
+            for capture in [it for it in self._unseen if not it.memory.is_claimed()]:
+                self._unseen.remove(capture)
+                self._unused.append(capture)
             unused = [capture for capture in self._unused if capture.device == device]
             if self._open or not (unused or must_wait):
                 return
-            if _capture_id(cupy.cuda.get_current_stream(device).ptr) is not None:
+            if driver.capture_id(cupy.cuda.get_current_stream(device).ptr) is not None:
                 return
             cupy.cuda.runtime.deviceSynchronize()
             for capture in unused:
@@ -112,7 +112,7 @@ class Captures:
     def _begin(
         self, begin: Callable[..., None], stream: cupy.cuda.Stream, mode: int | None = None
     ) -> None:
-        if stream.ptr in _LEGACY_STREAMS or _capture_id(stream.ptr) is not None:
+        if stream.ptr in driver.LEGACY_STREAMS or driver.capture_id(stream.ptr) is not None:
             return begin(stream, mode)  # For CuPy's own error.
         current = cupy.cuda.runtime.getDevice()
         device = current if stream.device_id < 0 else stream.device_id
@@ -125,7 +125,8 @@ class Captures:
             except BaseException:
                 capture.memory.destroy()
                 raise
-            capture.id = _capture_id(stream.ptr)
+            capture.id = driver.capture_id(stream.ptr)
+            driver.call_when_graph_goes(stream.ptr, *capture.memory.claim())
             self._open.append(capture)
         self._on_begin()
 
@@ -141,16 +142,18 @@ class Captures:
                 graph = end(stream)
             except BaseException:
                 # An end on the wrong thread may leave the capture open.
-                if _capture_id(stream.ptr) is None:
+                if driver.capture_id(stream.ptr) is None:
                     self._close(capture)
                     self._unused.append(capture)
                 capture.is_ending = False
                 raise
             self._close(capture)
-        # With no such list, nothing tells when the graph goes, and its memory is kept for good.
+        # A token tells at once when the graph goes. The driver may tell a little later.
         if isinstance(getattr(graph, "host_funcargs", None), list):
             graph.host_funcargs.append(token := _Token())
             weakref.finalize(token, self._unused.append, capture).atexit = False
+        else:
+            self._unseen.append(capture)
         return graph
 
     def _close(self, capture: _Capture) -> None:
@@ -159,30 +162,13 @@ class Captures:
         capture.memory.close_scopes()
 
     def _close_abandoned(self) -> None:
-        """Finds captures that were ended by CUDA's own call. Their memory is kept for good."""
+        """Finds captures that were ended by CUDA's own call."""
         for capture in self._of_this_thread():
             if not capture.is_ending and capture.is_over():
                 with self._lock:
                     if capture in self._open:
                         self._close(capture)
+                        self._unseen.append(capture)
 
     def _of_this_thread(self) -> list[_Capture]:
         return [capture for capture in self._open.copy() if capture.thread == threading.get_ident()]
-
-
-def _capture_id(stream: int) -> int | None:
-    """The capture that `stream` is in, if any. CuPy has no call for it."""
-    if stream in _LEGACY_STREAMS:
-        return None
-    status, number = ctypes.c_int(), ctypes.c_uint64()
-    failure = _driver().cuStreamGetCaptureInfo_v2(
-        ctypes.c_void_p(stream), ctypes.byref(status), ctypes.byref(number), None, None, None
-    )
-    if failure or not status.value:
-        return None
-    return number.value if status.value == _ACTIVE else _INVALIDATED
-
-
-@functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")

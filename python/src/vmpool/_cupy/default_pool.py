@@ -38,6 +38,7 @@ def take_over(allocator: Allocator) -> None:
             return -(-self.free_bytes() // GRANULE)
 
         def free_all_blocks(self, stream: object = None) -> None:
+            allocator.callbacks.free_dropped()
             device, (used, total) = current_device(), used_and_total(peek=True)
             # Programs count on cudaFree's wait, for arrays that they have used on other streams.
             allocator.captures.free_unused(device, must_wait=total > used)

@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -27,11 +27,13 @@ class _Watcher:
     def __init__(self, name: str, notify: Callable[[str], None]) -> None:
         self._name, self._notify = name, notify
 
-    def find_spec(self, name: str, *arguments: object, **keywords: object) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != self._name:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (it.find_spec(name, None) for it in later if hasattr(it, "find_spec"))
+        specs = (it.find_spec(name, path, target) for it in later if hasattr(it, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec

@@ -2,6 +2,8 @@
 
 #include "allocator.h"
 
+#include "exit.h"
+
 namespace vmpool_torch {
 
 // Whether PyTorch's present allocator may already have handed out memory.
@@ -10,6 +12,11 @@ extern "C" C10_EXPORT int vmpool_torch_is_late() { return caching::get()->initia
 // Says whether this thread is inside `torch.cuda.graph.__enter__`.
 extern "C" C10_EXPORT void vmpool_torch_set_entering_capture(bool is) {
   Allocator::is_entering_capture = is;
+}
+
+// Says whether this thread's snapshot is for Python, and so not for NCCL.
+extern "C" C10_EXPORT void vmpool_torch_set_python_snapshot(bool is) {
+  Allocator::is_python_snapshot = is;
 }
 
 // Says where this thread's `empty_cache` comes from, or with zero that it has returned.
@@ -22,11 +29,15 @@ extern "C" C10_EXPORT void vmpool_torch_make_room(int device) {
   warn_on_failure([&] { Allocator::installed->make_room(static_cast<DeviceIndex>(device)); });
 }
 
-// Makes PyTorch allocate from `pools`, which are in device order and outlive the process.
+// Makes PyTorch allocate from `pools`. There is one for each device that there could be, in order,
+// and they outlive the process.
 extern "C" C10_EXPORT void vmpool_torch_attach(vmpool_pool* const* pools, size_t count) {
-  Allocator::installed = new Allocator(pools, count, *caching::get());
-  caching::allocator = Allocator::installed;
-  c10::SetAllocator(c10::kCUDA, Allocator::installed);  // Where torch.accelerator looks.
+  static caching::CUDAAllocator& native = *caching::get();
+  Allocator::installed = new Allocator(pools, count, native);
+  Allocator::make_current(*Allocator::installed);
 }
+
+// Runs as Python begins to exit.
+extern "C" C10_EXPORT void vmpool_torch_begin_exit() { park_ended_threads(); }
 
 }  // namespace vmpool_torch

@@ -4,6 +4,8 @@
 // benchmark mode and no way to run out of memory.
 #pragma once
 
+#include <c10/util/env.h>
+
 #include "devices.h"
 #include "interface.h"
 #include "internal.h"
@@ -20,6 +22,7 @@ class Allocator final : public Interface {
   static inline Allocator* installed = nullptr;
 
   static inline thread_local bool is_entering_capture = false;
+  static inline thread_local bool is_python_snapshot = false;
 
   // Where in the Python program this thread's `empty_cache` comes from. Zero for a call from C++.
   static inline thread_local uint64_t python_place = 0;
@@ -27,9 +30,22 @@ class Allocator final : public Interface {
   Allocator(vmpool_pool* const* pools, size_t count, CUDAAllocator& native)
       : devices_(pools, count), native_(native) {}
 
+  static void make_current(CUDAAllocator& allocator) {
+    caching::allocator = &allocator;
+    c10::SetAllocator(c10::kCUDA, &allocator);  // Where torch.accelerator looks.
+  }
+
   std::string name() override { return "vmpool"; }
-  void init(int) override { initialized_ = true; }
-  bool initialized() override { return initialized_; }
+  bool initialized() override { return !devices_.all().empty(); }
+
+  // CUDA has started. Until now, the program could still choose its devices and turn caching off.
+  void init(int count) override {
+    if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") != true)
+      return devices_.set_count(count);
+    std::fputs("vmpool: torch keeps its own allocator: PYTORCH_NO_CUDA_MEMORY_CACHING is set\n",
+               stderr);
+    make_current(native());
+  }
 
   // Allocation
 
@@ -58,8 +74,9 @@ class Allocator final : public Interface {
   }
 
   void recordStream(const c10::DataPtr& data, CUDAStream stream) override {
-    // A tensor may also be a view of memory that another library or process owns.
-    if (data.get() == nullptr || data.get_deleter() != release) return;
+    if (data.get() == nullptr) return;
+    // It may be a view of a `GrowableArray`, or of memory that another library or process owns.
+    if (data.get_deleter() != release) return check(vmpool_record_view_use(data.get(), stream));
     if (!registry_.record_stream(data.get(), stream))
       check(vmpool_record_use(data.get(), devices_.handle_of(stream)));
   }
@@ -213,6 +230,12 @@ class Allocator final : public Interface {
       describe(*device, registry_, only, devices_.pool_stats(device->index).held_bytes, info,
                with_history);
     }
+    // NCCL registers every segment that it is shown, and vmpool's memory does not allow that.
+    if (!is_python_snapshot && registry_.with_history(std::mem_fn(&History::is_tracked))) {
+      auto& all = info.segments;
+      all.erase(std::remove_if(all.begin(), all.end(), [](auto& it) { return it.is_expandable; }),
+                all.end());
+    }
     return info;
   }
 
@@ -274,11 +297,13 @@ class Allocator final : public Interface {
   }
 
   cudaError_t memcpyAsync(void* to, int to_device, const void* from, int from_device, size_t size,
-                          cudaStream_t stream, bool) override {
-    // Between devices, mapped memory needs the peer form unless access was allowed both ways.
-    if (to_device != from_device)
+                          cudaStream_t stream, bool has_peer_access) override {
+    if (to_device == from_device) {
+      if (vmpool_try_copy(at(to_device).pool, to, from, size, stream)) return cudaSuccess;
+    } else if (!has_peer_access) {
+      // Mapped memory then needs the peer form, which no graph can capture.
       return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
-    if (vmpool_try_copy(at(to_device).pool, to, from, size, stream)) return cudaSuccess;
+    }
     return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
   }
 
@@ -293,7 +318,7 @@ class Allocator final : public Interface {
 
   // PyTorch's own allocator. It caches nothing here, but knows memory that is not vmpool's.
   CUDAAllocator& native() {
-    std::call_once(native_started_, [&] { native_.init(static_cast<int>(devices_.all().size())); });
+    std::call_once(native_started_, [&] { native_.init(c10::cuda::device_count()); });
     return native_;
   }
 
@@ -316,7 +341,7 @@ class Allocator final : public Interface {
   Registry& registry_ = devices_.registry;
   CUDAAllocator& native_;
   std::once_flag native_started_;
-  std::atomic<bool> initialized_{false}, is_caching_{true};
+  std::atomic<bool> is_caching_{true};
 };
 
 }  // namespace vmpool_torch

@@ -3,6 +3,9 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <cmath>
+#include <cstdio>
+
 #include "vmpool.h"
 
 namespace vmpool_torch {
@@ -23,6 +26,14 @@ constexpr size_t kMaxSmall = kMiB;
 
 constexpr size_t round_up(size_t size, size_t unit = kUnit) {
   return (size + unit - 1) / unit * unit;
+}
+
+// Such as "1.50 GiB".
+inline std::string in_units(size_t bytes) {
+  int unit = bytes >= 1024 * kMiB ? 3 : bytes >= kMiB ? 2 : 1;
+  char text[32];
+  std::snprintf(text, sizeof text, "%.2f %ciB", bytes / std::pow(1024.0, unit), " KMG"[unit]);
+  return text;
 }
 
 inline void check(vmpool_status status) {

@@ -7,6 +7,8 @@
 
 namespace vmpool_torch {
 
+// Its lock is never held while a user's allocator runs. That may run Python, whose garbage
+// collector may free a tensor.
 class Device {
   using Lock = std::lock_guard<std::mutex>;
 
@@ -39,7 +41,7 @@ class Device {
     Lock lock(mutex_);
     for (auto& [id, lender] : pools_) {
       if (block.address != nullptr || !lender.lends) continue;
-      lender.allocate_cached(block, block.stream);
+      lender.allocate(block, block.stream);
       if (block.address != nullptr) block.pool = id;
     }
   }
@@ -55,7 +57,8 @@ class Device {
   // A deleted graph, or a reader of its outputs, may still be running on any stream. So this may
   // wait for the device. That would ruin a capture, so during one it does nothing.
   void sweep(PoolId only = kNoPool) {
-    Lock lock(mutex_);
+    std::vector<std::pair<PrivatePool::Source, std::vector<Address>>> users_memory;
+    std::unique_lock lock(mutex_);
     clean_up();
     if (routes_.has_capture()) return;
     if (only == kNoPool) finish_frees(true);
@@ -66,12 +69,17 @@ class Device {
         c10::cuda::CUDAGuard guard(index);
         c10::cuda::device_synchronize();
       }
-      if (goes) unused.release_free_memory();
+      if (goes) users_memory.emplace_back(unused.users_source, unused.release_free_memory());
       entry = goes && unused.is_empty() ? pools_.erase(entry) : std::next(entry);
+    }
+    lock.unlock();
+    for (auto& [source, segments] : users_memory) {
+      for (Address segment : segments) source->raw_delete(segment);
     }
   }
 
   void begin_route(PoolId id, Routes::Filter filter) {
+    c10::cuda::CUDAGuard guard(index);  // The null stream is that of the current device.
     CUDAStream origin = c10::cuda::getCurrentCUDAStream(index);
     Lock lock(mutex_);
     clean_up(origin);
@@ -139,12 +147,33 @@ class Device {
 
  private:
   C10_NOINLINE bool place_by_route(Block& block, CUDAStream stream) {
-    Lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     clean_up();
     auto [id, on] = routes_.find(stream);
     block.pool = id;
-    if (id != kNoPool) open(id).allocate(block, on);
-    return id != kNoPool;
+    if (id == kNoPool) return false;
+    open(id).allocate(block, on);
+    if (block.address != nullptr || !open(id).users_source) return true;
+
+    PrivatePool::Source source = open(id).users_source;
+    lock.unlock();
+    size_t size = PrivatePool::users_segment_size(block.size());
+    Address start = ask(*source, size);
+    if (start == nullptr) return true;
+    lock.lock();
+    open(id).add_users_segment(std::move(source), {start, size, on, index, id, true},
+                               block.context);
+    open(id).allocate(block, on);
+    return true;
+  }
+
+  // Null if the user's allocator has no memory.
+  static Address ask(caching::CUDAAllocator& source, size_t size) {
+    vmpool_complete_trims();
+    c10::cuda::CUDAStreamCaptureModeGuard even_in_a_capture(cudaStreamCaptureModeRelaxed);
+    auto start = static_cast<Address>(source.raw_alloc(size));
+    if (start == nullptr) (void)cudaGetLastError();
+    return start;
   }
 
   C10_NOINLINE void free_under_lock(const Block& block) {

@@ -15,7 +15,10 @@ class Devices {
     }
   }
 
-  const std::vector<std::unique_ptr<Device>>& all() const { return devices_; }
+  // Says how many of the devices exist. The pools of the others are never opened.
+  void set_count(size_t count) { count_ = std::min(count, devices_.size()); }
+
+  c10::ArrayRef<std::unique_ptr<Device>> all() const { return {devices_.data(), count_.load()}; }
 
   Device& at(DeviceIndex index) const {
     TORCH_CHECK(index >= 0 && static_cast<size_t>(index) < devices_.size(),
@@ -126,8 +129,15 @@ class Devices {
     lock.unlock();
     for (auto& observer : observers)
       observer(block.device, block.requested, total_bytes, free_bytes);
-    // Libraries that retry with a smaller batch look for these first words.
-    C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. vmpool: " + cause);
+    C10_THROW_ERROR(OutOfMemoryError, message(block, cause));
+  }
+
+  // It starts as PyTorch's does, since libraries that retry with a smaller batch look for that.
+  static std::string message(const Block& block, const std::string& cause) {
+    size_t but = cause.find(", but ");  // The pool's own message starts with the size too.
+    return c10::str("CUDA out of memory. Tried to allocate ", in_units(block.requested),
+                    but == cause.npos ? ", but " + cause : cause.substr(but),
+                    ". This is vmpool, on GPU ", static_cast<int>(block.device), ".");
   }
 
   // Allocated and reserved bytes.
@@ -143,6 +153,7 @@ class Devices {
   }
 
   std::vector<std::unique_ptr<Device>> devices_;
+  std::atomic<size_t> count_{0};
   std::mutex observers_mutex_;
   std::vector<caching::OutOfMemoryObserver> observers_;
 };

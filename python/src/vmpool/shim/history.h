@@ -74,11 +74,13 @@ class History {
 #if TORCH_MINOR >= 10
     entry.user_metadata_ = user_metadata;
 #endif
-    for (const auto& tracker : trackers_) tracker(entry);
-
-    // vmpool's segments may join their neighbours, as expandable ones do. The viewer must know.
-    if (!place.is_users && action == Entry::SEGMENT_ALLOC) entry.action_ = Entry::SEGMENT_MAP;
-    if (!place.is_users && action == Entry::SEGMENT_FREE) entry.action_ = Entry::SEGMENT_UNMAP;
+    if (!place.is_users && (action == Entry::SEGMENT_ALLOC || action == Entry::SEGMENT_FREE)) {
+      // vmpool's segments may join their neighbours, as expandable ones do. The viewer must know.
+      // Trackers hear nothing of them, since NCCL's would register them.
+      entry.action_ = action == Entry::SEGMENT_ALLOC ? Entry::SEGMENT_MAP : Entry::SEGMENT_UNMAP;
+    } else {
+      for (const auto& tracker : trackers_) tracker(entry);
+    }
     entry.time_.t_ = microseconds();
     const auto& skipped = settings_.skipped;
     if (is_on() && std::count(skipped.begin(), skipped.end(), entry.action_) == 0) {

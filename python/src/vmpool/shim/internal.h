@@ -1,4 +1,5 @@
-// The library's calls that are no part of its public header. capi/src/internal.rs defines them.
+// The library's calls that are no part of its public header. capi/src/internal.rs defines them,
+// but for the last, which is in python/extension.
 #pragma once
 
 #include "vmpool.h"
@@ -21,4 +22,7 @@ void vmpool_clear_user_data(const void* address);
 
 // Null if there is none.
 void* vmpool_get_user_data(const void* address);
+
+// As `vmpool_record_use`, for the `GrowableArray` at `address`, if there is one.
+vmpool_status vmpool_record_view_use(const void* address, void* stream);
 }

@@ -5,8 +5,6 @@
 // cut up here: those from a user's allocator, and those that a checkpoint may have to bring back.
 #pragma once
 
-#include <c10/cuda/CUDAGraphsC10Utils.h>
-
 #include "ranges.h"
 #include "registry.h"
 
@@ -33,16 +31,10 @@ class PrivatePool {
     return memory_.get();
   }
 
-  // Sets the block's address, which is null if memory has run out.
+  // Sets the block's address, which is null if memory has run out. It never asks the user's
+  // allocator: see `add_users_segment`.
   void allocate(Block& block, cudaStream_t stream) {
-    allocate_cached(block, stream);
-    if (block.address != nullptr || !users_source) return;
-    add_users_segment(users_segment_size(block.size()), stream, block.context);
-    block.address = kept_.take(block.size(), stream, !splits);
-  }
-
-  // As `allocate`, but never asks the user's allocator.
-  void allocate_cached(Block& block, cudaStream_t stream) {
+    if (!users_source) refuse_if_asleep();
     block.allocated_on = stream;
     block.address = kept_.take(block.size(), stream, !splits);
     if (block.address != nullptr || users_source) return;
@@ -52,6 +44,18 @@ class PrivatePool {
     if (block.address == nullptr) return;
     lone_blocks_ += 1;
     registry_.add(lone_segment(block), block.context);
+  }
+
+  // The sizes that PyTorch asks a user's allocator for.
+  static size_t users_segment_size(size_t size) {
+    return size > kMaxSmall && size < 10 * kMiB ? 20 * kMiB : round_up(size, 2 * kMiB);
+  }
+
+  // Takes over memory that `source` has just given.
+  void add_users_segment(Source source, const Segment& segment, const Context& context) {
+    users_source = std::move(source);
+    registry_.add(segment, context);
+    keep(segment);
   }
 
   void free(const Block& block) {
@@ -74,15 +78,21 @@ class PrivatePool {
                 "vmpool: the memory of this checkpoint is in use, or has been given back");
   }
 
-  // Gives back all but the memory of live blocks. No graph may use the pool any more.
-  void release_free_memory() {
+  // Gives back all but the memory of live blocks. No graph may use the pool any more. Returns the
+  // segments that the caller must give to `users_source`.
+  std::vector<Address> release_free_memory() {
+    std::vector<Address> users_segments;
     for (Ranges::Run run : kept_.runs()) {
       if (!kept_.remove(run)) continue;
       auto end = kept_segments_.lower_bound(run.start + run.size);
-      for (auto segment = kept_segments_.find(run.start); segment != end;)
-        release(kept_segments_.extract(segment++).mapped());
+      for (auto segment = kept_segments_.find(run.start); segment != end;) {
+        Segment gone = kept_segments_.extract(segment++).mapped();
+        release(gone);
+        if (gone.is_users) users_segments.push_back(gone.address);
+      }
     }
     memory_.reset();
+    return users_segments;
   }
 
   // Whether `release_free_memory` may have any to give.
@@ -96,27 +106,16 @@ class PrivatePool {
   }
 
  private:
-  // The sizes that PyTorch asks such an allocator for.
-  static size_t users_segment_size(size_t size) {
-    return size > kMaxSmall && size < 10 * kMiB ? 20 * kMiB : round_up(size, 2 * kMiB);
+  // vmpool would refuse too, but kept memory is handed out without asking it.
+  void refuse_if_asleep() const {
+    bool is_asleep = false;
+    check(vmpool_is_asleep(parent_, &is_asleep));
+    TORCH_CHECK(!is_asleep, "vmpool: the pool is asleep: wake it first");
   }
 
   // Of a block that is a segment by itself.
   Segment lone_segment(const Block& block) const {
     return {block.address, block.size(), block.allocated_on, device_, id_};
-  }
-
-  // It adds none if the user's allocator has no memory.
-  void add_users_segment(size_t size, cudaStream_t stream, const Context& context) {
-    vmpool_complete_trims();
-    Segment segment{nullptr, size, stream, device_, id_, true};
-    {
-      c10::cuda::CUDAStreamCaptureModeGuard even_in_a_capture(cudaStreamCaptureModeRelaxed);
-      segment.address = static_cast<Address>(users_source->raw_alloc(size));
-      if (segment.address == nullptr) return (void)cudaGetLastError();
-    }
-    registry_.add(segment, context);
-    keep(segment);
   }
 
   // All of it starts out free.
@@ -127,8 +126,7 @@ class PrivatePool {
 
   void release(const Segment& segment) {
     registry_.remove(segment);
-    segment.is_users ? users_source->raw_delete(segment.address)
-                     : check(vmpool_free(segment.address));
+    if (!segment.is_users) check(vmpool_free(segment.address));
   }
 
   vmpool_pool* parent_;

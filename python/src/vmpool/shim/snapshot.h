@@ -90,8 +90,7 @@ inline void describe(Device& device, Registry& registry, PoolId only, size_t hel
       for (const Block* block : blocks) {
         if (block->device == device.index && is_wanted(block->pool)) snapshot.add(*block);
       }
-      // NCCL would register every segment that it is shown.
-      if (only == kNoPool && !history.is_tracked()) snapshot.add_cache(device.index, held);
+      if (only == kNoPool) snapshot.add_cache(device.index, held);
       if (with_history) history.copy_to(info, device.index);
     });
   });
