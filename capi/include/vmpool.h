@@ -91,6 +91,9 @@ typedef struct {
   // The most host memory that may make up for what the card, or the limit, lacks. A request takes
   // some only if it would otherwise fail, and kernels reach that part of the block far more slowly.
   size_t overflow_bytes;
+  // Unless zero, load the kernel for large copies even if other code has started the context. That
+  // waits for running kernels, so none may be waiting for the host when the device is first needed.
+  size_t copy_kernel;
 } vmpool_options;
 
 // Names an exported block. Send it to the importer by any means. Equal bytes mean the same block.

@@ -40,6 +40,9 @@ pub struct vmpool_options {
     /// The most host memory that may make up for what the card, or the limit, lacks. A request takes
     /// some only if it would otherwise fail, and kernels reach that part of the block far more slowly.
     pub overflow_bytes: usize,
+    /// Unless zero, load the kernel for large copies even if other code has started the context. That
+    /// waits for running kernels, so none may be waiting for the host when the device is first needed.
+    pub copy_kernel: usize,
     // A new field must start beyond the size of every released version, and leave no padding after
     // it: padding may hold garbage, which an older library would take for a field that is set.
 }
@@ -72,6 +75,9 @@ impl vmpool_options {
             }
             if let Some(path) = &trace {
                 builder = builder.record_trace(path);
+            }
+            if self.copy_kernel != 0 {
+                builder = builder.copy_kernel(true);
             }
             if self.compact {
                 // SAFETY: the caller has accepted these terms.

@@ -1,7 +1,6 @@
 //! Places a large block or a slab: asks the policy, and does what it says.
 
 use std::sync::Arc;
-use std::thread;
 
 use super::origin::Origin;
 use super::state::{Heap, HeapGuard};
@@ -13,6 +12,7 @@ use crate::placement::{
 };
 use crate::span::{Span, round_up};
 use crate::stream::Timeout;
+use crate::sync::Backoff;
 use crate::tuning::REMAPPED_WINDOWS;
 
 /// How far one try at a request may go.
@@ -99,8 +99,9 @@ impl HeapGuard<'_> {
         self.job_with_room(primary.len, || {
             drop(removed);
             // A thread that evicts a window may have the chunk's last mapping.
+            let mut backoff = Backoff::default();
             while old.as_ref().is_some_and(|old| Arc::strong_count(old) > 1) {
-                thread::yield_now();
+                backoff.pause();
             }
             drop(old);
         });

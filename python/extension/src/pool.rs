@@ -49,6 +49,8 @@ impl RawPool {
                 trace_path: trace.as_deref().map_or(ptr::null(), CStr::as_ptr),
                 compact: settings.compact,
                 overflow_bytes: settings.overflow,
+                // PyTorch and CuPy load their own kernels on first use, which waits in the same way.
+                copy_kernel: 1,
             };
             // SAFETY: the path is null or a C string. `vmpool.install` passes the terms of
             // `compact` on to its caller.

@@ -1,7 +1,5 @@
 //! Maps memory at the end of a vector.
 
-use std::thread;
-
 use super::addresses::reserve_addresses;
 use super::table::{Growth, VectorId, Vectors};
 use crate::driver::{Discards, Purpose, Source};
@@ -11,6 +9,7 @@ use crate::overflow;
 use crate::placement::{Decision, Effort, Request, Stamp, Stitch, Use};
 use crate::span::{Span, round_up};
 use crate::stream::Timeout;
+use crate::sync::Backoff;
 use crate::tuning::MOVED_VECTOR_MARGIN_SHARE;
 
 impl VectorId {
@@ -26,9 +25,9 @@ impl VectorId {
         let is_mapped_ahead = |heap: &Heap| {
             Vectors::of(heap).filling == Some(self) && self.get(heap).mapped() >= wanted
         };
-        // Another thread's change is a few driver calls, which a timed pause would outlast.
+        let mut backoff = Backoff::default();
         while self.get(heap).is_busy && !is_mapped_ahead(heap) {
-            heap.unlocked(thread::yield_now);
+            heap.unlocked(|| backoff.pause());
         }
         heap.device.check_awake()?;
         if is_mapped_ahead(heap) {
