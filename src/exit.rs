@@ -15,7 +15,10 @@ static STEPS: AtomicUsize = AtomicUsize::new(0);
 /// Call as such a thread starts. The driver has by then, so this handler runs before the driver's.
 pub fn watch() {
     extern "C" fn at_exit() {
-        IS_EXITING.store(true, SeqCst);
+        // Each thread has registered it, and one wait is enough.
+        if IS_EXITING.swap(true, SeqCst) {
+            return;
+        }
         let (start, has_threads) =
             (Instant::now(), WATCHED.get().is_some_and(|it| it.is_current()));
         while has_threads && STEPS.load(SeqCst) > 0 && start.elapsed() < EXIT_TIMEOUT {

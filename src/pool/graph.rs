@@ -17,8 +17,9 @@ use crate::sync::{Mutex, Unpoisoned};
 /// other's freed memory. Within a capture, a stream also reuses what another had freed when it
 /// [waited for](Stream::wait_for) that one.
 ///
-/// Dropping it frees that memory in the order of the scopes' streams. Replays on any other stream
-/// must be over by then, or be [waited for](Stream::wait_for). Buffers that are still alive stay so.
+/// Dropping it frees each scope's memory in the order of that scope's stream. So a replay must be
+/// over by then, or each of those streams must run it or [wait for](Stream::wait_for) it. Buffers that
+/// are still alive stay so.
 ///
 /// ```
 /// # use vmpool::{Pool, testing::HostCard};

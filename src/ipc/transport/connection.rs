@@ -11,6 +11,7 @@ use std::time::Instant;
 use rustix::event::PollFlags;
 
 use super::descriptor::Descriptor;
+use super::listener;
 use super::message::{Answer, Request};
 use super::socket::Socket;
 use super::ticket::{Name, Ticket};
@@ -94,8 +95,8 @@ impl Connection {
         }
         let is_silent =
             self.is_late.load(Relaxed) && self.socket.wait(PollFlags::IN, Instant::now()).is_err();
-        // At exit the exporter may be this process, whose listener has stopped.
-        if is_told && !is_silent && !exit::is_exiting() {
+        // The exporter may be this process, whose listener cannot answer at exit, or answer itself.
+        if is_told && !is_silent && !exit::is_exiting() && !listener::IS_THIS_THREAD.get() {
             // Requests are carried out in order, so any answer will do.
             _ = self.ask(import, Request::Chunks { token: VOID, first: 0 });
         }

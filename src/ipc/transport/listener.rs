@@ -1,5 +1,6 @@
 //! The exporter's one thread, which answers all importers and waits for none.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
@@ -18,6 +19,11 @@ use super::ticket::{Name, random_name};
 use crate::exit;
 use crate::sync::Unpoisoned;
 use crate::tuning::{DEAD_IMPORTER_GRACE, LISTENER_BACKOFF};
+
+thread_local! {
+    /// The listener may drop a pool with its imports, and must never wait for an exporter then.
+    pub(super) static IS_THIS_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// By the numbers that their importer gave them.
 type Imports = FxHashMap<u64, Arc<Offer>>;
@@ -73,6 +79,7 @@ pub(super) fn start() -> io::Result<Name> {
 }
 
 fn listen(door: &Socket) {
+    IS_THIS_THREAD.set(true);
     let (mut peers, mut abandoned) = (Vec::<Peer>::new(), Abandoned::default());
     loop {
         let dying = abandoned.dying.iter().map(|(process, _)| process.as_fd());

@@ -244,9 +244,11 @@ impl Windows {
         self.idle(0).filter(|id| self.all[id.0].reuse == Reuse::Never)
     }
 
-    /// The primary ranges that a block's window still shows, in order.
-    pub fn shown_around(&self, block: StitchedId) -> impl Iterator<Item = Span> {
-        self.all[self.stitched[block.0 as usize].0.0].runs.iter().map(|run| run.primary)
+    /// Whether a block's window was made of just these primary ranges, and has lost none of them.
+    pub fn shows_exactly(&self, block: StitchedId, primaries: impl Iterator<Item = Span>) -> bool {
+        let window = &self.all[self.stitched[block.0 as usize].0.0];
+        let shown = || window.runs.iter().map(|run| run.primary);
+        shown().map(|it| it.len).sum::<usize>() == window.len && shown().eq(primaries)
     }
 
     /// Forgets a window and its one block, whose addresses stay mapped.

@@ -30,7 +30,7 @@ impl VectorId {
         let (owner, shared) = (parent.owner, &parent.parts[parent.parts_in(place)]);
         let suits = |fork: &Vector| {
             let wanted = shared.iter().chain(&fork.parts).map(|part| part.primary);
-            fork.window.is_some_and(|it| heap.space.windows.shown_around(it).eq(wanted))
+            fork.window.is_some_and(|it| heap.space.windows.shows_exactly(it, wanted))
                 && fork.owner == owner
                 && !fork.is_in_reservation
                 && !fork.parts.iter().any(Part::is_overflow)

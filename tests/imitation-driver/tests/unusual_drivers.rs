@@ -142,6 +142,28 @@ fn a_fence_on_the_null_stream_covers_another_threads_green_context() {
 }
 
 #[test]
+fn a_fence_on_the_null_stream_covers_the_green_context_of_a_thread_that_has_ended() {
+    on_drivers_that_lack(&[""], |_| {
+        let pool = Pool::builder().limit(4 * MIB).build().unwrap();
+        let null = null_stream(&pool);
+        let worker = thread::spawn(move || {
+            push_green_context();
+            let block = null.alloc::<u8>(4 * MIB).unwrap();
+            hold_null_stream();
+            cu!(cuMemsetD8Async(block.address(), 7, 4 * MIB, null_mut()));
+            (block, null, cu!(cuCtxGetCurrent(it) => it) as *mut c_void as usize)
+        });
+        let (block, _null, green) = worker.join().unwrap();
+        drop(block);
+        let reused = pool.stream().alloc_zeros::<u8>(4 * MIB).unwrap();
+        pool.stream().synchronize().unwrap();
+        cu!(cuCtxPushCurrent(green as _));
+        cu!(cuStreamSynchronize(null_mut()));
+        assert_eq!(reused.get(0).unwrap(), 0);
+    });
+}
+
+#[test]
 fn a_green_contexts_work_follows_what_the_pool_queues_on_the_null_stream() {
     on_drivers_that_lack(&["", "context-events"], |_| {
         let pool = Pool::new(0).unwrap();

@@ -78,6 +78,24 @@ fn a_fork_takes_over_the_one_just_dropped_with_no_wait_and_no_mapping() {
 }
 
 #[test]
+fn a_dropped_fork_that_has_lost_a_chunk_is_not_taken_over() {
+    for (kept, lost) in [(8 * MIB, 32 * MIB), (4 * MIB, 8 * MIB), (64 * MIB, 16 * MIB)] {
+        let pool = pool_on(&HostCard::new(80 * GIB), &Probe::new());
+        let mut parent = unwritten(&pool, kept).unwrap();
+        parent.reserve_exact(lost).and_then(|()| parent.set_len(kept + lost)).unwrap();
+        parent.fork().unwrap().push(1).unwrap();
+        parent.truncate(kept);
+        parent.shrink_to_fit().and_then(|()| pool.stream().synchronize()).unwrap();
+        // This splits the chunk that the shrink has freed, which unmaps it from the dropped fork.
+        parent.push(2).unwrap();
+        let mut fork = parent.fork().unwrap();
+        fork.push(3).unwrap();
+        assert_eq!(fork.slice(kept..).unwrap().to_vec().unwrap(), [2, 3]);
+        check(&pool);
+    }
+}
+
+#[test]
 fn forks_that_are_dropped_ahead_of_their_stream_do_not_pile_up() {
     let (card, probe) = (HostCard::new(80 * GIB), Probe::new());
     let pool = pool_on(&card, &probe);

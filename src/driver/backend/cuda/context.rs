@@ -159,11 +159,12 @@ impl Context {
         // SAFETY: `out` passes a pointer to a `CUcontext`.
         let current = out(|current| unsafe { self.driver.cuCtxGetCurrent(current) })?;
         let is_other = current != self.handle() && !current.is_null();
-        let is_green = is_other && green::is_current(self.driver, self.device);
-        if !HAS_SWITCHED.get() {
+        let is_green =
+            if is_other { green::is_current(self.driver, self.device) } else { Some(false) };
+        if let Some(is_green) = is_green.filter(|_| !HAS_SWITCHED.get()) {
             green::note(self.device, is_green);
         }
-        Ok((current, is_green))
+        Ok((current, is_green == Some(true)))
     }
 
     /// Runs `call` with this context current, then puts back the thread's own.

@@ -10,16 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use vmpool_sys::{self as sys, CUdevice, CUresult, CUstream, Driver};
 
 thread_local! {
-    static OWN: Cell<Option<Visit>> = const { Cell::new(None) };
-}
-
-/// A thread's stay in a green context, as long as the pool knows no better.
-struct Visit(&'static AtomicUsize);
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
-    }
+    /// The count that this thread is in. It stays there if the thread ends, since its work may go on.
+    static OWN: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
 }
 
 fn visits(device: CUdevice) -> &'static AtomicUsize {
@@ -29,14 +21,16 @@ fn visits(device: CUdevice) -> &'static AtomicUsize {
 
 /// Notes whether this thread has a green context of `device` current.
 pub(super) fn note(device: CUdevice, is_in_one: bool) {
-    let count = visits(device);
-    _ = OWN.try_with(|own| {
-        let former = own.take();
-        own.set(match is_in_one {
-            true => Some((count.fetch_add(1, SeqCst), Visit(count)).1),
-            false => former.filter(|visit| !std::ptr::eq(visit.0, count)),
-        });
-    });
+    let (count, former) = (visits(device), OWN.get());
+    if is_in_one {
+        count.fetch_add(1, SeqCst);
+    } else if !former.is_some_and(|it| std::ptr::eq(it, count)) {
+        return;
+    }
+    OWN.set(is_in_one.then_some(count));
+    if let Some(former) = former {
+        former.fetch_sub(1, SeqCst);
+    }
 }
 
 /// How many threads had a green context of `device` current when they were last seen.
@@ -45,16 +39,20 @@ pub(super) fn threads(device: CUdevice) -> usize {
 }
 
 /// Whether this thread's current context is a green one of `device`. It has a current context.
-pub(super) fn is_current(driver: &Driver, device: CUdevice) -> bool {
+/// `None` if asking would ruin a capture.
+pub(super) fn is_current(driver: &Driver, device: CUdevice) -> Option<bool> {
     let (mut its_device, mut green) = (-1, null_mut());
-    // SAFETY: both pointers are to locals of the type that the call writes.
-    unsafe {
-        driver.cuCtxGetDevice(&mut its_device) == CUresult::SUCCESS
-            && its_device == device
-            && is_outside_captures(driver, null_mut())
-            && driver.cuStreamGetGreenCtx(null_mut(), &mut green) == CUresult::SUCCESS
-            && !green.is_null()
+    // SAFETY: the pointer is to a device.
+    if unsafe { driver.cuCtxGetDevice(&mut its_device) } != CUresult::SUCCESS
+        || its_device != device
+    {
+        return Some(false);
     }
+    is_outside_captures(driver, null_mut()).then(|| {
+        // SAFETY: the pointer is to a green context's handle.
+        let result = unsafe { driver.cuStreamGetGreenCtx(null_mut(), &mut green) };
+        result == CUresult::SUCCESS && !green.is_null()
+    })
 }
 
 /// Whether a use of this default stream of the current context would leave every capture alone.
