@@ -103,6 +103,9 @@ pub const REMAPPED_WINDOWS: usize = 16;
 /// A stream no longer competes for memory once the pool has grown by this share without its
 /// allocating. Its free memory then goes to the next stream that misses.
 pub const IDLE_GROWTH_SHARE: usize = 8;
+/// The same for a competitor on the thread that asks. It cannot allocate while that thread serves
+/// the others, whose blocks can each be a large part of the pool.
+pub const RIVAL_GROWTH_SHARE: usize = 2;
 /// The least growth that makes a stream idle. In a small pool a few blocks would otherwise do so.
 pub const MIN_IDLE_GROWTH: usize = 32 * MIB;
 /// Streams contend once this share of the pool is free but still in use by other streams' work.

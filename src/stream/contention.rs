@@ -8,7 +8,7 @@
 
 use vmpool_lock::Thread;
 
-use crate::tuning::{FREQUENT_TAKER, IDLE_GROWTH_SHARE, MIN_IDLE_GROWTH};
+use crate::tuning::{FREQUENT_TAKER, IDLE_GROWTH_SHARE, MIN_IDLE_GROWTH, RIVAL_GROWTH_SHARE};
 
 #[derive(Default)]
 pub(crate) struct Contention {
@@ -18,6 +18,8 @@ pub(crate) struct Contention {
     held_at_last_block: Option<usize>,
     /// The free bytes that other streams have wanted from it since its last miss.
     wanted: usize,
+    /// A stream on its thread has found its free memory busy since its last miss.
+    was_busy: bool,
     is_competing: bool,
     /// How many of its misses have looked at another stream's fence.
     takings: u8,
@@ -42,13 +44,16 @@ impl Contention {
     /// Another stream has found `bytes` of its free memory busy, or another thread has taken them.
     pub fn note_wanted(&mut self, bytes: usize) {
         self.wanted = self.wanted.max(bytes);
+        self.was_busy |= self.is_on_this_thread();
     }
 
     /// The stream has missed, and found `available` bytes that others have finished with. If that is
-    /// much less than they wanted from it, they are still at work.
+    /// much less than they wanted from it, they are still at work. So are those on its own thread, if
+    /// they wanted any: their work and its own are then queued side by side.
     pub fn note_miss(&mut self, held: usize, available: usize) {
         let wanted = std::mem::take(&mut self.wanted);
-        self.is_competing = self.is_competing(held) || available < wanted / 2;
+        let was_busy = std::mem::take(&mut self.was_busy);
+        self.is_competing = self.is_competing(held) || was_busy || available < wanted / 2;
         self.note_blocks(held);
     }
 
@@ -62,7 +67,9 @@ impl Contention {
 
     /// Whether it has allocated since the pool last had a size far from `held`.
     pub fn is_active(&self, held: usize) -> bool {
-        let growth = (held / IDLE_GROWTH_SHARE).max(MIN_IDLE_GROWTH);
+        let is_near_rival = self.is_competing && self.is_on_this_thread();
+        let share = if is_near_rival { RIVAL_GROWTH_SHARE } else { IDLE_GROWTH_SHARE };
+        let growth = (held / share).max(MIN_IDLE_GROWTH);
         self.held_at_last_block.is_some_and(|then| held.abs_diff(then) <= growth)
     }
 

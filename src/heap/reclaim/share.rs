@@ -95,17 +95,15 @@ impl Heap {
         let mut records = donors.iter().filter_map(|&it| self.streams.get(it)).chain([asker]);
         let is_contended =
             self.budget.has_plenty() && records.any(|it| it.contention.is_competing(held));
-        // Even then, one that has had its turn and has nothing in use leaves its memory to others on
-        // its thread, unless it is a competitor itself.
-        let hands_on = |it: &Record| {
-            it.contention.is_on_this_thread()
-                && self.space.ranges.outside_slabs(it.owner) == 0
-                && !it.contention.is_competing(held)
+        // A stream of this thread cannot allocate just now, so its blocks tell whether it is at work.
+        let is_at_work = |it: &Record| match it.contention.is_on_this_thread() {
+            true => {
+                self.space.ranges.outside_slabs(it.owner) > 0 || it.contention.is_competing(held)
+            }
+            false => it.contention.is_active(held),
         };
-        let is_spared = |it: &Record| {
-            let is_rival = is_contended && it.contention.is_active(held) && !hands_on(it);
-            it.raw.is_some() && (saves_little || is_rival)
-        };
+        let is_spared =
+            |it: &Record| it.raw.is_some() && (saves_little || is_contended && is_at_work(it));
         donors.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect()
     }
 

@@ -83,6 +83,23 @@ fn busy_streams_each_hold_their_own_peak_and_settle() {
 }
 
 #[test]
+fn busy_streams_of_one_thread_keep_their_memory_while_large_blocks_grow_the_pool() {
+    let (rig, pool) = Rig::with_pool();
+    let [first, second, third] = &new_streams::<3>(&pool);
+    let alloc = |stream: &Stream, len| stream.alloc::<u8>(len).unwrap();
+    let _weights = [first, second].map(|stream| alloc(stream, 2 * MIB));
+    let blockers = [first, second].map(|stream| rig.block(stream));
+    for (stream, mib) in [(first, 256), (second, 256), (first, 512), (second, 512)] {
+        alloc(stream, mib * MIB);
+    }
+    drop(blockers);
+    [first, second].iter().for_each(|stream| stream.synchronize().unwrap());
+    let _large = [(); 2].map(|()| alloc(third, 256 * MIB));
+    let again = || drop([first, second].map(|stream| alloc(stream, 512 * MIB)));
+    assert_eq!(calls_of(&pool, again), 0);
+}
+
+#[test]
 fn a_side_stream_leaves_the_main_one_its_memory() {
     let (_rig, pool) = Rig::with_pool();
     let (main, side) = (pool.stream(), pool.create_stream().unwrap());
