@@ -324,7 +324,7 @@ impl RawStream {
 
     /// Whether the program can still queue work here once it has dropped all that it has of the pool.
     pub fn outlives_handles(&self) -> bool {
-        matches!(self.hold, Hold::Kept(_)) || self.handle.is_default()
+        matches!(self.hold, Hold::Kept(_)) || self.handle.is_default() || self.is_stand_in
     }
 
     /// Whether another library made the stream, and nothing but this value still has it.

@@ -372,6 +372,10 @@ fn exporting() {
         }
         block.verify();
     });
+}
+
+#[test]
+fn exporting_a_former_vector() {
     sweep(GIB, |world| {
         let mut vec = DeviceVec::with_capacity(&world.other, 4 * MIB)?;
         vec.push(1_u8)?;

@@ -151,7 +151,8 @@ fn a_fence_on_the_null_stream_covers_the_green_context_of_a_thread_that_has_ende
             let block = null.alloc::<u8>(4 * MIB).unwrap();
             hold_null_stream();
             cu!(cuMemsetD8Async(block.address(), 7, 4 * MIB, null_mut()));
-            (block, null, cu!(cuCtxGetCurrent(it) => it) as *mut c_void as usize)
+            let green: *mut c_void = cu!(cuCtxGetCurrent(it) => it);
+            (block, null, green as usize)
         });
         let (block, _null, green) = worker.join().unwrap();
         drop(block);

@@ -211,6 +211,35 @@ fn later_writes_and_the_next_owner_wait_for_another_stream() {
 
 #[test]
 #[ignore = "needs a CUDA driver"]
+fn later_writes_wait_for_a_launch_that_is_held_up_after_its_arguments_were_added() {
+    let it = Setup::new();
+    for (other, handle) in &it.others() {
+        for is_freed in [false, true] {
+            let pool = Pool::builder().cudarc_context(&it.context).limit(4 * WORDS);
+            let pool = pool.build().unwrap();
+            let _adopted = handle.as_ref().map(|_| pool.adopt_cudarc_stream(other).unwrap());
+            let mut buffer = pool.stream().alloc::<u32>(WORDS).unwrap();
+            let blocker = {
+                let mut launch = other.launch_builder(&it.exchange);
+                launch.arg(&mut buffer);
+                let blocker = it.rig.block(&it.pool.adopt_cudarc_stream(other).unwrap());
+                Setup::finish_zeroing(&mut launch);
+                blocker
+            };
+            if is_freed {
+                drop(buffer);
+                buffer = pool.stream().alloc(WORDS).unwrap();
+            }
+            buffer.fill(2).and_then(|()| pool.stream().synchronize()).unwrap();
+            drop(blocker);
+            it.context.synchronize().unwrap();
+            assert_words(&buffer, 2);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
 fn a_graph_captures_launches_on_an_adopted_stream() {
     let it = Setup::new();
     let mut buffer = it.stream.alloc(WORDS).unwrap();
