@@ -168,7 +168,8 @@ fn idle_threads_hold_little_and_give_it_up_to_others() {
 
     // A thread's cache counts as idle once others have made some slabs without its being used.
     let _blocks = [(); 1280].map(|()| pool.stream().alloc::<u8>(256 * KIB).unwrap());
-    assert!(pool.stats().held <= 340 * MIB, "{}", pool.stats());
+    // The holes between the slabs depend on how the threads took turns, so `held` is no measure.
+    assert!(pool.stats().cached <= 8 * MIB, "{}", pool.stats());
 }
 
 #[test]
