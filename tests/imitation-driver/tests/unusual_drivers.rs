@@ -211,3 +211,41 @@ fn a_fence_ruins_no_capture_once_other_threads_have_left_their_green_contexts() 
         });
     });
 }
+
+#[test]
+fn a_free_leaves_a_capture_in_the_threads_green_context_whole() {
+    on_drivers_that_lack(&["", "context-events"], |_| {
+        let pool = Pool::new(0).unwrap();
+        let null = null_stream(&pool);
+        push_green_context();
+        let block = pool.stream().alloc::<u8>(4 * MIB).unwrap();
+        block.record_use(&null).unwrap();
+        null.synchronize().unwrap();
+        let blocking: *mut c_void = cu!(cuStreamCreate(it, 0) => it);
+        cu!(cuStreamBeginCapture(blocking, vmpool_sys::CU_STREAM_CAPTURE_MODE_RELAXED));
+        drop(block);
+        assert!(pool.take_error().is_none());
+        let graph: *mut c_void = cu!(cuStreamEndCapture(blocking, graph) => graph);
+        assert!(!graph.is_null());
+    });
+}
+
+#[test]
+fn nothing_is_reused_early_during_a_capture_in_a_green_context() {
+    on_drivers_that_lack(&[""], |_| {
+        let pool = Pool::builder().limit(4 * MIB).build().unwrap();
+        let null = null_stream(&pool);
+        push_green_context();
+        let block = null.alloc::<u8>(4 * MIB).unwrap();
+        hold_null_stream();
+        cu!(cuMemsetD8Async(block.address(), 7, 4 * MIB, null_mut()));
+        drop(block);
+        let blocking: *mut c_void = cu!(cuStreamCreate(it, 0) => it);
+        cu!(cuStreamBeginCapture(blocking, vmpool_sys::CU_STREAM_CAPTURE_MODE_RELAXED));
+        assert!(pool.stream().alloc::<u8>(4 * MIB).unwrap_err().is_out_of_memory());
+        let _graph: *mut c_void = cu!(cuStreamEndCapture(blocking, graph) => graph);
+        let reused = pool.stream().alloc_zeros::<u8>(4 * MIB).unwrap();
+        cu!(cuStreamSynchronize(null_mut()));
+        assert_eq!(reused.get(0).unwrap(), 0);
+    });
+}

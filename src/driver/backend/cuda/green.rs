@@ -62,3 +62,8 @@ pub(super) fn is_outside_captures(driver: &Driver, stream: CUstream) -> bool {
     let result = unsafe { driver.cuStreamIsCapturing(stream, &mut status) };
     result == CUresult::SUCCESS && status == sys::CU_STREAM_CAPTURE_STATUS_NONE
 }
+
+/// Whether this thread had a green context of `device` current when it was last seen.
+pub(super) fn is_counted(device: CUdevice) -> bool {
+    OWN.get().is_some_and(|it| std::ptr::eq(it, visits(device)))
+}

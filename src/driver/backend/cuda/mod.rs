@@ -334,9 +334,15 @@ impl Backend for Cuda {
         // SAFETY: the stream is live, and `out` passes a pointer to a status.
         let ask =
             |driver: &sys::Driver| out(|to| unsafe { driver.cuStreamIsCapturing(stream, to) });
+        // The caller's default stream may be a green context's, which a fence here would reach too.
+        let is_green_capturing = || {
+            green::is_counted(self.context.device)
+                && !green::is_outside_captures(self.context.driver, stream)
+        };
         // Only the default streams need a current context.
         match if is_default { self.context.enter(ask) } else { ask(self.context.driver) } {
-            Ok(status) => Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE),
+            Ok(sys::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(is_default && is_green_capturing()),
+            Ok(_) => Ok(true),
             Err(Code::STREAM_CAPTURE_IMPLICIT) => Ok(true),
             Err(code) => Err(code),
         }
