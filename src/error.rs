@@ -37,7 +37,7 @@ pub enum ErrorKind {
     Io,
     /// The block that a [`Ticket`](crate::Ticket) names was freed, or its process has ended.
     Gone,
-    /// An exported block stands in the way.
+    /// A block that an importer has stands in the way.
     Exported,
 }
 

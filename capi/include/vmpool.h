@@ -312,7 +312,7 @@ void vmpool_import_close(vmpool_import_handle *import);
 // otherwise they are unspecified after waking. A pool that is asleep stays as it is.
 //
 // Until `vmpool_wake`, blocks can be freed, and allocations fail with `VMPOOL_ASLEEP`. It fails
-// while any block is exported. Dedicated blocks stay on the card, with their contents.
+// while an importer has a block. Dedicated blocks stay on the card, with their contents.
 //
 // # Safety
 // No stream of the device may be in a capture. From this call until the pool wakes, nothing may

@@ -1,29 +1,34 @@
-//! Keeps an exported block's memory, and its chunks as they are, until its owner and all of its
-//! importers are done.
+//! Keeps an exported block's memory until its owner and all of its importers are done.
+//!
+//! An export names a block and holds no chunk, so its ticket outlasts a sleep or a compaction. Only
+//! an import pins the chunks, which are those under the block at its first request.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use super::transport::{Listing, Offer, Ticket, check_support};
+use slab::Slab;
+
+use super::transport::{Listing, Loan, Offer, Ticket, check_support};
 use crate::driver::{Chunk, Mapping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{DeferredFree, Feature, FeatureId, Heap, HeapLock};
 use crate::span::Span;
 use crate::sync::Unpoisoned;
 
-/// How many blocks other processes have, or may ask for.
+/// The block of each import that has yet to end.
 #[derive(Default)]
-struct Exports(usize);
+struct Lent(Slab<Span>);
 
-impl Feature<Heap> for Exports {
+impl Feature<Heap> for Lent {
     const ID: FeatureId = FeatureId::Exports;
 }
 
-/// Fails if any block is exported. An importer would not follow a chunk that is replaced.
-pub(crate) fn check_no_exports(heap: &Heap) -> Result<()> {
-    let &Exports(count) = heap.features.get();
-    let message = || format!("cannot compact or sleep with blocks exported ({count})");
-    if count == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Exported, message())) }
+/// The blocks that an importer has just now, each once, at the addresses that their users have.
+/// Their chunks must stay, since an importer would not follow one that is replaced.
+pub(crate) fn imported(heap: &Heap) -> impl Iterator<Item = Span> {
+    let blocks = heap.features.get::<Lent>().0.iter().map(|(_, &block)| (block.start, block));
+    BTreeMap::from_iter(blocks).into_values()
 }
 
 /// The block's side of its export.
@@ -36,24 +41,27 @@ pub(crate) struct Export {
     claim: Arc<Claim>,
 }
 
-/// Shared by the block and its importers. The last of them ends the export, and takes the heap's
+/// Shared by the block and its importers. The last of them ends the export, and may take the heap's
 /// lock to do so. It needs no stream, so the block's may be long gone.
 pub(crate) struct Claim {
     heap: Arc<HeapLock>,
+    block: Span,
     /// The block's free, if that came before its last importer was done.
     parked: Mutex<Option<DeferredFree>>,
 }
 
+/// One import's entry in [`Lent`].
+struct Pin {
+    claim: Arc<Claim>,
+    key: usize,
+}
+
 impl Export {
     pub fn new(lock: &Arc<HeapLock>, block: Span) -> Result<Self> {
-        let mut heap = lock.enter()?;
-        let (chunks, offset) = chunks_under(&heap, block)?;
-        heap.features.get_mut::<Exports>().0 += 1;
-        let device = Arc::clone(&heap.device);
-        drop(heap);
-        let claim = Arc::new(Claim { heap: Arc::clone(lock), parked: Mutex::default() });
-        let place = Span { start: offset, len: block.len };
-        let listing = Listing::new(Offer::new(&device, chunks, place, claim.clone()))?;
+        // What no importer could have is refused now.
+        lock.enter().and_then(|heap| chunks_under(&heap, block).map(drop))?;
+        let claim = Arc::new(Claim { heap: Arc::clone(lock), block, parked: Mutex::default() });
+        let listing = Listing::new(claim.clone())?;
         Ok(Self { ticket: listing.ticket(), is_cleared: false, listing: Some(listing), claim })
     }
 
@@ -83,7 +91,7 @@ pub(crate) fn slack(heap: &Heap, bytes: Span, block_len: usize) -> Result<Span> 
 }
 
 /// The chunks under a live block, and its offset in the first. Drop them before the [`Claim`], since
-/// splitting a chunk waits for its last owner.
+/// splitting a chunk waits for its last owner. It fails if the block is asleep.
 fn chunks_under(heap: &Heap, block: Span) -> Result<(Vec<Arc<Chunk>>, usize)> {
     check_support(&heap.device)?;
     heap.device.check_awake()?;
@@ -105,14 +113,32 @@ impl Claim {
     }
 }
 
+impl Offer for Claim {
+    fn lend(self: Arc<Self>) -> Result<Loan> {
+        let mut heap = self.heap.enter()?;
+        let (chunks, offset) = chunks_under(&heap, self.block)?;
+        let key = heap.features.get_mut::<Lent>().0.insert(self.block);
+        let pin = Box::new(Pin { claim: Arc::clone(&self), key });
+        Ok(Loan::new(&heap.device, chunks, Span { start: offset, len: self.block.len }, pin))
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if let Ok(mut heap) = self.claim.heap.enter() {
+            heap.features.get_mut::<Lent>().0.try_remove(self.key);
+        }
+    }
+}
+
 impl Drop for Claim {
     fn drop(&mut self) {
         let parked = self.parked.get_mut().unpoisoned().take();
-        let Ok(mut heap) = self.heap.enter() else {
+        if !self.heap.born.is_current() {
             // A forked child must not be the one to drop the pool.
-            return mem::forget((Arc::clone(&self.heap), parked));
-        };
-        heap.features.get_mut::<Exports>().0 -= 1;
-        parked.into_iter().for_each(|free| heap.unpark(free));
+            mem::forget((Arc::clone(&self.heap), parked));
+        } else if let Some(free) = parked {
+            self.heap.lock().unpark(free);
+        }
     }
 }

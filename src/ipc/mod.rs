@@ -8,7 +8,7 @@ mod imports;
 mod peers;
 mod transport;
 
-pub(crate) use self::export::{Export, check_no_exports, slack};
+pub(crate) use self::export::{Export, imported, slack};
 pub(crate) use self::imports::Imports;
 pub(crate) use self::peers::Peers;
 pub(crate) use self::transport::Imported;

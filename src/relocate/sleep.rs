@@ -74,15 +74,21 @@ pub(super) fn come_to_rest(heap: &mut HeapGuard<'_>) -> Result<bool> {
     if device.is_asleep() {
         return Ok(false);
     }
-    ipc::check_no_exports(heap)?;
+    check_not_imported(heap)?;
     if heap.streams.is_any_capturing()? {
         return Err(Error::new(ErrorKind::Capturing, "cannot compact or sleep during a capture"));
     }
     heap.unlocked(|| device.synchronize())?;
     heap.release_all(Timeout::Never)?;
     heap.wait_for_jobs(|heap| heap.jobs > 0);
-    ipc::check_no_exports(heap)?;
+    check_not_imported(heap)?;
     Ok(!device.is_asleep())
+}
+
+fn check_not_imported(heap: &Heap) -> Result<()> {
+    let count = ipc::imported(heap).count();
+    let message = || format!("cannot compact or sleep while importers have blocks ({count})");
+    if count == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Exported, message())) }
 }
 
 /// Overflow takes nothing from the card, and others may have registered a dedicated block's chunk.

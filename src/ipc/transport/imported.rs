@@ -86,6 +86,10 @@ fn fetch(device: &Arc<Device>, lease: &Lease, first: usize) -> Result<(Layout, V
             Ok((layout, chunks.collect::<Result<_>>()?))
         }
         Answer::Gone => Err(Error::new(ErrorKind::Gone, "the ticket's block has been freed")),
+        Answer::Asleep => {
+            let message = "the ticket's block is asleep: its exporter must wake it first";
+            Err(Error::new(ErrorKind::Asleep, message))
+        }
         Answer::DriverFailed(code) => {
             let meaning = format!("{}, in the exporting process", CUresult(code));
             Err(Error::failed_call(Call::Export.name(), code, meaning))

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use rustix::event::PollFlags;
 
 use super::descriptor::{Descriptor, wait_for_any};
 use super::message::{Answer, Request};
-use super::offer::{OFFERS, Offer};
+use super::offer::{Loan, lend};
 use super::socket::Socket;
 use super::ticket::{Name, random_name};
 use crate::exit;
@@ -26,7 +27,7 @@ thread_local! {
 }
 
 /// By the numbers that their importer gave them.
-type Imports = FxHashMap<u64, Arc<Offer>>;
+type Imports = FxHashMap<u64, Loan>;
 
 /// An importing process.
 struct Peer {
@@ -48,7 +49,7 @@ struct Abandoned {
 
 impl Abandoned {
     fn add(&mut self, Peer { process, mut imports, .. }: Peer) {
-        imports.retain(|_, offer| offer.is_reused());
+        imports.retain(|_, loan| loan.is_reused());
         match process {
             _ if imports.is_empty() => {}
             Some(process) => self.dying.push((process, imports)),
@@ -122,12 +123,11 @@ impl Peer {
     }
 
     fn give(&mut self, import: u64, token: Name, first: usize) {
-        if !self.imports.contains_key(&import) {
-            let offer = OFFERS.lock().unpoisoned().get(&token).cloned();
-            self.imports.extend(offer.map(|offer| (import, offer)));
-        }
-        let offer = self.imports.get(&import);
-        let (answer, files) = offer.map_or((Answer::Gone, Vec::new()), |it| it.export(first));
+        let loan = match self.imports.entry(import) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(new) => lend(token).map(|loan| new.insert(loan)),
+        };
+        let (answer, files) = loan.map_or_else(|no| (no, Vec::new()), |it| it.export(first));
         if let Err(why) = self.socket.send(&answer.write(import), &files) {
             // If this fails too, the peer has gone or has stopped reading.
             let answer = Answer::SystemFailed(why.raw_os_error().unwrap_or(0));

@@ -14,13 +14,13 @@ use crate::sync::Unpoisoned;
 pub(crate) struct Listing(Ticket);
 
 impl Listing {
-    pub fn new(offer: Offer) -> Result<Self> {
+    pub fn new(offer: Arc<dyn Offer>) -> Result<Self> {
         check_process()?;
         let failed =
             |why: io::Error| Error::new(ErrorKind::Io, format!("cannot serve importers: {why}"));
         let exporter = listener::start().map_err(failed)?;
         let token = random_name().map_err(failed)?;
-        OFFERS.lock().unpoisoned().insert(token, Arc::new(offer));
+        OFFERS.lock().unpoisoned().insert(token, offer);
         Ok(Self(Ticket { exporter, token }))
     }
 

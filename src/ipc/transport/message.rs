@@ -32,6 +32,7 @@ pub(super) enum Answer {
     /// It comes with a descriptor for each.
     Chunks(Layout, Vec<Stretch>),
     Gone,
+    Asleep,
     /// With the driver's code.
     DriverFailed(u32),
     /// With the `errno`.
@@ -72,6 +73,7 @@ impl Answer {
             Self::Gone => vec![import, 1],
             Self::DriverFailed(code) => vec![import, 2, code.into()],
             Self::SystemFailed(errno) => vec![import, 3, errno as u64],
+            Self::Asleep => vec![import, 4],
         }
     }
 
@@ -89,6 +91,7 @@ impl Answer {
             [1] => Self::Gone,
             [2, code] => Self::DriverFailed(code as u32),
             [3, errno] => Self::SystemFailed(errno as i32),
+            [4] => Self::Asleep,
             _ => return None,
         };
         Some((import, answer))
@@ -107,7 +110,8 @@ mod tests {
         let layout = Layout { block: Span { start: 256, len: 768 }, total: 1024, is_host: true };
         let full = Answer::Chunks(layout, vec![Stretch { offset: 5, len: 64 }; MAX_FILES]);
         assert_eq!(full.write(7).len(), MAX_WORDS);
-        for answer in [full, Answer::Gone, Answer::DriverFailed(999), Answer::SystemFailed(24)] {
+        let failures = [Answer::DriverFailed(999), Answer::SystemFailed(24)];
+        for answer in [full, Answer::Gone, Answer::Asleep].into_iter().chain(failures) {
             assert_eq!(Answer::read(&answer.write(7)), Some((7, answer)));
         }
     }

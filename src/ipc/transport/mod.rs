@@ -1,7 +1,8 @@
 //! Carries chunks between processes, over Unix sockets. It knows nothing of the heap.
 //!
-//! The exporter makes a [`Listing`] of an [`Offer`], and its one listener thread serves that to whoever
-//! shows the [`Ticket`]. The importer asks through its connection, and maps what comes as an [`Imported`].
+//! The exporter makes a [`Listing`] of an [`Offer`], and its one listener thread gets a [`Loan`] from
+//! that for whoever shows the [`Ticket`]. The importer asks through its connection, and maps what comes as
+//! an [`Imported`].
 
 mod connection;
 mod descriptor;
@@ -15,6 +16,6 @@ mod ticket;
 
 pub(crate) use self::imported::Imported;
 pub(crate) use self::listing::Listing;
-pub(crate) use self::offer::{Offer, check_support};
+pub(crate) use self::offer::{Loan, Offer, check_support};
 
 pub use self::ticket::Ticket;

@@ -12,15 +12,32 @@ use crate::driver::host::Host;
 use crate::driver::{Chunk, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::Span;
+use crate::sync::Unpoisoned;
 
 /// By token. Dropping an offer may lock a heap, so none is dropped under this lock.
-pub(super) static OFFERS: Mutex<BTreeMap<Name, Arc<Offer>>> = Mutex::new(BTreeMap::new());
+pub(super) static OFFERS: Mutex<BTreeMap<Name, Arc<dyn Offer>>> = Mutex::new(BTreeMap::new());
 
-pub(crate) struct Offer {
+/// A block that importers may ask for.
+pub(crate) trait Offer: Send + Sync {
+    /// Starts an import, with the chunks that the block has now.
+    fn lend(self: Arc<Self>) -> Result<Loan>;
+}
+
+/// The chunks that one import has, from its first request until it ends.
+pub(crate) struct Loan {
     layout: Layout,
     chunks: Vec<Arc<Chunk>>,
     /// Dropped after the chunks.
-    _claim: Arc<dyn Send + Sync>,
+    _pin: Box<dyn Send>,
+}
+
+/// Starts an import of the block that `token` names, or gives the answer that refuses it.
+pub(super) fn lend(token: Name) -> Result<Loan, Answer> {
+    let offer = OFFERS.lock().unpoisoned().get(&token).cloned();
+    offer.ok_or(Answer::Gone)?.lend().map_err(|error| match error.kind() {
+        ErrorKind::Asleep => Answer::Asleep,
+        _ => Answer::Gone,
+    })
 }
 
 /// Fails unless a pool on `device` can export and import.
@@ -35,16 +52,11 @@ pub(super) fn is_host(device: &Device) -> bool {
     device.backend().downcast::<Host>().is_some()
 }
 
-impl Offer {
-    /// `block` counts from the first chunk's start. `claim` is kept while anyone has the block.
-    pub fn new(
-        device: &Device,
-        chunks: Vec<Arc<Chunk>>,
-        block: Span,
-        claim: Arc<dyn Send + Sync>,
-    ) -> Self {
+impl Loan {
+    /// `block` counts from the first chunk's start. `pin` is kept until the import ends.
+    pub fn new(device: &Device, chunks: Vec<Arc<Chunk>>, block: Span, pin: Box<dyn Send>) -> Self {
         let total = chunks.iter().map(|chunk| chunk.len).sum();
-        Self { layout: Layout { block, total, is_host: is_host(device) }, chunks, _claim: claim }
+        Self { layout: Layout { block, total, is_host: is_host(device) }, chunks, _pin: pin }
     }
 
     /// Whether the pool will hand the block's memory out again. Otherwise the driver gets it back,

@@ -144,7 +144,7 @@ fn a_pool_lasts_until_its_last_importer_is_done() {
 }
 
 #[test]
-fn compaction_and_sleep_wait_until_nothing_is_exported() {
+fn compaction_and_sleep_wait_until_nothing_is_imported() {
     let rig = Rig::new();
     let (pool, other) = (rig.compacting().limit(32 * MIB).build().unwrap(), rig.pool());
     pool.stream().alloc::<u8>(32 * MIB).unwrap();
@@ -158,8 +158,10 @@ fn compaction_and_sleep_wait_until_nothing_is_exported() {
         assert_fails(pool.stream().alloc::<u8>(16 * MIB), ErrorKind::Limit);
     };
     let ticket = offer(&mut shared, 5);
+    let [first, imported] = [(); 2].map(|()| import(&other, ticket).unwrap());
     assert_refused();
-    let imported = import(&other, ticket).unwrap();
+    drop(first);
+    assert_refused();
     drop(shared);
     assert_refused();
     assert_all(&imported, 5);
@@ -168,6 +170,46 @@ fn compaction_and_sleep_wait_until_nothing_is_exported() {
     eventually(|| pool.stream().alloc::<u8>(24 * MIB).is_ok());
     put_to_sleep(&pool, Sleep::KeepContents).unwrap();
     assert_fails(kept.export_with_neighbours(), ErrorKind::Asleep);
+}
+
+#[test]
+fn a_ticket_outlasts_a_sleep() {
+    let rig = Rig::new();
+    let (pool, other) = (rig.pool(), rig.pool());
+    for size in [KIB, 5 * MIB] {
+        let mut buffer = pool.stream().alloc(size).unwrap();
+        let ticket = offer(&mut buffer, 1);
+        for value in 1..=2 {
+            put_to_sleep(&pool, Sleep::KeepContents).unwrap();
+            assert_eq!(pool.stats().held, 0);
+            assert_fails(import(&other, ticket), ErrorKind::Asleep);
+            pool.wake().unwrap();
+            let imported = import(&other, ticket).unwrap();
+            assert_all(&imported, value);
+            assert_eq!(offer(&mut buffer, value + 1), ticket);
+            assert_all(&imported, value + 1);
+        }
+        put_to_sleep(&pool, Sleep::DiscardContents).unwrap();
+        drop(buffer);
+        assert_fails(import(&other, ticket), ErrorKind::Gone);
+        pool.wake().unwrap();
+    }
+    empties(&pool);
+}
+
+#[test]
+fn a_ticket_outlasts_a_compaction() {
+    let rig = Rig::new();
+    let (pool, other) = (rig.compacting().limit(32 * MIB).build().unwrap(), rig.pool());
+    pool.stream().alloc::<u8>(32 * MIB).unwrap();
+    let mut buffer = pool.stream().alloc(8 * MIB).unwrap();
+    let ticket = offer(&mut buffer, 5);
+    drop(import(&other, ticket).unwrap());
+    assert_eq!(compact(&pool).unwrap(), 24 * MIB);
+    let imported = import(&other, ticket).unwrap();
+    assert_all(&imported, 5);
+    offer(&mut buffer, 6);
+    assert_all(&imported, 6);
 }
 
 #[test]
