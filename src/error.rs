@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Driver,
     /// A graph capture stands in the way.
     Capturing,
-    /// The pool is asleep, and must be woken first.
+    /// The pool or a tag is asleep, and must be woken first.
     Asleep,
     /// The pool belongs to the parent of this forked process.
     Forked,

@@ -73,8 +73,9 @@ pub use self::error::{Error, ErrorKind, Result, Shortage};
 pub use self::ipc::Ticket;
 pub use self::observe::{Extent, ExtentKind, LiveBlock, Stats};
 pub use self::pool::{
-    CaptureScope, GraphMemory, OutOfMemoryHook, Pool, PoolBuilder, Reservation, Sleep,
+    CaptureScope, GraphMemory, OutOfMemoryHook, Pool, PoolBuilder, Reservation, Tag, TagStats,
 };
+pub use self::relocate::Sleep;
 pub use self::report::{Card, Report};
 pub use self::vec::DeviceVec;
 

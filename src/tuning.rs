@@ -236,6 +236,27 @@ pub const COPY_SCRATCH: usize = 4 * MIB;
 /// A fill with a value that the driver cannot repeat starts by uploading about this much.
 pub const FILL_SEED: usize = 32 * KIB;
 
+// Other libraries
+
+/// What the pool leaves free after an out-of-memory error, and before it overflows. cuBLAS, cuDNN,
+/// cuFFT and cuSOLVER together need about 435 MiB to start.
+pub const LIBRARY_ROOM: usize = 512 * MIB;
+/// On a small card it is at most this share.
+pub const LIBRARY_SHARE: usize = 8;
+/// A program that has made this many requests since its error has gone on with a full card. Until
+/// then, or until the room is there, each free and each large request locks the heap.
+pub const REQUESTS_AFTER_FAILURE: usize = 64;
+
+// Sleep
+
+/// How much is mapped or released at a time, while the next part is copied. The heap is locked for
+/// those calls. It is also how much host memory a thread prepares at a time.
+pub const MOVE_BATCH: usize = 128 * MIB;
+/// With this many threads, the kernel clears huge pages about half as fast as the link fills them.
+pub const BACKUP_THREADS: usize = 8;
+/// A sleep leaves the host at least this much, as the kernel's figure is an estimate.
+pub const HOST_MARGIN: usize = 256 * MIB;
+
 // Other processes
 
 /// How long an exporter has for an answer.

@@ -2,7 +2,6 @@
 
 use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
-use std::sync::Arc;
 
 use vmpool_lock::shard;
 
@@ -107,7 +106,8 @@ impl Grant {
         if shape.bytes == 0 {
             return Ok(Block::empty(stream).into_grant());
         }
-        let scoped = state.scope().map(|scope| scope.stream);
+        state.check_awake()?;
+        let scoped = state.scope().map(|graph| graph.private_stream(stream));
         if scoped.is_none() {
             state.check_capture()?;
         } else if state.is_reservation() {
@@ -253,16 +253,18 @@ impl Block {
             return unsafe { ManuallyDrop::drop(&mut self.source) };
         }
         self.uses.void_ticket();
-        if let Some(scope) = state.scope().filter(|it| it.stream.state().owner != state.owner) {
+        if let Some(graph) = state.scope().filter(|graph| !graph.has_made(self)) {
             let mut kept = self.grant().into_block(self.bytes);
             mem::swap(&mut kept.uses, &mut self.uses);
-            scope.kept.lock().unpoisoned().push(Box::new(kept));
+            graph.kept.lock().unpoisoned().push(Box::new(kept));
             return;
         }
         // Dropped after the heap is unlocked, since the last importer may have left by then.
         let claim = self.uses.take_export().and_then(Export::into_claim);
-        let is_poisoned =
-            state.shared.observers.is_debugging() && self.bytes > 0 && claim.is_none();
+        let is_poisoned = state.shared.observers.is_debugging()
+            && self.bytes > 0
+            && claim.is_none()
+            && state.check_awake().is_ok();
         let fill =
             is_poisoned.then(|| poison(self.unshared(), self.stream(), &self.uses)).flatten();
         // An arena's segments get recorded streams that no view of them has shown.
@@ -292,11 +294,8 @@ impl Block {
             None if marks.is_empty() => heap.free(owner, origin),
             None => heap.free_later(owner, origin, bytes, marks),
         }
-        // The state may go at the unlock, and the pool with it.
-        let releasing = heap.has_garbage().then(|| Arc::clone(&state.shared));
         // SAFETY: locked since before the block was given up.
-        unsafe { self.source.pointer().unlock(heap) };
-        releasing.inspect(|shared| shared.release_garbage());
+        unsafe { self.source.pointer().unlock_after_free(heap) };
     }
 }
 

@@ -1,7 +1,7 @@
 //! Allocation when nothing warm fits: a new slab, or a large block by way of the heap's policy.
 
 use super::shape::Shape;
-use super::shortage::{Need, obtain};
+use super::shortage::{Kind, Need, obtain};
 use super::state::{Stream, StreamState};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
@@ -82,7 +82,8 @@ fn obtain_large(
     let unit = if state.is_reservation() { UNIT } else { WIDE_UNIT };
     let request =
         Request { owner, len: round_up(bytes, unit), align: align.max(unit), usage: Use::Block };
-    let need = Need { len: bytes, drain: Drain::Idle, is_dedicated, may_wait };
+    let kind = if is_dedicated { Kind::Dedicated } else { Kind::Plain };
+    let need = Need { len: bytes, drain: Drain::Idle, kind, may_wait };
     obtain(state, heap, need, |heap, attempt| match is_dedicated {
         true if attempt.effort <= Effort::Held => Ok(None),
         true => heap.dedicate(owner, bytes).map(|(at, it)| Some((at, Origin::Dedicated(it.node)))),

@@ -19,7 +19,7 @@ impl Block {
     pub fn export(&self, len: usize, beside: Beside) -> Result<Ticket> {
         let (shared, bytes) = (&self.state().shared, Span { start: self.address, len });
         shared.born.check()?;
-        self.uses.check_refusal()?;
+        self.uses.check_refusal().and(self.state().check_awake())?;
         let mut slot = self.uses.export();
         let clears = beside == Beside::Zeros && !slot.as_ref().is_some_and(|it| it.is_cleared);
         if clears {
@@ -28,7 +28,7 @@ impl Block {
         }
         let export = match &mut *slot {
             Some(export) => export,
-            None => slot.insert(Export::new(&shared.heap, bytes)?),
+            None => slot.insert(Export::new(&shared.heap, bytes, self.state().tag.clone())?),
         };
         export.is_cleared |= clears;
         Ok(export.ticket)

@@ -74,9 +74,9 @@ pub(super) unsafe fn free_locked(source: StatePointer, origin: Origin, bytes: us
     let mut heap = state.shared.heap.lock_for(state.owner);
     heap.streams.count(state.owner, Traffic::freed(bytes));
     heap.free(state.owner, origin);
-    match state.is_closed() {
+    match state.is_closed() || heap.has_garbage() {
         // SAFETY: locked since before the block was given up.
-        true => unsafe { source.unlock(heap) },
+        true => unsafe { source.unlock_after_free(heap) },
         false => heap.check_out(state.owner),
     }
 }

@@ -12,6 +12,7 @@ mod callbacks;
 mod cold;
 mod export;
 mod fallbacks;
+mod graph;
 mod large;
 mod poison;
 mod shape;
@@ -27,8 +28,8 @@ pub(crate) use self::callbacks::{Callback, Progress};
 pub(crate) use self::export::Beside;
 pub(crate) use self::fallbacks::Fallbacks;
 pub(crate) use self::shape::Shape;
-pub(crate) use self::shortage::{Need, obtain};
-pub(crate) use self::state::{Kept, Scope, Shared};
+pub(crate) use self::shortage::{Kind, Need, obtain};
+pub(crate) use self::state::{Graph, Shared};
 pub(crate) use self::uses::StreamUses;
 
 pub use self::state::Stream;

@@ -33,11 +33,7 @@ pub(super) fn poison(block: Span, stream: &Stream, uses: &StreamUses) -> Option<
 fn fill(block: Span, stream: &Stream, uses: &StreamUses) -> Result<()> {
     let state = stream.state();
     let may_queue = state.raw.unless_claimed(true, || Ok(!state.raw.is_capturing()?))?;
-    if block.len == 0
-        || state.shared.device.is_asleep()
-        || !may_queue
-        || !uses.try_wait_on_gpu(stream)?
-    {
+    if block.len == 0 || !may_queue || !uses.try_wait_on_gpu(stream)? {
         return Ok(());
     }
     state.raw.unless_claimed(true, || {

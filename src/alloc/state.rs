@@ -23,7 +23,7 @@ use crate::observe::Observers;
 use crate::placement::{LocalHeap, Owner};
 use crate::small::{Drain, Lists};
 use crate::span::MAX_LEN;
-use crate::stream::{RawStream, Role, StreamKey, Timeline, Timeout};
+use crate::stream::{RawStream, Role, StreamKey, TagState, Timeline, Timeout};
 use crate::sync::{AtomicU8, AtomicUsize, Mutex, Ordering, Unpoisoned};
 
 /// What all streams of a pool have in common. It lives as long as the last of them.
@@ -72,23 +72,20 @@ impl Shared {
         if has_host_chunks { self.settings.granule } else { MAX_LEN }
     }
 
-    /// Gives back the overflow that has been freed, if the GPU has finished with it.
+    /// Gives back what only waits to be released, if the GPU has finished with it.
     pub fn release_garbage(&self) {
-        if self.device.overflow() > 0 {
-            let outcome = self.heap.lock().release_garbage(Timeout::Brief);
-            outcome.unwrap_or_else(|error| self.device.report(error));
-        }
+        let outcome = self.heap.lock().release_garbage(Timeout::Brief);
+        outcome.unwrap_or_else(|error| self.device.report(error));
     }
 }
 
-/// Blocks from before a capture scope that were dropped in it. Its graph may well use them.
-pub(crate) type Kept = Arc<Mutex<Vec<Box<dyn Any + Send + Sync>>>>;
-
-/// Where a stream's blocks come from and go to while it has a capture scope.
-#[derive(Clone)]
-pub(crate) struct Scope {
-    pub stream: Stream,
-    pub kept: Kept,
+/// What a graph memory has. A stream's blocks come from it, and go to it, during a capture scope.
+pub(crate) struct Graph {
+    /// A private stream for each stream and tag that has drawn on it.
+    pub(super) streams: Mutex<Vec<Stream>>,
+    /// Blocks from before a scope that were dropped in it. The graph may well use them.
+    pub(super) kept: Mutex<Vec<Box<dyn Any + Send + Sync>>>,
+    pub shared: Arc<Shared>,
 }
 
 bitflags::bitflags! {
@@ -101,7 +98,7 @@ bitflags::bitflags! {
         const OBSERVED = 1 << 1;
         /// A capture scope is open.
         const SCOPED = 1 << 2;
-        /// It belongs to a graph or a reservation, so its parent's scope applies.
+        /// It belongs to a tag, a graph or a reservation, so its parent's scope applies.
         const CHILD = 1 << 3;
     }
 }
@@ -116,13 +113,14 @@ pub(crate) struct StreamState {
     pub(crate) owner: Owner,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) raw: Arc<RawStream>,
-    pub(crate) scope: Mutex<Option<Scope>>,
+    pub(crate) scope: Mutex<Option<Arc<Graph>>>,
     /// Falls to zero only under the heap's lock.
     handles: AtomicUsize,
     /// The one handle that all blocks share which have recorded this stream.
     shared_handle: Mutex<Weak<Stream>>,
     pub(super) role: Role,
-    /// For a graph's or a reservation's stream, the one that its work is queued on.
+    pub(crate) tag: Option<Arc<TagState>>,
+    /// For a tag's, a graph's or a reservation's stream, the one that its work is queued on.
     pub(super) parent: Option<Stream>,
     pub(crate) shared: Arc<Shared>,
 }
@@ -143,15 +141,15 @@ impl StreamState {
     /// Opens or ends a capture scope, in the slot that the caller has locked.
     pub(crate) fn set_scope(
         &self,
-        slot: &mut Option<Scope>,
-        scope: Option<Scope>,
-    ) -> Option<Scope> {
+        slot: &mut Option<Arc<Graph>>,
+        scope: Option<Arc<Graph>>,
+    ) -> Option<Arc<Graph>> {
         self.set_slow_path(SlowPaths::SCOPED, scope.is_some());
         std::mem::replace(slot, scope)
     }
 
-    /// The capture scope that is open on the driver stream.
-    pub(crate) fn scope(&self) -> Option<Scope> {
+    /// The graph memory that has a scope on the driver stream.
+    pub(crate) fn scope(&self) -> Option<Arc<Graph>> {
         let state = self.parent.as_ref().map_or(self, Stream::state);
         let is_open = self.born.is_current() && state.slow_paths().contains(SlowPaths::SCOPED);
         is_open.then(|| state.scope.lock().unpoisoned().clone())?
@@ -160,6 +158,17 @@ impl StreamState {
     /// Whether the stream has a capture scope, or is in a capture.
     pub(crate) fn is_in_capture(&self) -> Result<bool> {
         Ok(self.scope().is_some() || self.raw.is_capturing()?)
+    }
+
+    /// Fails if the pool sleeps, or the stream's tag does.
+    #[inline]
+    pub(crate) fn check_awake(&self) -> Result<()> {
+        self.shared.device.check_awake()?;
+        self.tag.as_deref().map_or(Ok(()), TagState::check_awake)
+    }
+
+    pub(crate) fn has_tag(&self, tag: Option<&Arc<TagState>>) -> bool {
+        self.tag.as_ref().map(Arc::as_ptr) == tag.map(Arc::as_ptr)
     }
 
     pub(crate) fn is_cpu(&self) -> bool {
@@ -258,19 +267,31 @@ impl StatePointer {
             drop(unsafe { Box::from_raw(self.0.as_ptr()) });
         }
     }
+
+    /// As [`unlock`](Self::unlock), and then releases any garbage.
+    ///
+    /// # Safety
+    /// The same.
+    pub unsafe fn unlock_after_free(self, heap: HeapGuard<'_>) {
+        // SAFETY: the heap is still locked. The state may go at the unlock, and the pool with it.
+        let releasing = heap.has_garbage().then(|| Arc::clone(&unsafe { self.get() }.shared));
+        // SAFETY: the caller's promise.
+        unsafe { self.unlock(heap) };
+        releasing.inspect(|shared| shared.release_garbage());
+    }
 }
 
 impl Stream {
     /// Makes a stream's state, and its record in the heap.
-    pub(crate) fn open(
+    fn open(
         shared: &Arc<Shared>,
         heap: &mut HeapGuard<'_>,
-        raw: Arc<RawStream>,
-        (role, parent): (Role, Option<Self>),
+        (raw, role): (Arc<RawStream>, Role),
+        (parent, tag): (Option<Self>, Option<Arc<TagState>>),
     ) -> Self {
-        let gathers = parent.is_none() && heap.settings.can_remap();
-        let (owner, lists) = (heap.space.add_owner(gathers), Arc::<Lists>::default());
-        heap.streams.add(owner, role, &raw, &lists);
+        let gathers = !role.keeps_free_memory() && heap.settings.can_remap();
+        let (owner, lists) = (heap.space.add_owner(gathers, tag.is_some()), Arc::default());
+        heap.streams.add((owner, role), tag.clone(), &raw, &lists);
         let mut slow_paths = SlowPaths::empty();
         slow_paths.set(SlowPaths::OBSERVED, shared.observers.any());
         slow_paths.set(SlowPaths::CHILD, parent.is_some());
@@ -286,6 +307,7 @@ impl Stream {
             handles: AtomicUsize::new(1),
             shared_handle: Mutex::default(),
             role,
+            tag,
             parent,
             shared: Arc::clone(shared),
         };
@@ -293,6 +315,30 @@ impl Stream {
         let pointer = StatePointer(NonNull::from(Box::leak(Box::new(state))));
         shared.streams.lock().unpoisoned().insert(key, pointer);
         Self(pointer)
+    }
+
+    /// A new stream in `role` that queues its work where this one does.
+    pub(crate) fn open_child(
+        &self,
+        heap: &mut HeapGuard<'_>,
+        role: Role,
+        tag: Option<&Arc<TagState>>,
+    ) -> Self {
+        let (state, parent) = (self.state(), self.base().clone());
+        let raw = Arc::clone(&state.raw);
+        Self::open(&state.shared, heap, (raw, role), (Some(parent), tag.cloned()))
+    }
+
+    /// The stream that queues its work where this one does, and allocates under `tag`.
+    pub(crate) fn under(&self, tag: &Arc<TagState>) -> Result<Self> {
+        let (shared, base) = (&self.state().shared, self.base().state());
+        let (heap, role) = (&mut shared.heap.enter()?, Role::Tagged { parent: base.owner });
+        let suits = |state: &StreamState| state.role == role && state.has_tag(Some(tag));
+        if let Some(known) = Self::find_by(shared, heap, base.raw.key(), suits) {
+            return Ok(known);
+        }
+        heap.collect_leavers()?;
+        Ok(self.open_child(heap, role, Some(tag)))
     }
 
     /// Another handle to the pool's stream for a driver stream that has `key` and `suits`, if it has one.
@@ -310,7 +356,7 @@ impl Stream {
         let raw = Arc::clone(&shared.own_stream);
         let suits = |state: &StreamState| state.role == role && Arc::ptr_eq(&state.raw, &raw);
         Self::find_by(shared, heap, raw.key(), suits)
-            .unwrap_or_else(|| Self::open(shared, heap, raw, (role, None)))
+            .unwrap_or_else(|| Self::open(shared, heap, (raw, role), (None, None)))
     }
 
     fn find_by(
@@ -338,7 +384,7 @@ impl Stream {
             return Ok(known);
         }
         heap.collect_leavers()?;
-        Ok(Self::open(shared, &mut heap, make()?, (Role::Stream, None)))
+        Ok(Self::open(shared, &mut heap, (make()?, Role::Stream), (None, None)))
     }
 
     /// A handle for a block that has recorded this stream.
@@ -354,7 +400,7 @@ impl Stream {
         self.state().handles.load(Ordering::Relaxed) == 1 && self.state().raw.is_only_ours()
     }
 
-    /// The stream that this one queues on: itself, unless it is a graph's or a reservation's.
+    /// The stream that this one queues on: itself, unless it has a parent.
     pub(crate) fn base(&self) -> &Self {
         self.state().parent.as_ref().unwrap_or(self)
     }
@@ -396,6 +442,7 @@ impl Drop for Stream {
             // It keeps no cache and no claim on free memory from now on.
             heap.drain(state.owner, Drain::All);
             heap.streams.of(state.owner).is_private = false;
+            heap.streams.has_sleeping_frees |= state.tag.as_ref().is_some_and(|it| it.is_asleep());
             heap.space.ranges.offer(state.owner);
         }
         // SAFETY: locked since before the decrement.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::state::{SlowPaths, Stream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::placement::Stamp;
 
 impl Stream {
     /// Blocks until all work queued here is done.
@@ -14,7 +13,11 @@ impl Stream {
         self.state().born.check()?;
         let state = self.base().state();
         debug_assert!(!state.is_cpu(), "no caller gets the CPU's stream");
-        state.timeline.synchronize(&state.raw).inspect(|()| state.shared.release_garbage())
+        state.timeline.synchronize(&state.raw)?;
+        if state.shared.device.overflow() > 0 {
+            state.shared.release_garbage();
+        }
+        Ok(())
     }
 
     /// Makes later work here wait for what `other` has queued so far. The host does not wait.
@@ -41,21 +44,11 @@ impl Stream {
         // A graph keeps a wait that it captures. Any other orders only work that is never replayed.
         let holds_in_replays = captures.1.is_some() || !theirs.is_exposed();
         match self.state().scope().zip(other.state().scope()) {
-            Some((own, other)) if holds_in_replays && Arc::ptr_eq(&own.kept, &other.kept) => {
-                own.stream.follow(&other.stream, || ours.wait_on_gpu(theirs))
+            Some((graph, others)) if holds_in_replays && Arc::ptr_eq(&graph, &others) => {
+                graph.follow(self, other, || ours.wait_on_gpu(theirs))
             }
             _ => ours.wait_on_gpu(theirs),
         }
-    }
-
-    /// Makes `wait` for `other`, which like this is a stream of one graph's memory, and notes that
-    /// this stream may then reuse what `other` has freed.
-    fn follow(&self, other: &Self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (heap, other) = (&self.state().shared.heap, other.state());
-        // Before the wait, so that it covers all the work that these stand for.
-        let earlier = heap.lock().streams.of(other.owner).follows.clone();
-        let awaited = Stamp { owner: other.owner, epoch: other.timeline.close_epoch() };
-        wait().map(|()| heap.lock().note_wait(self.state().owner, awaited, earlier))
     }
 
     /// The `CUstream`, for launching kernels. It is valid for as long as this stream or any of its
@@ -76,7 +69,7 @@ impl Stream {
     /// memory. It is for the C interface, and is not part of the stable API.
     ///
     /// # Safety
-    /// No memory, reservation or graph memory of this stream is alive. Until
+    /// No memory, tagged form, reservation or graph memory of this stream is alive. Until
     /// [`resume`](Self::resume) gives true, this value and its clones are only dropped or resumed.
     #[doc(hidden)]
     pub unsafe fn rest(&self) {
@@ -102,7 +95,7 @@ impl Stream {
         let (shared, theirs) = (&self.state().shared, user.state().shared.device.backend());
         self.state().born.check()?;
         user.state().born.check()?;
-        shared.device.check_awake()?;
+        self.state().check_awake()?;
         let (ours, device) = (shared.device.backend(), theirs.ordinal());
         if ours.machine() != theirs.machine() {
             return Err(Error::invalid("this memory and this stream belong to different backends"));

@@ -123,9 +123,10 @@ impl Arena {
         len: usize,
         align: usize,
     ) -> Result<DeviceSliceMut<'_, T>> {
-        // A reservation pays if there is one: the stream's, or else the arena's.
-        let is_prepaid = self.stream().state().is_reservation() && !stream.state().is_reservation();
-        let source = if is_prepaid { self.stream() } else { stream };
+        // A reservation or a tag applies if there is one: the stream's, or else the arena's.
+        let has_either = |it: &Stream| it.state().is_reservation() || it.state().tag.is_some();
+        let source =
+            if has_either(self.stream()) && !has_either(stream) { self.stream() } else { stream };
         match self.regions().find(|region| region.serves(stream, source)) {
             Some(region) => slice_from(region, len, align),
             None => slice_from(self.add_region(stream, source)?, len, align),

@@ -56,7 +56,8 @@ impl Region {
         } else {
             self.take_or_make_room(bytes, align)?
         };
-        Ok(View { address, stream: &self.stream, owner: &self.stream, uses: &self.uses })
+        let (stream, tag) = (&self.stream, self.source.state().tag.as_deref());
+        Ok(View { address, stream, owner: stream, uses: &self.uses, tag })
     }
 
     /// Adds a segment of `bytes` for later.

@@ -47,7 +47,8 @@ impl Stream {
         shared.born.check()?;
         let memory = Imported::new(&shared.device, ticket)?;
         let (block, uses) = (memory.block(), StreamUses::default());
-        let view = View { address: block.start, stream: &stream, owner: &stream, uses: &uses };
+        let view =
+            View { address: block.start, stream: &stream, owner: &stream, uses: &uses, tag: None };
         let len = DeviceSlice::<u8>::new(view, block.len).cast::<T>()?.len();
 
         // No peer is added until the import is in the list.
@@ -64,7 +65,7 @@ impl Stream {
 impl<T> Import<T> {
     fn view(&self) -> View<'_> {
         let Self { address, stream, uses, .. } = self;
-        View { address: *address, stream, owner: stream, uses }
+        View { address: *address, stream, owner: stream, uses, tag: None }
     }
 }
 

@@ -9,6 +9,7 @@ use crate::alloc::{Block, Stream, StreamUses};
 use crate::driver::{Address, Call, Pattern};
 use crate::error::{Error, Result};
 use crate::span::Span;
+use crate::stream::TagState;
 use crate::tuning::FILL_SEED;
 
 /// Part of a block. Whoever makes one vouches that the bytes which it is used for are in that
@@ -21,13 +22,21 @@ pub(crate) struct View<'a> {
     /// The stream in whose order the memory will be freed. Any other is recorded in `uses`.
     pub owner: &'a Stream,
     pub uses: &'a StreamUses,
+    pub tag: Option<&'a TagState>,
 }
 
 impl<'a> View<'a> {
     #[inline]
     pub fn of(block: &'a Block) -> Self {
-        let owner = block.stream();
-        Self { address: block.address, stream: owner, owner, uses: &block.uses }
+        let (owner, tag) = (block.stream(), block.state().tag.as_deref());
+        Self { address: block.address, stream: owner, owner, uses: &block.uses, tag }
+    }
+
+    /// Fails unless work on `stream` may touch the memory now.
+    #[inline]
+    pub fn admit(self, stream: &Stream) -> Result<()> {
+        self.owner.admit(stream)?;
+        self.tag.map_or(Ok(()), TagState::check_awake)
     }
 
     pub fn offset(self, bytes: usize) -> Self {
@@ -36,7 +45,7 @@ impl<'a> View<'a> {
 
     /// Keeps the memory from reuse until `stream`'s work on it is done.
     pub fn record_use(self, stream: &Stream) -> Result<()> {
-        self.owner.admit(stream)?;
+        self.admit(stream)?;
         let owner = self.owner.state();
         let is_owner = |stream: &Stream| Arc::ptr_eq(&owner.raw, &stream.state().raw);
         // A view on another stream waits only for recorded streams, so the owner must be recorded too.
@@ -52,7 +61,7 @@ impl<'a> View<'a> {
     pub fn lend(self, stream: &Stream) -> Result<()> {
         stream.state().born.check()?;
         stream.state().raw.expect_work()?;
-        if self.is_private_to(stream) { stream.admit(stream) } else { self.lend_across(stream) }
+        if self.is_private_to(stream) { self.admit(stream) } else { self.lend_across(stream) }
     }
 
     /// Whether all work on the memory has been queued on `stream`, which then orders it unaided.

@@ -63,7 +63,7 @@ fn lend(view: View<'_>, queue: Option<Queue>) -> Result<Borrower> {
             return view.lend(&sibling).map(|()| Borrower::Known);
         }
     }
-    view.owner.admit(view.stream)?;
+    view.admit(view.stream)?;
     if view.owner.state().raw.device.backend().context().is_none() {
         return Err(Error::invalid("cudarc cannot reach the memory of a host card"));
     }

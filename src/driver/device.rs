@@ -24,6 +24,9 @@ pub(crate) enum Undo {
     ReleaseOverflow(ChunkHandle, usize),
     Unmap(Address, usize),
     FreeManaged(Address, usize),
+    Unpin(Address),
+    /// Pages from `mmap`. It takes no driver call, but must follow any wait that is owed.
+    FreeHostPages(Address, usize),
     DestroyStream(StreamHandle),
     DestroyEvent(EventHandle),
     /// Gives nothing back, but keeps what follows mapped until the stream's work is done.
@@ -61,7 +64,9 @@ pub(crate) struct Device {
     /// Chunks of host memory that stand in for the card's. They do not count as held.
     overflow: Gauge,
     created: AtomicU64,
-    /// Live addresses have no memory behind them, so nothing may use those.
+    /// The bytes of the chunks that sleep has released, and that waking would create again.
+    pub(super) sleeping: AtomicUsize,
+    /// The whole pool sleeps, so nothing may use any of its addresses.
     is_asleep: AtomicBool,
     spare_events: Mutex<Vec<EventHandle>>,
     owed: Mutex<Owed>,
@@ -97,6 +102,7 @@ impl Device {
             held: Gauge::default(),
             overflow: Gauge::default(),
             created: AtomicU64::default(),
+            sleeping: AtomicUsize::default(),
             is_asleep: AtomicBool::default(),
             spare_events: Mutex::default(),
             owed: Mutex::default(),
@@ -183,6 +189,10 @@ impl Device {
         self.overflow.add(len);
     }
 
+    pub fn sleeping(&self) -> usize {
+        self.sleeping.load(Relaxed)
+    }
+
     pub fn is_asleep(&self) -> bool {
         self.is_asleep.load(Relaxed)
     }
@@ -252,27 +262,32 @@ impl Device {
     }
 
     fn perform(&self, undo: Undo) -> Result<()> {
-        let call = match undo {
-            Undo::Unreserve(..) => Call::Unreserve,
-            Undo::Release(..) | Undo::ReleaseOverflow(..) => Call::Release,
-            Undo::Unmap(..) => Call::Unmap,
-            Undo::FreeManaged(..) => Call::FreeManaged,
-            Undo::DestroyStream(_) => Call::DestroyStream,
-            Undo::DestroyEvent(_) => Call::DestroyEvent,
-            Undo::Outwait(_) => Call::SynchronizeStream,
-        };
         // SAFETY: only `undo` fills the queue, and its caller gave up what each entry names.
-        self.call(call, |backend| unsafe {
+        unsafe {
             match undo {
-                Undo::Unreserve(start, len) => backend.unreserve(start, len),
-                Undo::Release(chunk, _) | Undo::ReleaseOverflow(chunk, _) => backend.release(chunk),
-                Undo::Unmap(start, len) => backend.unmap(start, len),
-                Undo::FreeManaged(start, _) => backend.free_managed(start),
-                Undo::DestroyStream(stream) => backend.destroy_stream(stream),
-                Undo::DestroyEvent(event) => backend.destroy_event(event),
-                Undo::Outwait(stream) => backend.synchronize_stream(stream),
+                Undo::Unreserve(at, len) => self.call(Call::Unreserve, |it| it.unreserve(at, len)),
+                Undo::Release(chunk, _) | Undo::ReleaseOverflow(chunk, _) => {
+                    self.call(Call::Release, |it| it.release(chunk))
+                }
+                Undo::Unmap(at, len) => self.call(Call::Unmap, |it| it.unmap(at, len)),
+                Undo::FreeManaged(at, _) => self.call(Call::FreeManaged, |it| it.free_managed(at)),
+                Undo::Unpin(at) => self.call(Call::Unpin, |it| it.unpin(at)),
+                Undo::FreeHostPages(at, len) => {
+                    // It fails only for a range that is not of whole pages.
+                    _ = rustix::mm::munmap(at as *mut _, len);
+                    Ok(())
+                }
+                Undo::DestroyStream(stream) => {
+                    self.call(Call::DestroyStream, |it| it.destroy_stream(stream))
+                }
+                Undo::DestroyEvent(event) => {
+                    self.call(Call::DestroyEvent, |it| it.destroy_event(event))
+                }
+                Undo::Outwait(stream) => {
+                    self.call(Call::SynchronizeStream, |it| it.synchronize_stream(stream))
+                }
             }
-        })?;
+        }?;
         match undo {
             Undo::Release(_, len) | Undo::FreeManaged(_, len) => {
                 _ = self.held.now.fetch_sub(len, Relaxed)

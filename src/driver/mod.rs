@@ -8,8 +8,10 @@ mod addresses;
 mod backend;
 pub(crate) mod buffer_ids;
 mod device;
+mod mapping;
 mod owned;
 mod probe;
+mod saved;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -18,14 +20,16 @@ mod trial;
 pub use self::backend::MemoryKind;
 pub(crate) use self::backend::{
     Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, Outcome, Pattern, Purpose,
-    StreamHandle, StreamId, Stretch,
+    StreamHandle, StreamId, Stretch, Transfer, available_host_memory,
 };
 pub(crate) use self::backend::{cuda, host};
 #[cfg(test)]
 pub(crate) use self::device::BEFORE_CALL;
 pub use self::device::is_in_driver_call;
 pub(crate) use self::device::{Device, Undo};
-pub(crate) use self::owned::{AddressRange, Chunk, Mapping, open};
+pub(crate) use self::mapping::{Mapping, open};
+pub(crate) use self::owned::{AddressRange, Chunk};
 pub use self::probe::Probe;
+pub(crate) use self::saved::{Contents, HostPages, HostPart, SavedChunk, TagId};
 pub(crate) use self::table::{Batch, Discards, PageTable, Source};
 pub(crate) use self::trial::chunks_work;

@@ -1,18 +1,17 @@
-//! Things from the driver that give themselves back, each after all that depends on it.
+//! Address ranges and chunks, which give themselves back to the driver.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::backend::{Address, Call, ChunkHandle, Code, Purpose, Stretch};
-use super::buffer_ids::taking;
+use super::backend::{Call, ChunkHandle, Code, Purpose, Stretch};
 use super::device::{Device, Undo};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::Span;
 use crate::sync::Unpoisoned;
 
 /// Reads the driver's out-of-memory code as a shortage of `kind`.
-fn short_of(kind: ErrorKind) -> impl Fn(Error) -> Error {
+pub(super) fn short_of(kind: ErrorKind) -> impl Fn(Error) -> Error {
     move |error| match error.code() {
         Some(Code::OUT_OF_MEMORY) => Error::out_of_memory(kind, 0),
         _ => error,
@@ -47,15 +46,15 @@ impl AddressRange {
 
 /// Physical memory, which maps whole or not at all.
 pub(crate) struct Chunk {
-    handle: ChunkHandle,
+    pub(super) handle: ChunkHandle,
     pub len: usize,
     /// `None` for another process's.
-    purpose: Option<Purpose>,
-    device: Arc<Device>,
+    pub(super) purpose: Option<Purpose>,
+    pub(super) device: Arc<Device>,
     /// Held from a map of the chunk until that mapping is given access, and through an unmap. If
     /// an unmap at another address comes between the two, the driver (580) can lose track of an
     /// RDMA-capable chunk, and then refuses ever to map it again.
-    mapping: Mutex<()>,
+    pub(super) mapping: Mutex<()>,
 }
 
 impl Drop for Chunk {
@@ -123,74 +122,4 @@ impl Chunk {
         chunks.dedup_by_key(|&mut chunk| ptr::from_ref(chunk));
         chunks.into_iter().map(|chunk| chunk.mapping.lock().unpoisoned()).collect()
     }
-}
-
-/// Memory at one address. A chunk lives for as long as it is mapped anywhere.
-pub(crate) struct Mapping {
-    pub span: Span,
-    backing: Backing,
-}
-
-enum Backing {
-    Chunk(Arc<Chunk>, #[expect(dead_code, reason = "it is only kept")] Arc<AddressRange>),
-    /// Managed memory comes with its one address.
-    Managed(Arc<Device>),
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        let Span { start, len } = self.span;
-        let (device, undo) = match &self.backing {
-            Backing::Chunk(chunk, _) => (&chunk.device, Undo::Unmap(start, len)),
-            Backing::Managed(device) => (device, Undo::FreeManaged(start, len)),
-        };
-        let _lock = self.chunk().map(|chunk| chunk.mapping.lock().unpoisoned());
-        // SAFETY: this is the one owner, and it is going away.
-        unsafe { device.undo(undo) }
-    }
-}
-
-impl Mapping {
-    /// Maps a chunk at `start`. Nothing can reach it there until [`open`] is called.
-    pub(super) fn new(
-        chunk: Arc<Chunk>,
-        start: Address,
-        range: &Arc<AddressRange>,
-    ) -> Result<Self> {
-        let (device, len) = (&chunk.device, chunk.len);
-        // SAFETY: the handle is ours, and mapping never replaces a mapping.
-        let map = taking(1, |backend| unsafe { backend.map(start, len, chunk.handle) });
-        device.call(Call::Map, map).map_err(short_of(ErrorKind::CardFull))?;
-        Ok(Self { span: Span { start, len }, backing: Backing::Chunk(chunk, Arc::clone(range)) })
-    }
-
-    pub fn managed(device: &Arc<Device>, len: usize) -> Result<Self> {
-        let allocate = taking(1, |backend| backend.allocate_managed(len));
-        let start =
-            device.call(Call::AllocateManaged, allocate).map_err(short_of(ErrorKind::CardFull))?;
-        device.hold(len);
-        Ok(Self { span: Span { start, len }, backing: Backing::Managed(Arc::clone(device)) })
-    }
-
-    /// Whether it is host memory that stands in for the card's.
-    pub fn is_overflow(&self) -> bool {
-        self.chunk().is_some_and(|chunk| chunk.purpose == Some(Purpose::Overflow))
-    }
-
-    pub fn is_dedicated(&self) -> bool {
-        self.chunk().is_some_and(|chunk| chunk.is_dedicated())
-    }
-
-    pub fn chunk(&self) -> Option<&Arc<Chunk>> {
-        if let Backing::Chunk(chunk, _) = &self.backing { Some(chunk) } else { None }
-    }
-}
-
-/// Opens a run of this many whole `mappings` to the device and to `peers`.
-pub(crate) fn open(device: &Device, run: Span, mappings: usize, peers: &[u32]) -> Result<()> {
-    // One ID for each peer is a guess. If it is wrong, the pool seems to have a neighbour.
-    let ids = mappings * (1 + peers.len());
-    // SAFETY: this only ever adds access, and the driver refuses a run with a hole.
-    let set_access = taking(ids, |it| unsafe { it.set_access(run.start, run.len, peers) });
-    device.call(Call::SetAccess, set_access).map_err(short_of(ErrorKind::CardFull))
 }

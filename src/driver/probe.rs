@@ -72,7 +72,7 @@ impl Probe {
         self.0.waits.load(SeqCst)
     }
 
-    /// Address ranges, chunks, mappings, streams and events made and not yet given back.
+    /// Address ranges, chunks, mappings, pinned pages, streams and events made and not yet given back.
     pub fn open_handles(&self) -> i64 {
         self.0.open.load(SeqCst)
     }
@@ -96,6 +96,8 @@ impl Probe {
         }
         let opened = match call {
             Reserve | Create | Import | Map | AllocateManaged | CreateStream | CreateEvent => 1,
+            Pin => 1,
+            Unpin => -1,
             Unreserve | Release | Unmap | FreeManaged | DestroyStream | DestroyEvent => -1,
             _ => 0,
         };

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use super::addresses::{Addresses, Reserved};
 use super::backend::{Address, Purpose};
 use super::device::Device;
-use super::owned::{AddressRange, Chunk, Mapping, open};
+use super::mapping::{Mapping, open};
+use super::owned::{AddressRange, Chunk};
 use crate::error::Result;
 use crate::span::Span;
 
@@ -159,6 +160,7 @@ impl PageTable {
         Batch { device: Arc::clone(&self.device), peers: self.peers.clone(), items }
     }
 
+    /// Each of `mappings` is at a free address, or at a place that was kept for it.
     pub fn insert(&mut self, mappings: impl IntoIterator<Item = Mapping>) {
         self.mappings.extend(mappings.into_iter().map(|mapping| (mapping.span.start, mapping)));
     }

@@ -6,7 +6,9 @@ use super::settings::Settings;
 use crate::driver::{Device, MemoryKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::MAX_LEN;
-use crate::tuning::{MAX_UNCHECKED_GROWTH, PAGE_TABLES, UNCHECKED_GROWTH_SHARE};
+use crate::tuning::{
+    LIBRARY_ROOM, LIBRARY_SHARE, MAX_UNCHECKED_GROWTH, PAGE_TABLES, UNCHECKED_GROWTH_SHARE,
+};
 
 pub(crate) struct Budget {
     device: Arc<Device>,
@@ -14,18 +16,31 @@ pub(crate) struct Budget {
     /// Set aside for chunks that threads are creating with the heap unlocked. What they have created
     /// so far counts twice, which errs on the safe side.
     pub(super) promised: usize,
+    /// How many requests may have the room that a pool with overflow leaves to libraries.
+    pub(super) desperate: usize,
     card_size: usize,
     /// The most that the pool could hold, when the card was last asked.
     ceiling: usize,
+    /// The same with no headroom.
+    reach: usize,
     /// Ask again before holding more than this, since other processes come and go.
     trusted_up_to: usize,
 }
 
 impl Budget {
     pub fn new(device: &Arc<Device>, settings: Settings) -> Result<Self> {
-        let (promised, card_size, ceiling, trusted_up_to) = Default::default();
+        let (promised, desperate, card_size, ceiling, reach, trusted_up_to) = Default::default();
         let device = Arc::clone(device);
-        let mut budget = Self { device, settings, promised, card_size, ceiling, trusted_up_to };
+        let mut budget = Self {
+            device,
+            settings,
+            promised,
+            desperate,
+            card_size,
+            ceiling,
+            reach,
+            trusted_up_to,
+        };
         budget.look_at_card().map(|()| budget)
     }
 
@@ -54,13 +69,20 @@ impl Budget {
 
     pub fn look_at_card(&mut self) -> Result<()> {
         let (info, held) = (self.device.memory_info()?, self.device.held());
-        let room = info.free.saturating_sub(self.settings.headroom);
-        let is_shared = self.settings.headroom > 0 || self.settings.kind == MemoryKind::Managed;
+        (self.card_size, self.reach) = (info.total, held + info.free);
+        let leaves_room = self.settings.leaves_room_for_libraries() && self.desperate == 0;
+        let headroom = if leaves_room { self.library_room() } else { self.settings.headroom };
+        let room = info.free.saturating_sub(headroom);
+        let is_shared = headroom > 0 || self.settings.kind == MemoryKind::Managed;
         let trust =
             if is_shared { 0 } else { (room / UNCHECKED_GROWTH_SHARE).min(MAX_UNCHECKED_GROWTH) };
-        (self.card_size, self.ceiling, self.trusted_up_to) =
-            (info.total, held + room, held + trust);
+        (self.ceiling, self.trusted_up_to) = (held + room, held + trust);
         Ok(())
+    }
+
+    /// How much more must be free for other libraries to start, by the last look at the card.
+    pub fn lack_for_libraries(&self) -> usize {
+        (self.held() + self.library_room()).saturating_sub(self.reach)
     }
 
     /// Fails unless both the limit and the card allow `len` more bytes.
@@ -95,6 +117,11 @@ impl Budget {
     /// The error for a request that found no room, and no other reason.
     pub fn no_room(&self) -> Error {
         self.shortage(self.settings.limit <= self.ceiling)
+    }
+
+    /// Never most of what the pool could have.
+    fn library_room(&self) -> usize {
+        LIBRARY_ROOM.min(self.card_size / LIBRARY_SHARE).min(self.reach / 2)
     }
 
     fn shortage(&self, is_limit: bool) -> Error {

@@ -8,8 +8,10 @@ use std::any::Any;
 use std::cell::OnceCell;
 
 use super::guard::Guard;
+use crate::driver::TagId;
 use crate::error::Result;
 use crate::placement::Owner;
+use crate::span::Span;
 use crate::stream::Timeout;
 
 /// The features, in the order in which they are asked to give memory back.
@@ -19,11 +21,12 @@ pub(crate) enum FeatureId {
     Overflow,
     Exports,
     Imports,
+    Libraries,
     /// Keep this one last.
-    Sleep,
+    Tags,
 }
 
-const FEATURES: usize = FeatureId::Sleep as usize + 1;
+const FEATURES: usize = FeatureId::Tags as usize + 1;
 
 /// A feature's own name for one of its blocks.
 pub(crate) type Key = u32;
@@ -79,6 +82,11 @@ pub(crate) trait Feature<H>: Default + Send + 'static {
     fn shared_part(_heap: &mut H, _block: Key) -> SharedPart {
         SharedPart::default()
     }
+
+    /// Where it has mapped the chunks that it has taken off the free lists, with their tags.
+    fn mapped(_heap: &H) -> Vec<(Span, TagId)> {
+        Vec::new()
+    }
 }
 
 /// A [`Feature`]'s functions. A trait object would keep the heap borrowed while they run.
@@ -88,6 +96,7 @@ pub(super) struct Hooks<H> {
     pub has_garbage: fn(&H) -> bool,
     pub usage: fn(&H) -> Usage,
     pub shared_part: fn(&mut H, Key) -> SharedPart,
+    pub mapped: fn(&H) -> Vec<(Span, TagId)>,
 }
 
 struct Slot<H: 'static> {
@@ -113,6 +122,7 @@ impl<H> Features<H> {
                 has_garbage: F::has_garbage,
                 usage: F::usage,
                 shared_part: F::shared_part,
+                mapped: F::mapped,
             },
         };
         self.0[F::ID as usize].get_or_init(make).state.downcast_ref().expect(ONE_TYPE)

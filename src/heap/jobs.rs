@@ -12,12 +12,12 @@ use crate::tuning::JOB_POLL;
 impl HeapGuard<'_> {
     /// Runs `step` with the heap unlocked. The heap cannot go to sleep meanwhile, and a thread that
     /// finds no memory waits for the outcome before it gives up.
-    pub(super) fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
+    pub fn job<R>(&mut self, step: impl FnOnce() -> R) -> R {
         self.job_with_room(0, step)
     }
 
     /// As [`job`](Self::job), with `len` bytes of the budget kept for it.
-    pub(super) fn job_with_room<R>(&mut self, len: usize, step: impl FnOnce() -> R) -> R {
+    pub fn job_with_room<R>(&mut self, len: usize, step: impl FnOnce() -> R) -> R {
         self.jobs += 1;
         self.budget.promised += len;
         let end = |heap: &mut Heap| {
@@ -25,6 +25,16 @@ impl HeapGuard<'_> {
             heap.budget.promised -= len;
         };
         self.finally(|heap| heap.unlocked(step), end)
+    }
+
+    /// Runs `step`, in which the pool may take the room that it usually leaves to libraries.
+    pub fn with_whole_card<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.budget.desperate += 1;
+        let step = |heap: &mut Self| heap.budget.look_at_card().and_then(|()| step(heap));
+        self.finally(step, |heap| {
+            heap.budget.desperate -= 1;
+            heap.budget.look_at_card().unwrap_or_else(|error| heap.device.report(error));
+        })
     }
 
     /// Makes a batch's mappings, or else none. The budget has room for its new chunks on the card.

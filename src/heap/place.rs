@@ -7,8 +7,8 @@ use super::state::{Heap, HeapGuard};
 use crate::driver::{Address, Discards, Mapping, Purpose, Source};
 use crate::error::Result;
 use crate::placement::{
-    Decision, Effort, HintKey, Obstacle, Owner, Piece, Place, RangeId, Request, Reuse, Situation,
-    Stamp, Stitch, StitchedId, Use, WindowId,
+    Decision, Effort, HintKey, Obstacle, Piece, Place, RangeId, Request, Reuse, Situation, Stamp,
+    Stitch, StitchedId, Use, WindowId,
 };
 use crate::span::{Span, round_up};
 use crate::stream::Timeout;
@@ -231,23 +231,25 @@ impl Heap {
 
     /// `is_busy` says that a fence has just failed to pass in time.
     fn ask_policy(&mut self, request: Request, effort: Effort, is_busy: bool) -> Decision {
-        let Self { space, streams, budget, .. } = self;
+        let Self { space, streams, budget, device, .. } = self;
         let record = streams.of(request.owner);
         let is_private = record.is_private;
         let is_apart = record.contention.keeps_apart && effort < Effort::Exhaustive;
         if !is_private {
             space.claim_scraps(request.owner);
-            if [request.owner, Owner::ANYONE]
-                .iter()
-                .all(|&it| space.best_fit(it, request).is_none())
-            {
-                space.ranges.join_neighbours(request.owner, effort.depth());
+            if space.first_fit(request).is_none() {
+                space.join_neighbours(request.owner, effort.depth());
             }
+        }
+        if record.tag.is_some() && space.first_fit(request).is_none() {
+            let padding = request.align.saturating_sub(space.chunks.granule());
+            space.supply_tagged(request.owner, request.len + padding, is_private);
         }
         let situation = Situation {
             effort,
             is_private,
-            held: budget.held(),
+            // The peak that the policy compares it with has the sleeping blocks in it.
+            held: budget.held() + device.sleeping(),
             room: budget.room(),
             is_apart,
             can_split: &|stamp| !is_busy || streams.has_passed(stamp),

@@ -23,6 +23,11 @@ impl Settings {
         self.kind != MemoryKind::Managed && !self.is_fixed
     }
 
+    /// Libraries cannot overflow, so a pool that can leaves them some of the card unless told how much.
+    pub fn leaves_room_for_libraries(&self) -> bool {
+        self.overflow > 0 && self.headroom == 0
+    }
+
     /// Fails unless chunks can be taken away and brought back, as sleep and compaction do.
     pub fn check_can_move(&self) -> Result<()> {
         if self.kind == MemoryKind::Device && !self.is_fixed {

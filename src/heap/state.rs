@@ -9,9 +9,10 @@ use super::guard::Guard;
 use super::last_work::LastWork;
 use super::origin::Origin;
 use super::settings::Settings;
-use crate::driver::{Device, PageTable};
+use crate::driver::{Device, PageTable, TagId};
 use crate::error::Result;
-use crate::placement::{AddressSpace, Policy};
+use crate::placement::{AddressSpace, Policy, Use};
+use crate::span::Span;
 use crate::stream::Streams;
 use crate::tuning::TOP_SHARE;
 
@@ -76,6 +77,16 @@ impl Heap {
     /// Whether a feature has freed memory that only waits to be released.
     pub fn has_garbage(&self) -> bool {
         self.features.all_hooks().any(|hooks| (hooks.has_garbage)(self))
+    }
+
+    /// Addresses that cover every chunk on the card, with its tag. Unlike a window's, they last as
+    /// long as the chunk does.
+    pub fn lasting_addresses(&self) -> Vec<(Span, TagId)> {
+        let ranges = &self.space.ranges;
+        let listed = ranges.all().into_iter().filter(|&it| ranges.usage(it) != Some(Use::Vector));
+        let tag = |owner| self.streams.get(owner).and_then(|it| it.tag.as_ref()).map(|it| it.id);
+        let listed = listed.map(|it| (ranges.span(it), tag(it.owner).unwrap_or(TagId::NONE)));
+        listed.chain(self.features.all_hooks().flat_map(|hooks| (hooks.mapped)(self))).collect()
     }
 
     pub fn shared_part(&mut self, block: Origin) -> SharedPart {

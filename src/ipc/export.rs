@@ -14,6 +14,7 @@ use crate::driver::{Chunk, Mapping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{DeferredFree, Feature, FeatureId, Heap, HeapLock};
 use crate::span::Span;
+use crate::stream::TagState;
 use crate::sync::Unpoisoned;
 
 /// The block of each import that has yet to end.
@@ -46,6 +47,7 @@ pub(crate) struct Export {
 pub(crate) struct Claim {
     heap: Arc<HeapLock>,
     block: Span,
+    tag: Option<Arc<TagState>>,
     /// The block's free, if that came before its last importer was done.
     parked: Mutex<Option<DeferredFree>>,
 }
@@ -57,10 +59,11 @@ struct Pin {
 }
 
 impl Export {
-    pub fn new(lock: &Arc<HeapLock>, block: Span) -> Result<Self> {
+    pub fn new(lock: &Arc<HeapLock>, block: Span, tag: Option<Arc<TagState>>) -> Result<Self> {
         // What no importer could have is refused now.
         lock.enter().and_then(|heap| chunks_under(&heap, block).map(drop))?;
-        let claim = Arc::new(Claim { heap: Arc::clone(lock), block, parked: Mutex::default() });
+        let (heap, parked) = (Arc::clone(lock), Mutex::default());
+        let claim = Arc::new(Claim { heap, block, tag, parked });
         let listing = Listing::new(claim.clone())?;
         Ok(Self { ticket: listing.ticket(), is_cleared: false, listing: Some(listing), claim })
     }
@@ -80,7 +83,7 @@ impl Export {
 pub(crate) fn slack(heap: &Heap, bytes: Span, block_len: usize) -> Result<Span> {
     let (chunks, offset) = chunks_under(heap, bytes)?;
     let len: usize = chunks.iter().map(|chunk| chunk.len).sum();
-    if offset == 0 && len <= block_len || chunks[0].is_dedicated() {
+    if offset == 0 && len <= block_len || chunks.first().is_some_and(|it| it.is_dedicated()) {
         return Ok(Span::between(bytes.end(), bytes.start + len));
     }
     Err(Error::invalid(
@@ -91,7 +94,7 @@ pub(crate) fn slack(heap: &Heap, bytes: Span, block_len: usize) -> Result<Span> 
 }
 
 /// The chunks under a live block, and its offset in the first. Drop them before the [`Claim`], since
-/// splitting a chunk waits for its last owner. It fails if the block is asleep.
+/// splitting a chunk waits for its last owner. It fails if the pool is asleep.
 fn chunks_under(heap: &Heap, block: Span) -> Result<(Vec<Arc<Chunk>>, usize)> {
     check_support(&heap.device)?;
     heap.device.check_awake()?;
@@ -116,6 +119,7 @@ impl Claim {
 impl Offer for Claim {
     fn lend(self: Arc<Self>) -> Result<Loan> {
         let mut heap = self.heap.enter()?;
+        self.tag.as_deref().map_or(Ok(()), TagState::check_awake)?;
         let (chunks, offset) = chunks_under(&heap, self.block)?;
         let key = heap.features.get_mut::<Lent>().0.insert(self.block);
         let pin = Box::new(Pin { claim: Arc::clone(&self), key });

@@ -9,7 +9,7 @@ use crate::span::round_down;
 /// The largest request that the free memory and the room would serve, in whole granules.
 fn would_fit(heap: &Heap) -> usize {
     let (granule, room) = (heap.settings.granule, heap.budget.room());
-    let public = heap.streams.iter().filter(|it| !it.is_private).map(|it| it.owner);
+    let public = heap.streams.iter().filter(|it| it.is_public()).map(|it| it.owner);
     let owners = public.chain([Owner::ANYONE]);
     let bytes = if heap.settings.can_remap() {
         let mut free = Stats::default();

@@ -12,10 +12,10 @@ use crate::span::Span;
 pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let Heap { space, pages, device, settings, .. } = heap;
     space.check()?;
-    if device.is_asleep() {
-        return Ok(());
-    }
-    let chunk_at = |address| pages.around(address).and_then(|it| it.chunk()).map(Arc::as_ptr);
+    let chunk_at = |address| {
+        let mapping = pages.around(address)?;
+        Some((mapping.chunk().map(Arc::as_ptr), mapping.saved().map(Arc::as_ptr)))
+    };
     let mut listed = 0;
     for range in backed(heap) {
         let (span, is_vector) =
@@ -27,6 +27,11 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
         if !is_vector && mapped().map(|it| it.intersect(span).len).sum::<usize>() != span.len {
             return Err("a range is not backed by mapped chunks");
         }
+        let is_asleep = heap.streams.get(range.owner).is_some_and(|it| it.is_asleep());
+        let has_place = || pages.within(span).any(|it| it.saved().is_some());
+        if !is_vector && !is_asleep && !device.is_asleep() && has_place() {
+            return Err("a range that is awake has no memory");
+        }
         listed += span.len;
     }
     let is_shown = |(primary, at): (Span, usize)| {
@@ -37,12 +42,13 @@ pub(crate) fn check(heap: &Heap) -> Result<(), &'static str> {
     let is_at_rest = heap.jobs == 0 && device.check_owed().is_ok();
     let rules = [
         (space.windows.runs().all(is_shown), "a window maps other chunks than recorded"),
-        (listed == stats.held || !is_at_rest, "held bytes are miscounted"),
+        (listed == stats.held + stats.asleep || !is_at_rest, "held bytes are miscounted"),
         (stats.held <= settings.limit, "the limit is passed"),
         (stats.overflow <= settings.overflow, "the bound on overflow is passed"),
         (heap.usage().on_host <= stats.overflow, "overflow is miscounted"),
         (
-            stats.parts().iter().map(|it| it.1).sum::<usize>() == stats.held + stats.overflow,
+            stats.parts().iter().map(|it| it.1).sum::<usize>()
+                == stats.held + stats.overflow + stats.asleep,
             "statistics do not add up",
         ),
     ];

@@ -9,8 +9,8 @@ use crate::small::Tally;
 
 /// Where a pool's memory is, in bytes.
 ///
-/// While the pool is awake, `held + overflow` is exactly
-/// `live + rounding + cached + reserved + waiting + stranded`. `overflow` is 0 unless it was asked for.
+/// `held + overflow + asleep` is exactly `live + rounding + cached + reserved + waiting + stranded`.
+/// `overflow` is 0 unless it was asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -41,6 +41,8 @@ pub struct Stats {
     pub overflow: usize,
     /// The most that `overflow` has been, since the same time as `peak_held`.
     pub peak_overflow: usize,
+    /// What the pool or its [tags](crate::Pool::tags) have given back to sleep, and would take to wake.
+    pub asleep: usize,
 }
 
 impl Stats {
@@ -65,13 +67,14 @@ impl Stats {
             driver_calls: device.calls(),
             overflow,
             peak_overflow: device.peak_overflow().max(overflow),
+            asleep: device.sleeping(),
         };
         let streams = heap.streams.iter().map(|record| record.owner);
         streams.chain([Owner::ANYONE, Owner::SLABS]).for_each(|it| stats.add_free(heap, it));
         // What another thread is mapping or releasing, and what a failed release has left with us, and
         // overflow that has been freed.
         let counted = stats.parts().iter().map(|part| part.1).sum();
-        stats.waiting += (held + overflow).saturating_sub(counted);
+        stats.waiting += (held + overflow + stats.asleep).saturating_sub(counted);
         stats
     }
 
@@ -96,7 +99,7 @@ impl Stats {
         *(if waits { &mut self.waiting } else { &mut self.cached }) += in_whole_chunks;
     }
 
-    /// The parts of `held` and `overflow`, with their names.
+    /// The parts of `held`, `overflow` and `asleep`, with their names.
     pub(crate) fn parts(&self) -> [(&'static str, usize); 6] {
         [
             ("live", self.live),
@@ -115,6 +118,9 @@ impl fmt::Display for Stats {
         write!(f, "{} held", Bytes(self.held))?;
         if self.overflow > 0 {
             write!(f, " and {} of overflow", Bytes(self.overflow))?;
+        }
+        if self.asleep > 0 {
+            write!(f, " and {} asleep", Bytes(self.asleep))?;
         }
         write!(f, ": {}", parts.join(", "))
     }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::alloc::{Kept, Scope, Shared, Stream};
+use crate::alloc::{Graph, Shared, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ipc::Imports;
 use crate::small::Drain;
-use crate::stream::Role;
-use crate::sync::{Mutex, Unpoisoned};
+use crate::span::MAX_LEN;
+use crate::sync::Unpoisoned;
 
 /// Keeps the memory of captured graphs mapped, and away from everyone else.
 ///
@@ -16,6 +16,9 @@ use crate::sync::{Mutex, Unpoisoned};
 /// the graph may run. Graphs that never run at the same time can share one, and then reuse each
 /// other's freed memory. Within a capture, a stream also reuses what another had freed when it
 /// [waited for](Stream::wait_for) that one.
+///
+/// Each block has the [tag](crate::Tag) of the stream that asks for it, and so does its memory once
+/// it has been freed here.
 ///
 /// Dropping it frees each scope's memory in the order of that scope's stream. So a replay must be
 /// over by then, or each of those streams must run it or [wait for](Stream::wait_for) it. Buffers that
@@ -36,13 +39,6 @@ use crate::sync::{Mutex, Unpoisoned};
 /// ```
 pub struct GraphMemory(Arc<Graph>);
 
-struct Graph {
-    shared: Arc<Shared>,
-    /// A private stream for each one that has had a scope.
-    streams: Mutex<Vec<Stream>>,
-    kept: Kept,
-}
-
 /// While it lives, a stream allocates from a [`GraphMemory`], which also takes over any older
 /// buffer of that stream that is dropped.
 #[must_use = "the scope ends when this is dropped"]
@@ -54,8 +50,7 @@ pub struct CaptureScope {
 
 impl GraphMemory {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        let (streams, kept) = Default::default();
-        Self(Arc::new(Graph { shared: Arc::clone(shared), streams, kept }))
+        Self(Arc::new(Graph::new(shared)))
     }
 
     /// Serves `stream`'s allocations from this memory until the result is dropped.
@@ -71,19 +66,19 @@ impl GraphMemory {
     pub fn scope(&self, stream: &Stream) -> Result<CaptureScope> {
         let (stream, graph) = (stream.base(), &self.0);
         let parent = stream.state();
-        graph.admit(stream)?;
+        self.admit(stream)?;
         // First, since this may wait for the GPU, and drops take the locks below.
         let _opening = parent.shared.device.opening_scope.write().unpoisoned();
         let mut scope = parent.scope.lock().unpoisoned();
         if scope.is_some() {
             return Err(Error::new(ErrorKind::Capturing, "the stream already has a capture scope"));
         }
-        let (own, kept) = (graph.private_stream(stream), Arc::clone(&graph.kept));
-        parent.set_scope(&mut scope, Some(Scope { stream: own, kept }));
+        parent.set_scope(&mut scope, Some(Arc::clone(graph)));
         // Under the heap's lock, which is where other threads make this stream wait.
         let mut heap = parent.shared.heap.lock();
-        // So that the fence covers the small blocks that were freed too.
+        // So that the fence covers the small blocks that were freed too, and what tags have freed.
         heap.drain(parent.owner, Drain::All);
+        heap.take_from_other_tags(parent.owner, MAX_LEN);
         let fenced = parent.timeline.claim(&parent.raw);
         drop((heap, scope));
         let scope = CaptureScope { stream: stream.clone(), _graph: Arc::clone(graph) };
@@ -92,41 +87,15 @@ impl GraphMemory {
 
     /// The private stream through which `stream` allocates here.
     pub(crate) fn private_stream(&self, stream: &Stream) -> Result<Stream> {
-        self.0.admit(stream).map(|()| self.0.private_stream(stream.base()))
+        self.admit(stream).map(|()| self.0.private_stream(stream))
     }
-}
 
-impl Graph {
     fn admit(&self, stream: &Stream) -> Result<()> {
         let state = stream.state();
         state.born.check()?;
-        match Arc::ptr_eq(&state.shared, &self.shared) {
+        match Arc::ptr_eq(&state.shared, &self.0.shared) {
             true => Ok(()),
             false => Err(Error::invalid("the stream belongs to another pool")),
-        }
-    }
-
-    fn private_stream(&self, stream: &Stream) -> Stream {
-        let mut streams = self.streams.lock().unpoisoned();
-        if let Some(state) = streams.iter().find(|&state| state == stream) {
-            return state.clone();
-        }
-        let (raw, role) = (Arc::clone(&stream.state().raw), (Role::Graph, Some(stream.clone())));
-        let state = Stream::open(&self.shared, &mut self.shared.heap.lock(), raw, role);
-        state.state().timeline.set_frozen(true);
-        streams.push(state.clone());
-        state
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        if !self.shared.born.is_current() {
-            // A forked child must not be the one to drop the pool.
-            return std::mem::forget(Arc::clone(&self.shared));
-        }
-        for state in self.streams.get_mut().unpoisoned() {
-            state.state().timeline.set_frozen(false);
         }
     }
 }
@@ -138,10 +107,7 @@ impl Drop for CaptureScope {
             let mut scope = state.scope.lock().unpoisoned();
             let ended = state.set_scope(&mut scope, None);
             state.raw.release();
-            // The next capture here has waited for nothing yet.
-            if let Some(ended) = &ended {
-                state.shared.heap.lock().streams.of(ended.stream.state().owner).follows.clear();
-            }
+            ended.inspect(|graph| graph.forget_waits(&self.stream));
             drop(scope);
             Imports::unmap_ended_or_report(&state.shared.heap);
         }

@@ -8,11 +8,11 @@ use std::thread;
 use std::time::Duration;
 
 use super::handle::Pool;
-use super::relocate::Sleep;
 use crate::bytes::{GIB, MIB};
 use crate::driver::host::HostCard;
 use crate::driver::{BEFORE_CALL, Call, Code, MemoryKind};
 use crate::error::ErrorKind;
+use crate::relocate::Sleep;
 use crate::vec::DeviceVec;
 
 /// Runs `step`, and `meanwhile` just before its `n`th `call`, counted from 0.

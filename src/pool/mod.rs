@@ -9,10 +9,11 @@ mod interleavings;
 mod relocate;
 mod reservation;
 mod spill;
+mod tag;
 
 pub use self::builder::PoolBuilder;
 pub use self::graph::{CaptureScope, GraphMemory};
 pub use self::handle::Pool;
-pub use self::relocate::Sleep;
 pub use self::reservation::Reservation;
 pub use self::spill::OutOfMemoryHook;
+pub use self::tag::{Tag, TagStats};

@@ -1,18 +1,11 @@
 //! The calls that unmap live memory for a while: compaction, and sleep.
 
 use super::handle::Pool;
+use crate::alloc::{Kind, Need, obtain};
 use crate::error::Result;
-use crate::relocate;
-
-/// What [`Pool::sleep`] does with the contents of live memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Sleep {
-    /// Keeps them in host memory, and puts them back on waking.
-    KeepContents,
-    /// Forgets them. After waking every value is unspecified.
-    DiscardContents,
-}
+use crate::placement::Effort;
+use crate::relocate::{self, Choice, Sleep};
+use crate::small::Drain;
 
 impl Pool {
     /// Gives back the free parts of partly used chunks, and returns how many bytes that was.
@@ -39,30 +32,46 @@ impl Pool {
     }
 
     /// Gives all of the pool's memory back to the card while every buffer keeps its address, and
-    /// returns how many bytes that was. A pool that is asleep stays as it is.
-    /// [Dedicated](crate::Stream::alloc_dedicated) blocks stay on the card, with their contents.
-    ///
-    /// It fails with [`Exported`](crate::ErrorKind::Exported) while any block is exported.
+    /// returns how many bytes that was. A pool that is asleep stays as it is. Every [tag](crate::Tag)
+    /// sleeps too. [Dedicated](crate::Stream::alloc_dedicated) blocks stay on the card, with their contents.
     ///
     /// It first waits for all work in the context. Until [`wake`](Self::wake), buffers can be
     /// dropped, and allocations and copies fail with [`Asleep`](crate::ErrorKind::Asleep).
+    ///
+    /// It fails with [`Exported`](crate::ErrorKind::Exported) while an importer has a block that would
+    /// sleep, and with [`Unsupported`](crate::ErrorKind::Unsupported) if the host has too little memory
+    /// for the contents. Nothing is lost by any failure. If the driver keeps failing midway, the pool is
+    /// left asleep.
     ///
     /// # Safety
     /// As for [`compact`](Self::compact), outside registrations included. And until the pool wakes,
     /// no kernel or graph may touch its memory.
     pub unsafe fn sleep(&self, contents: Sleep) -> Result<usize> {
-        let keep = contents == Sleep::KeepContents;
-        self.release_by(|heap| relocate::sleep(heap, &self.shared().own_stream, keep))
+        self.sleep_chosen(Choice::All, contents)
     }
 
-    /// Maps memory under every buffer again. If it cannot have all of it, it takes none and the
-    /// pool sleeps on. A pool that is awake stays as it is.
+    /// Maps memory under every buffer again, those of every [tag](crate::Tag) included. If it cannot
+    /// have all of that, it takes none, and what slept sleeps on.
     pub fn wake(&self) -> Result<()> {
-        relocate::wake(&mut *self.shared().heap.enter()?)
+        self.wake_chosen(Choice::All)
     }
 
-    /// Whether the pool must be [woken](Self::wake) before it is used.
+    /// Whether the whole pool sleeps, and must be [woken](Self::wake) before it is used.
     pub fn is_asleep(&self) -> bool {
         self.shared().device.is_asleep()
+    }
+
+    pub(super) fn sleep_chosen(&self, choice: Choice, contents: Sleep) -> Result<usize> {
+        self.release_by(|heap| relocate::sleep(heap, choice, contents, &self.shared().own_stream))
+    }
+
+    /// It finds room as any request does, so it can have the pool's cache.
+    pub(super) fn wake_chosen(&self, choice: Choice) -> Result<()> {
+        let heap = &mut self.shared().heap.enter()?;
+        let Some(len) = relocate::lack(heap, choice)? else { return Ok(()) };
+        let need = Need { kind: Kind::Wake, ..Need::new(len, Drain::Idle) };
+        obtain(self.stream.state(), heap, need, |heap, attempt| {
+            (attempt.effort > Effort::Held).then(|| relocate::wake(heap, choice)).transpose()
+        })
     }
 }

@@ -1,6 +1,5 @@
 //! A share of the pool, set aside for work that must not run out midway.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,11 +34,9 @@ pub struct Reservation {
 impl Stream {
     /// Sets `bytes` aside for work on this stream, or fails now if the pool cannot.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        let (shape, parent) = (Shape::of::<u8>(bytes, 1)?, self.base());
-        let (shared, raw) = (&parent.state().shared, Arc::clone(&parent.state().raw));
-        let role = Role::Reservation { parent: parent.state().owner };
-        let stream =
-            Self::open(shared, &mut shared.heap.enter()?, raw, (role, Some(parent.clone())));
+        let (shape, state) = (Shape::of::<u8>(bytes, 1)?, self.state());
+        let role = Role::Reservation { parent: self.base().state().owner };
+        let stream = self.open_child(&mut state.shared.heap.enter()?, role, state.tag.as_ref());
         Ok(Reservation { size: stream.stock(shape)?, stream })
     }
 

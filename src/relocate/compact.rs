@@ -4,27 +4,41 @@
 //! The parts to keep are copied out first, and only then does the chunk go. A failure after that
 //! leaves the pool asleep with its data whole.
 
-use std::sync::Arc;
-
-use super::sleep::{Contents, SavedChunk, come_to_rest, download, places, save, wake_on};
-use crate::driver::{Call, Discards, Mapping, Purpose, Source};
+use super::backup::{Backup, check_host_has};
+use super::moves::{self, Placed, bring_back, download, put_away, upload};
+use super::rest::{check_not_imported, come_to_rest};
+use crate::driver::{Call, Chunk, Contents, Discards, Mapping, Purpose, SavedChunk, Source, TagId};
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
 use crate::placement::{Owner, Piece, Stamp, Use};
 use crate::span::{Span, round_down, round_up};
-use crate::stream::RawStream;
+use crate::stream::{RawStream, Timeout};
 
 /// Nothing may touch the pool's memory meanwhile.
 pub(crate) fn compact(heap: &mut HeapGuard<'_>, stream: &RawStream) -> Result<()> {
-    if come_to_rest(heap)? && !heap.space.keeps_large_chunks_whole {
-        cut_shared_chunks(heap, stream)?;
-        // Memory is short, and likely to stay so. Without this every peak would compact.
-        heap.space.keeps_large_chunks_whole = true;
+    // Also before the wait, which a shortage would otherwise make in vain each time.
+    check_not_imported(heap, &moves::on_card(heap))?;
+    if !come_to_rest(heap)? || heap.space.keeps_large_chunks_whole {
+        return Ok(());
+    }
+    let chunks = moves::on_card(heap);
+    check_not_imported(heap, &chunks)?;
+    cut_shared_chunks(heap, chunks, stream)?;
+    // Memory is short, and likely to stay so. Without this every peak would compact. But chunks that
+    // sleep have not been cut.
+    heap.space.keeps_large_chunks_whole = heap.device.sleeping() == 0;
+    if heap.streams.tagged.iter().next().is_some() {
+        // A tag gives up whole chunks only, so it still has the granules that were cut out.
+        heap.release_all(Timeout::Never)?;
     }
     Ok(())
 }
 
-fn cut_shared_chunks(heap: &mut Heap, stream: &RawStream) -> Result<()> {
+fn cut_shared_chunks(
+    heap: &mut Heap,
+    mut chunks: Vec<Placed<Chunk>>,
+    stream: &RawStream,
+) -> Result<()> {
     let (granule, ranges) = (heap.settings.granule, &heap.space.ranges);
     let free_granules = |range| {
         let free = ranges.span(range);
@@ -35,22 +49,19 @@ fn cut_shared_chunks(heap: &mut Heap, stream: &RawStream) -> Result<()> {
     holes.sort_unstable_by_key(|hole| hole.span.start);
     let mut edges: Vec<_> = ranges.all().into_iter().map(|it| ranges.span(it).start).collect();
     edges.retain(|&edge| heap.space.chunks.is_inside_large(edge));
-    let shared = edges.iter().filter_map(|&edge| heap.pages.around(edge));
-    let mut chunks: Vec<_> =
-        shared.filter_map(|it| Some((it.span, Arc::as_ptr(it.chunk()?)))).collect();
-    chunks.dedup();
-    let Some(longest) = chunks.iter().map(|(primary, _)| primary.len).max() else { return Ok(()) };
+    let next_edge = |span: Span| edges.get(edges.partition_point(|&edge| edge < span.start));
+    chunks.retain(|it| next_edge(it.span).is_some_and(|&edge| it.span.contains(edge)));
+    let Some(longest) = chunks.iter().map(|it| it.span.len).max() else { return Ok(()) };
 
-    let places = places(heap);
     let scratch = heap.pages.reserve(longest, granule)?;
     let mut done_up_to = 0;
-    let outcome = chunks.into_iter().try_for_each(|(primary, chunk)| {
-        let parts = kept_parts(primary, &edges, &holes, granule);
-        let contents = copy_out(heap, primary, &parts, stream, scratch)?;
-        replace(heap, primary, &places[&chunk], &parts, contents);
-        done_up_to = primary.end();
-        wake_on(heap, stream)
-            .or_else(|_| wake_on(heap, stream))
+    let outcome = chunks.into_iter().try_for_each(|chunk| {
+        let parts = kept_parts(chunk.span, &edges, &holes, granule);
+        let contents = copy_out(heap, chunk.span, &parts, stream, scratch)?;
+        done_up_to = chunk.span.end();
+        let saved = replace(heap, chunk, &parts, contents);
+        put_back(heap, &saved, stream)
+            .or_else(|_| put_back(heap, &saved, stream))
             .inspect_err(|_| heap.device.set_asleep(true))
     });
     let mut discards = Discards::unreserve(scratch);
@@ -79,7 +90,7 @@ fn copy_out(
     let items = parts.iter().map(|&part| (in_scratch(part), Source::New(Purpose::General)));
     let mappings = match room.and_then(|()| heap.pages.batch(items).run()) {
         Err(error) if error.is_out_of_memory() => {
-            return parts.iter().map(|&part| download(part, stream)).collect();
+            return copy_to_host(heap, parts, stream);
         }
         mappings => mappings?,
     };
@@ -92,22 +103,47 @@ fn copy_out(
     Ok(mappings.iter().filter_map(Mapping::chunk).cloned().map(Contents::OnCard).collect())
 }
 
-/// Releases the chunk at `primary`, and saves its `parts` to come back in its `places`.
+fn copy_to_host(heap: &Heap, parts: &[Span], stream: &RawStream) -> Result<Vec<Contents>> {
+    let lens: Vec<_> = parts.iter().map(|part| part.len).collect();
+    check_host_has(lens.iter().sum())?;
+    let on_host = Backup::default().divide(&heap.device, &lens)?;
+    // SAFETY: the chunk and the host's pages stay until the wait below.
+    let copy = |(part, to): (&Span, &Vec<_>)| unsafe { download(stream, part.start, to) };
+    let copied = parts.iter().zip(&on_host).try_for_each(copy);
+    copied.and(stream.synchronize_before_unmapping())?;
+    Ok(on_host.into_iter().map(Contents::OnHost).collect())
+}
+
+/// Releases a chunk, and keeps its places for its `parts`.
 fn replace(
     heap: &mut Heap,
-    primary: Span,
-    places: &[Span],
+    Placed { chunk, span: primary, places, .. }: Placed<Chunk>,
     parts: &[Span],
     contents: Vec<Contents>,
-) {
-    let describe = |(part, contents): (&Span, _)| {
-        let places = places.iter().map(|it| part.moved(primary.start, it.start).start).collect();
-        SavedChunk { len: part.len, places, contents }
-    };
-    save(heap, parts.iter().zip(contents).map(describe).collect());
-    drop(heap.pages.remove(Discards::unmap(places.to_vec())));
+) -> Vec<Placed<SavedChunk>> {
+    let mapped = places.iter().map(|&start| Span { start, ..primary }).collect();
+    drop((heap.pages.remove(Discards::unmap(mapped)), chunk));
     heap.space.chunks_mut().remove(primary);
     heap.space.chunks_mut().add(parts);
+    let save = |(&span, contents): (&Span, _)| {
+        // With no tag, so that any wake brings it back.
+        let chunk = SavedChunk::new(&heap.device, span.len, TagId::NONE, contents);
+        let places: Vec<_> = places.iter().map(|&at| span.moved(primary.start, at).start).collect();
+        heap.pages.insert(places.iter().map(|&at| Mapping::place_for(&chunk, at)));
+        Placed { chunk, tag: TagId::NONE, span, places }
+    };
+    parts.iter().zip(contents).map(save).collect()
+}
+
+/// It asks nothing of the budget: it takes back less than has just been given up, even where a
+/// lowered limit would refuse that.
+fn put_back(heap: &mut Heap, saved: &[Placed<SavedChunk>], stream: &RawStream) -> Result<()> {
+    let chunks = bring_back(heap, saved)?;
+    // SAFETY: the chunks and their contents stay until the wait below.
+    let queued = saved.iter().try_for_each(|it| unsafe { upload(stream, it) });
+    queued.and(stream.synchronize_before_unmapping()).inspect_err(|_| {
+        chunks.into_iter().zip(saved).for_each(|(chunk, it)| put_away(heap, chunk, &it.chunk));
+    })
 }
 
 /// `primary`, cut at the granules around each of `edges`, without `holes`. Both are in order.

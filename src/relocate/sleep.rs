@@ -1,163 +1,117 @@
-//! Saves chunks, releases them, and brings them back at the same addresses.
+//! Saves a tag's chunks, or the whole pool's, and releases them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::driver::{Address, Call, Chunk, Discards, Mapping, Purpose, Source};
+use super::backup::{check_host_has, with_threads};
+use super::moves::{self, Placed, batches, download, put_away};
+use super::rest::{check_not_imported, come_to_rest};
+use super::tags::{Choice, Tags};
+use super::wake::restore;
+use crate::driver::{Chunk, Contents, HostPart, SavedChunk};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Feature, FeatureId, Heap, HeapGuard};
-use crate::ipc;
-use crate::observe::explain;
-use crate::span::Span;
-use crate::stream::{RawStream, Timeout};
+use crate::heap::{Heap, HeapGuard};
+use crate::stream::{Mark, RawStream, TagState, Timeline, Timeout};
 
-/// The chunks that are to come back, while the pool is asleep.
-#[derive(Default)]
-struct Saved(Vec<SavedChunk>);
-
-impl Feature<Heap> for Saved {
-    const ID: FeatureId = FeatureId::Sleep;
+/// What a sleep does with the contents of live memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sleep {
+    /// Keeps them in host memory, which is given back on waking.
+    KeepContents,
+    /// Forgets them. After waking every value is unspecified.
+    DiscardContents,
+    /// Keeps them in host memory that stays after waking, which makes the next sleep faster. A later
+    /// sleep of another kind gives it back.
+    KeepContentsAndBackup,
 }
 
-pub(crate) struct SavedChunk {
-    pub len: usize,
-    /// Everywhere that it was mapped.
-    pub places: Vec<Address>,
-    pub contents: Contents,
-}
+/// A chunk, and where its contents go.
+type Leaving = (Placed<Chunk>, Vec<HostPart>);
 
-pub(crate) enum Contents {
-    Discarded,
-    OnHost(Vec<u8>),
-    /// Already in the chunk that is to be mapped.
-    OnCard(Arc<Chunk>),
-}
-
-/// Releases every chunk that may be replaced, or else none. Nothing may touch the pool's memory until
-/// it wakes.
+/// Releases every chosen chunk that may be replaced, or else none. Nothing may touch their memory
+/// until it wakes. The copies go on `spare` only if the driver refuses a new stream.
 pub(crate) fn sleep(
     heap: &mut HeapGuard<'_>,
-    stream: &RawStream,
-    keeps_contents: bool,
+    choice: Choice,
+    kind: Sleep,
+    spare: &Arc<RawStream>,
 ) -> Result<()> {
-    if !come_to_rest(heap)? {
+    let awake = |heap: &Heap| Tags::chosen(heap, choice).filter(|it| !it.is_asleep()).collect();
+    if Vec::is_empty(&awake(heap)) || !come_to_rest(heap)? {
         return Ok(());
     }
-    let describe = |spans: Vec<Span>| {
-        let contents = keeps_contents.then(|| download(spans[0], stream)).transpose()?;
-        let (len, places) = (spans[0].len, spans.iter().map(|span| span.start).collect());
-        Ok(SavedChunk { len, places, contents: contents.unwrap_or(Contents::Discarded) })
-    };
-    let saved = places(heap).into_values().map(describe).collect::<Result<_>>()?;
-    fall_asleep(heap, saved);
-    let all = movable(heap).map(|mapping| mapping.span).collect();
-    drop(heap.pages.remove(Discards::unmap(all)));
-    heap.device.check_owed()
-}
-
-/// Refuses all use of the pool until waking has mapped `chunks`. The caller unmaps their places.
-pub(crate) fn fall_asleep(heap: &mut Heap, chunks: Vec<SavedChunk>) {
-    save(heap, chunks);
-    heap.device.set_asleep(true);
-}
-
-/// Keeps `chunks` for [`wake_on`], with nothing that other threads could see.
-pub(super) fn save(heap: &mut Heap, chunks: Vec<SavedChunk>) {
-    heap.features.get_mut::<Saved>().0.extend(chunks);
-}
-
-/// Waits until no work is queued anywhere and no job is under way, and releases all that is wholly
-/// free. False if the pool is asleep.
-pub(super) fn come_to_rest(heap: &mut HeapGuard<'_>) -> Result<bool> {
-    heap.settings.check_can_move()?;
+    let tags = awake(heap);
+    let leaving = plan(heap, &tags, kind)?;
     let device = Arc::clone(&heap.device);
-    if device.is_asleep() {
-        return Ok(false);
-    }
-    check_not_imported(heap)?;
-    if heap.streams.is_any_capturing()? {
-        return Err(Error::new(ErrorKind::Capturing, "cannot compact or sleep during a capture"));
-    }
-    heap.unlocked(|| device.synchronize())?;
-    heap.release_all(Timeout::Never)?;
-    heap.wait_for_jobs(|heap| heap.jobs > 0);
-    check_not_imported(heap)?;
-    Ok(!device.is_asleep())
+    let stream = RawStream::create(&device).map_or_else(|_| Arc::clone(spare), Arc::new);
+    let pages = tags.iter().flat_map(|tag| Tags::backup(heap, tag.id).pages.clone());
+    let pages = pages.filter(|_| kind != Sleep::DiscardContents).collect();
+
+    Tags::while_moving(heap, &tags, |heap| {
+        match with_threads(pages, |it| it.prepare(), || move_out(heap, leaving, &stream)) {
+            Ok(()) => (true, device.check_owed()),
+            Err(error) => {
+                // Copies may still be running. If what has left cannot come back, it sleeps.
+                _ = heap.job(|| stream.synchronize_before_unmapping());
+                (restore(heap, &tags).is_err(), Err(error))
+            }
+        }
+    })
 }
 
-fn check_not_imported(heap: &Heap) -> Result<()> {
-    let count = ipc::imported(heap).count();
-    let message = || format!("cannot compact or sleep while importers have blocks ({count})");
-    if count == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Exported, message())) }
-}
+/// Lists the chunks of `tags`, and finds host memory for them.
+fn plan(heap: &mut Heap, tags: &[Arc<TagState>], kind: Sleep) -> Result<Vec<Leaving>> {
+    let mut chunks = moves::on_card(heap);
+    chunks.retain(|chunk| tags.iter().any(|tag| tag.id == chunk.tag));
+    check_not_imported(heap, &chunks)?;
 
-/// Overflow takes nothing from the card, and others may have registered a dedicated block's chunk.
-fn movable(heap: &Heap) -> impl Iterator<Item = &Mapping> {
-    heap.pages.all().filter(|mapping| !mapping.is_overflow() && !mapping.is_dedicated())
-}
-
-/// Everywhere that each chunk that may be replaced is mapped.
-pub(super) fn places(heap: &Heap) -> HashMap<*const Chunk, Vec<Span>> {
-    let mut places: HashMap<_, Vec<_>> = HashMap::new();
-    for (chunk, span) in movable(heap).filter_map(|it| Some((it.chunk()?, it.span))) {
-        places.entry(Arc::as_ptr(chunk)).or_default().push(span);
-    }
-    places
-}
-
-/// Copies what is mapped at `span` to the host.
-pub(super) fn download(span: Span, stream: &RawStream) -> Result<Contents> {
-    let mut bytes = bytemuck::try_zeroed_vec(span.len).map_err(|()| {
-        Error::new(ErrorKind::Unsupported, "the host has too little memory to keep the contents")
-    })?;
-    stream.call(Call::Download, |backend, stream| {
-        // SAFETY: the caller holds the heap, in which `span` is mapped.
-        unsafe { backend.download(&mut bytes, span.start, stream) }
-    })?;
-    Ok(Contents::OnHost(bytes))
-}
-
-/// Brings every saved chunk back, or else none.
-pub(crate) fn wake(heap: &mut Heap) -> Result<()> {
-    if !heap.device.is_asleep() {
-        return Ok(());
-    }
-    let saved = heap.features.get::<Saved>().0.iter();
-    let len = saved.filter(|it| !matches!(it.contents, Contents::OnCard(_))).map(|it| it.len).sum();
-    // The pool's own stream could be busy by now, or in a capture.
-    let stream = heap.budget.check_room(len).and_then(|()| RawStream::create(&heap.device));
-    stream.and_then(|stream| wake_on(heap, &stream)).map_err(|error| explain(heap, error, len))
-}
-
-/// It asks nothing of the budget: compaction takes back less than it has just given up, even where
-/// a lowered limit would refuse that.
-pub(super) fn wake_on(heap: &mut Heap, stream: &RawStream) -> Result<()> {
-    heap.device.retry_owed()?;
-    let mut mappings = Vec::new();
-    let mut saved = heap.features.get::<Saved>().0.iter();
-    let outcome = saved.try_for_each(|chunk| restore(heap, chunk, stream, &mut mappings));
-    // Even after a failure, uploads must be over before their chunks go.
-    outcome.and(stream.synchronize_before_unmapping())?;
-    heap.pages.insert(mappings);
-    *heap.features.get_mut() = Saved::default();
-    heap.device.set_asleep(false);
-    Ok(())
-}
-
-/// Maps one chunk wherever it was, and adds those mappings to `mappings`.
-fn restore(
-    heap: &Heap,
-    SavedChunk { len, places, contents }: &SavedChunk,
-    stream: &RawStream,
-    mappings: &mut Vec<Mapping>,
-) -> Result<()> {
-    let chunk = match contents {
-        Contents::OnCard(chunk) => Arc::clone(chunk),
-        _ => Chunk::create(&heap.device, *len, Purpose::General)?,
+    let to_keep = |it: &Placed<Chunk>| if kind == Sleep::DiscardContents { 0 } else { it.span.len };
+    let of = |tag: &Arc<TagState>| chunks.extract_if(.., |it| it.tag == tag.id).collect();
+    let by_tag: Vec<(_, Vec<_>)> = tags.iter().zip(tags.iter().map(of)).collect();
+    let lack = |(tag, chunks): &(&Arc<TagState>, Vec<_>)| {
+        chunks.iter().map(to_keep).sum::<usize>().saturating_sub(Tags::backup(heap, tag.id).len())
     };
-    let item = |&start| (Span { start, len: *len }, Source::Existing(Arc::clone(&chunk)));
-    mappings.extend(heap.pages.batch(places.iter().map(item)).run()?);
-    let Contents::OnHost(bytes) = contents else { return Ok(()) };
-    // SAFETY: the chunk has just been mapped there, and is as long as `bytes`.
-    stream.call(Call::Upload, |b, stream| unsafe { b.upload(places[0], bytes, stream) })
+    check_host_has(by_tag.iter().map(lack).sum())?;
+
+    let (device, mut leaving) = (Arc::clone(&heap.device), Vec::new());
+    for (tag, chunks) in by_tag {
+        let backup = Tags::backup(heap, tag.id);
+        let parts = backup.divide(&device, &Vec::from_iter(chunks.iter().map(to_keep)))?;
+        backup.is_kept = kind == Sleep::KeepContentsAndBackup;
+        leaving.extend(chunks.into_iter().zip(parts));
+    }
+    Ok(leaving)
+}
+
+/// Releases each batch of chunks while the next is being copied.
+fn move_out(heap: &mut HeapGuard<'_>, all: Vec<Leaving>, stream: &Arc<RawStream>) -> Result<()> {
+    let timeline = Arc::new(Timeline::new(&heap.device, Some(Arc::clone(stream)), 0));
+    let mut previous = None;
+    for batch in batches(all, |(chunk, _)| chunk.span.len) {
+        let copied = heap.job(|| {
+            for (chunk, parts) in &batch {
+                // SAFETY: the heap keeps a moving tag's chunks and backup, and `sleep` waits after a failure.
+                unsafe { download(stream, chunk.span.start, parts) }?;
+            }
+            let mark = timeline.mark();
+            timeline.fence(mark.epoch).map(|_| mark)
+        })?;
+        previous.replace((batch, copied)).map_or(Ok(()), |it| release(heap, it))?;
+    }
+    previous.map_or(Ok(()), |it| release(heap, it))
+}
+
+fn release(heap: &mut HeapGuard<'_>, (batch, copied): (Vec<Leaving>, Mark)) -> Result<()> {
+    if !heap.job(|| copied.wait_on_host(Timeout::Never))? {
+        return Err(Error::new(
+            ErrorKind::Capturing,
+            "a capture has begun on the pool's stream during a sleep",
+        ));
+    }
+    for (chunk, parts) in batch {
+        let saved =
+            SavedChunk::new(&heap.device, chunk.span.len, chunk.tag, Contents::OnHost(parts));
+        put_away(heap, chunk, &saved);
+    }
+    Ok(())
 }

@@ -53,6 +53,8 @@ pub struct Report {
     pub free: i64,
     /// How much of the first six is [in host memory](crate::PoolBuilder::overflow), and not on the card.
     pub overflow: i64,
+    /// How much of the first six belongs to [tags](crate::Tag) that sleep while the pool is awake.
+    pub asleep: i64,
     is_change: bool,
 }
 
@@ -74,18 +76,22 @@ impl Report {
             in_use: in_use as i64,
             free: card.free as i64,
             overflow: pool.overflow as i64,
+            asleep: pool.asleep as i64,
             is_change: false,
         }
     }
 
-    /// The parts of `in_use`, each with the name of its field. Any `overflow` comes last, as an
-    /// amount to take off.
+    /// The parts of `in_use`, each with the name of its field. Any `overflow` and `asleep` come
+    /// last, as amounts to take off.
     pub fn parts(&self) -> impl Iterator<Item = (&'static str, i64)> + use<> {
         self.rows().map(|(name, bytes, _)| (name, bytes))
     }
 
     fn rows(&self) -> impl Iterator<Item = (&'static str, i64, &'static str)> + use<> {
-        let overflow = ("overflow", -self.overflow, "of the pool's, in host memory");
+        let off_card = [
+            ("overflow", -self.overflow, "of the pool's, in host memory"),
+            ("asleep", -self.asleep, "of the pool's, in tags that sleep"),
+        ];
         let usual = [
             ("live", self.live, "asked for and still held"),
             ("rounding", self.rounding, "added to those sizes"),
@@ -96,7 +102,7 @@ impl Report {
             ("stacks", self.stacks, "estimate: the driver's reservation for kernel stacks"),
             ("other", self.other, "estimate: context, libraries, other pools and processes"),
         ];
-        usual.into_iter().chain((self.overflow != 0).then_some(overflow))
+        usual.into_iter().chain(off_card.into_iter().filter(|row| row.1 != 0))
     }
 
     fn amount(&self, bytes: i64) -> String {
@@ -125,6 +131,7 @@ impl Sub for Report {
             in_use: self.in_use - earlier.in_use,
             free: self.free - earlier.free,
             overflow: self.overflow - earlier.overflow,
+            asleep: self.asleep - earlier.asleep,
             is_change: true,
         }
     }

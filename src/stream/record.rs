@@ -8,34 +8,47 @@ use vmpool_lock::Locked;
 use super::contention::Contention;
 use super::raw::RawStream;
 use super::round_robin::RoundRobin;
+use super::tag::TagState;
 use super::timeline::{Mark, Timeline};
 use crate::error::Result;
 use crate::placement::{Epoch, LocalHeap, Owner, RangeId, Stamp, Traffic};
 use crate::small::{Cache, Lists};
 
-/// What a record is for. A graph's and a reservation's queue on the stream of another record, their
-/// parent, and keep their memory to themselves.
+/// What a record is for. The last three queue on the stream of another record, their parent. A
+/// graph's and a reservation's keep their memory to themselves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Stream,
     /// Its blocks are ready for the CPU at once, so every stream that uses one is recorded.
     Cpu,
+    /// It allocates under a tag, and differs from its parent in nothing else.
+    Tagged {
+        parent: Owner,
+    },
     Graph,
     Reservation {
         parent: Owner,
     },
 }
 
+impl Role {
+    pub fn keeps_free_memory(self) -> bool {
+        matches!(self, Self::Graph | Self::Reservation { .. })
+    }
+}
+
 pub(crate) struct Record {
     pub owner: Owner,
     pub role: Role,
+    pub tag: Option<Arc<TagState>>,
     pub timeline: Arc<Timeline>,
     /// `None` once no handle and no block is left, since the caller may then destroy the stream.
     pub raw: Option<Arc<RawStream>>,
     /// Its free ranges stay its own even once they are safe for others.
     pub is_private: bool,
-    /// Blocks in use that are not small.
+    /// Blocks in use that are not small, and the bytes asked for in them.
     blocks: usize,
+    pub live: usize,
     /// Its local heap, while that is checked out.
     pub local: Arc<Locked<Option<LocalHeap>>>,
     pub contention: Contention,
@@ -69,6 +82,16 @@ impl Record {
         if matches!(self.role, Role::Reservation { .. }) {
             self.allowance += bytes;
         }
+    }
+
+    /// Whether its tag sleeps.
+    pub fn is_asleep(&self) -> bool {
+        self.tag.as_ref().is_some_and(|tag| tag.is_asleep())
+    }
+
+    /// Whether others may have its free memory.
+    pub fn is_public(&self) -> bool {
+        !self.is_private && !self.is_asleep()
     }
 
     /// Whether it will take and free nothing more.
@@ -118,18 +141,33 @@ pub(crate) struct Streams {
     pub reservations: RoundRobin,
     /// Those that have their local heap, the oldest first or nearly so.
     pub checked_out: Vec<Owner>,
+    /// Those with a tag.
+    pub tagged: RoundRobin,
+    /// A tag that sleeps may have free chunks, which need not come back.
+    pub has_sleeping_frees: bool,
 }
 
 impl Streams {
-    pub fn add(&mut self, owner: Owner, role: Role, raw: &Arc<RawStream>, lists: &Arc<Lists>) {
+    pub fn add(
+        &mut self,
+        (owner, role): (Owner, Role),
+        tag: Option<Arc<TagState>>,
+        raw: &Arc<RawStream>,
+        lists: &Arc<Lists>,
+    ) {
+        if tag.is_some() {
+            self.tagged.add(owner);
+        }
         let stream = (role != Role::Cpu).then(|| Arc::clone(raw));
         let record = Record {
             owner,
             role,
+            tag,
             timeline: Arc::new(Timeline::new(&raw.device, stream, self.last_epoch)),
             raw: Some(Arc::clone(raw)),
-            is_private: matches!(role, Role::Graph | Role::Reservation { .. }),
+            is_private: role.keeps_free_memory(),
             blocks: 0,
+            live: 0,
             local: Arc::new(Locked::new(None)),
             contention: Contention::default(),
             follows: BTreeMap::new(),
@@ -162,8 +200,10 @@ impl Streams {
     pub fn remove(&mut self, owner: Owner) {
         let last = self.records[owner.index()].take().map_or(0, |record| record.timeline.now());
         self.last_epoch = self.last_epoch.max(last);
-        let Self { with_lists, untrimmed, leaving, reservations, .. } = self;
-        [with_lists, untrimmed, leaving, reservations].into_iter().for_each(|it| it.remove(owner));
+        let Self { with_lists, untrimmed, leaving, reservations, tagged, .. } = self;
+        for set in [with_lists, untrimmed, leaving, reservations, tagged] {
+            set.remove(owner);
+        }
     }
 
     pub fn get(&self, owner: Owner) -> Option<&Record> {
@@ -202,6 +242,7 @@ impl Streams {
         self.live = self.live.wrapping_add_signed(bytes);
         let record = self.of(owner);
         record.blocks = record.blocks + made - freed;
+        record.live = record.live.wrapping_add_signed(bytes);
         if made > 0 {
             record.contention.note_blocks(record.timeline.device.held());
         }
@@ -221,9 +262,8 @@ impl Streams {
         streams.try_fold(false, |any, raw| Ok(any || raw.is_capturing()?))
     }
 
-    /// Whether others may have a stream's free memory.
     pub fn is_public(&self, owner: Owner) -> bool {
-        self.get(owner).is_some_and(|record| !record.is_private)
+        self.get(owner).is_some_and(Record::is_public)
     }
 
     /// Without asking the driver.

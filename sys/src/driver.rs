@@ -160,6 +160,9 @@ functions! {
     cuPointerGetAttributes(
         count: c_uint, attributes: *mut c_uint, values: *mut *mut c_void, address: CUdeviceptr);
 
+    cuMemHostRegister "_v2" (start: *mut c_void, len: usize, flags: c_uint);
+    cuMemHostUnregister(start: *mut c_void);
+
     cuMemAlloc "_v2" (address: *mut CUdeviceptr, len: usize);
     cuMemAllocManaged(address: *mut CUdeviceptr, len: usize, flags: c_uint);
     cuMemFree "_v2" (address: CUdeviceptr);

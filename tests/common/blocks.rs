@@ -24,6 +24,7 @@ impl Stamped {
     }
 
     pub fn restamp(&mut self, stream: &Stream, seed: usize) -> vmpool::Result<()> {
+        self.buffer.record_use(stream)?;
         self.seed = (seed % 251) as u8;
         let values: Vec<_> = self.places().map(|at| (at, self.value(at))).collect();
         let mut view = self.buffer.on(stream)?;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use vmpool::testing::{Gate, HostCard, HostGraph, Probe, check_invariants};
-use vmpool::{ErrorKind, Pool, PoolBuilder, Result, Sleep, Stream};
+use vmpool::{ErrorKind, Pool, PoolBuilder, Result, Sleep, Stream, Tag};
 
 pub use self::blocks::*;
 pub use self::faults::*;
@@ -188,6 +188,12 @@ pub fn compact(pool: &Pool) -> Result<usize> {
 pub fn put_to_sleep(pool: &Pool, contents: Sleep) -> Result<usize> {
     // SAFETY: the tests that call this keep to that.
     unsafe { pool.sleep(contents) }
+}
+
+/// Nothing may be launched on the tag's memory until it wakes.
+pub fn put_tag_to_sleep(tag: &Tag, contents: Sleep) -> Result<usize> {
+    // SAFETY: the tests that call this keep to that.
+    unsafe { tag.sleep(contents) }
 }
 
 pub fn sleep_and_wake(pool: &Pool, contents: Sleep) -> Result<()> {

@@ -413,6 +413,26 @@ fn sleeping_and_waking() {
 }
 
 #[test]
+fn a_tag_that_fails_to_sleep_or_wake_loses_nothing_and_the_rest_works_on() {
+    let rig = Rig::new();
+    for fail in [Probe::fail_nth, Probe::fail_from] {
+        each_call(|probe, n| {
+            let pool = rig.probed(probe).build().unwrap();
+            let tag = pool.tag("weights").unwrap();
+            let tagged = tag.stream(pool.stream()).unwrap();
+            let blocks = [KIB, 3 * MIB].map(|size| Stamped::new(&tagged, size, 1).unwrap());
+            fail(probe, n);
+            _ = put_tag_to_sleep(&tag, Sleep::KeepContents).and_then(|_| tag.wake());
+            probe.heal();
+            Stamped::new(pool.stream(), 5 * MIB, 2).unwrap().verify();
+            check(&pool);
+            tag.wake().unwrap();
+            blocks.iter().for_each(Stamped::verify);
+        });
+    }
+}
+
+#[test]
 fn making_and_dropping_a_pool_of_each_kind() {
     let rig = Rig::new();
     for kind in [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Managed] {

@@ -56,9 +56,11 @@ mod sharing {
 
 mod shortage {
     mod errors;
+    mod libraries;
     mod overflow;
     mod relocation;
     mod spilling;
+    mod tags;
 }
 
 mod streams {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use proptest::prelude::*;
 use vmpool::testing::{HostCard, Probe};
-use vmpool::{DeviceVec, ErrorKind, Pool, PoolBuilder, Sleep, Stream};
+use vmpool::{DeviceVec, ErrorKind, Pool, PoolBuilder, Sleep, Stream, Tag};
 
 use crate::common::*;
 
@@ -19,11 +19,19 @@ struct Shadowed {
 
 impl Shadowed {
     fn new(stream: &Stream, has_max_capacity: bool) -> Self {
-        let vec = match has_max_capacity {
-            true => DeviceVec::with_max_capacity(stream, 64 * MIB).unwrap(),
-            false => DeviceVec::new(stream),
+        let vec = match has_max_capacity.then(|| DeviceVec::with_max_capacity(stream, 64 * MIB)) {
+            Some(Err(error)) if error.kind() == ErrorKind::Asleep => DeviceVec::new(stream),
+            vec => vec.map_or_else(|| DeviceVec::new(stream), Result::unwrap),
         };
         Self { vec, written: BTreeMap::new() }
+    }
+
+    fn is_asleep(&self) -> bool {
+        self.vec.record_use(self.vec.stream()).is_err()
+    }
+
+    fn verify(&self) {
+        self.written.iter().for_each(|(&at, &value)| assert_eq!(self.vec.get(at).unwrap(), value));
     }
 
     fn write(&mut self, at: usize, seed: usize) -> vmpool::Result<()> {
@@ -103,6 +111,8 @@ enum Operation {
     Trim,
     Compact,
     SleepAndWake,
+    /// Puts a tag to sleep, or wakes it.
+    Toggle(usize),
 }
 
 fn operation() -> impl Strategy<Value = Operation> {
@@ -124,13 +134,19 @@ fn operation() -> impl Strategy<Value = Operation> {
         4 => (0..3_usize).prop_map(Operation::Block),
         1 => (0..3_usize).prop_map(Operation::ReplaceStream),
         2 => (0..3_usize).prop_map(Operation::Largest),
+        4 => (0..2_usize).prop_map(Operation::Toggle),
         1 => prop_oneof![4 => Just(Operation::Trim), 2 => Just(Operation::Compact), 1 => Just(Operation::SleepAndWake)],
     ]
+}
+
+fn is_asleep(block: &Stamped) -> bool {
+    block.buffer.record_use(block.buffer.stream()).is_err()
 }
 
 /// An export must have no other of `spans` in its granules.
 fn share(importer: &Pool, block: Stamped, is_freed_first: bool, spans: &[(u64, usize)]) {
     let ticket = match block.buffer.export() {
+        Err(error) if is_asleep(&block) => return assert_eq!(error.kind(), ErrorKind::Asleep),
         Err(error) => return assert_eq!(error.kind(), ErrorKind::InvalidRequest),
         Ok(ticket) => ticket,
     };
@@ -146,14 +162,18 @@ fn share(importer: &Pool, block: Stamped, is_freed_first: bool, spans: &[(u64, u
 fn run(
     rig: &Rig,
     builder: PoolBuilder,
-    limit: usize,
+    (limit, has_tags): (usize, bool),
     operations: Vec<Operation>,
 ) -> Result<(), TestCaseError> {
     let probe = Probe::new();
     let pool = builder.probe(probe.clone()).build()?;
     // On a card of its own, so that the end of an import waits for none of the pool's work.
     let importer = if on_gpu() { rig.pool() } else { host_pool(HostCard::new(GIB)) };
-    let mut streams = new_streams::<3>(&pool);
+    let (mut streams, tags) = (new_streams::<3>(&pool), [pool.tag("a")?, pool.tag("b")?]);
+    if has_tags {
+        [streams[1], streams[2]] = [tags[0].stream(&streams[0])?, tags[1].stream(&streams[2])?];
+    }
+    let mut dedicated = Vec::new();
     let mut vectors: [_; VECTORS] = std::array::from_fn(|n| Shadowed::new(&streams[n % 3], n == 0));
     let (mut blocks, mut blockers) = (Vec::<Stamped>::new(), Vec::new());
     let unpinned = Arc::new(Mutex::new(Vec::<Stamped>::new()));
@@ -164,8 +184,11 @@ fn run(
     let mut spans: Vec<(u64, usize)> = Vec::new();
     // How much of `spans` is the same memory again.
     let mut repeated = 0;
+    // The starts of those `spans` that sleep.
+    let mut off_card = Vec::new();
     for (seed, operation) in operations.into_iter().chain([Operation::Largest(0)]).enumerate() {
         let could_fit = matches!(operation, Operation::Allocate { bytes, .. } | Operation::Resize { bytes, .. } if bytes < limit / 2);
+        let was_any_asleep = tags.iter().any(Tag::is_asleep);
         let outcome = match operation {
             Operation::Allocate { stream, bytes, align } => {
                 streams[stream].alloc_aligned(bytes, align).map(|buffer| {
@@ -173,8 +196,12 @@ fn run(
                     blocks.push(Stamped::over(buffer, seed).unwrap());
                 })
             }
-            Operation::Dedicate { stream, bytes } => (streams[stream].alloc_dedicated(bytes))
-                .map(|buffer| blocks.push(Stamped::over(buffer, seed).unwrap())),
+            Operation::Dedicate { stream, bytes } => {
+                streams[stream].alloc_dedicated(bytes).map(|buffer| {
+                    dedicated.push(buffer.address());
+                    blocks.push(Stamped::over(buffer, seed).unwrap());
+                })
+            }
             Operation::Free(_)
             | Operation::Unpin(_)
             | Operation::Lend { .. }
@@ -220,10 +247,20 @@ fn run(
                 Ok(())
             }
             Operation::ReplaceStream(stream) => {
-                pool.create_stream().map(|new| streams[stream] = new)
+                let new = pool.create_stream()?;
+                let is_tagged = has_tags && stream > 0;
+                streams[stream] = if is_tagged { tags[stream - 1].stream(&new)? } else { new };
+                Ok(())
+            }
+            Operation::Largest(stream)
+                if has_tags && stream > 0 && tags[stream - 1].is_asleep() =>
+            {
+                Ok(())
             }
             Operation::Largest(stream) => {
-                let largest = largest_promised(limit + repeated, spans.iter().copied());
+                let on_card = spans.iter().filter(|(start, _)| !off_card.contains(start));
+                let repeated = if off_card.is_empty() { repeated } else { 0 };
+                let largest = largest_promised(limit + repeated, on_card.copied());
                 let before = unpinned.lock().unwrap().len();
                 Stamped::new(&streams[stream], largest, seed)?;
                 prop_assert_eq!(unpinned.lock().unwrap().len(), before, "a needless eviction");
@@ -231,7 +268,15 @@ fn run(
             }
             Operation::Trim => pool.trim().map(drop),
             Operation::Compact => compact(&pool).map(drop),
+            // All of the tags together may be more than the pool can hold.
+            Operation::SleepAndWake if was_any_asleep => Ok(()),
             Operation::SleepAndWake => sleep_and_wake(&pool, Sleep::KeepContents),
+            Operation::Toggle(tag) if !has_tags || tags[tag].is_asleep() => tags[tag].wake(),
+            Operation::Toggle(tag) => put_tag_to_sleep(&tags[tag], Sleep::KeepContents).map(drop),
+        };
+        let outcome = match outcome {
+            Err(error) if was_any_asleep && error.kind() == ErrorKind::Asleep => Ok(()),
+            outcome => outcome,
         };
         prop_assert!(
             outcome.as_ref().err().is_none_or(|error| error.is_out_of_memory()),
@@ -252,6 +297,10 @@ fn run(
             spans.windows(2).all(|pair| pair[0].0 + pair[0].1 as u64 <= pair[1].0),
             "overlap"
         );
+        let sleeping = blocks.iter().chain(&*unpinned).filter(|it| is_asleep(it));
+        let sleeping = sleeping.map(|it| it.buffer.address()).filter(|it| !dedicated.contains(it));
+        let sleeping_vectors = vectors.iter().filter(|it| it.is_asleep());
+        off_card = sleeping.chain(sleeping_vectors.map(|it| it.vec.address())).collect();
         let stats = pool.stats();
         repeated = spans.iter().map(|&(_, len)| len).sum::<usize>() - stats.live;
         // Each shared byte is in two vectors at least, and in all of them at most.
@@ -264,17 +313,18 @@ fn run(
     blockers.into_iter().rev().for_each(drop);
     drop(hook);
     blocks.append(&mut unpinned.lock().unwrap());
-    blocks.iter().for_each(Stamped::verify);
-    for Shadowed { vec, written } in &vectors {
-        for (&at, &value) in written {
-            prop_assert_eq!(vec.get(at)?, value);
-        }
+    let mut vectors = Vec::from(vectors);
+    for tag in [None, Some(&tags[0]), Some(&tags[1])] {
+        tag.map(Tag::wake).transpose()?;
+        blocks.extract_if(.., |it| !is_asleep(it)).for_each(|it| it.verify());
+        vectors.extract_if(.., |it| !it.is_asleep()).for_each(|it| it.verify());
     }
-    drop((blocks, vectors));
+    prop_assert!(blocks.is_empty() && vectors.is_empty());
     pool.trim()?;
-    prop_assert_eq!(pool.stats().held, 0);
-    drop((streams, pool));
-    prop_assert_eq!(probe.open_handles(), 0);
+    prop_assert_eq!(pool.stats().held + pool.stats().asleep, 0);
+    drop((streams, tags, pool));
+    // Host memory that was freed in its sleep goes in the background.
+    eventually(|| probe.open_handles() == 0);
     Ok(())
 }
 
@@ -282,10 +332,11 @@ fn run(
 fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
     let limit = prop_oneof![Just(GIB), 40 * MIB..200 * MIB];
     let max_chunk = prop::sample::select(&[2 * MIB, 8 * MIB, 64 * MIB, 128 * MIB][..]);
-    let settings = (limit, max_chunk, prop::bool::weighted(0.25), any::<bool>());
+    let settings = (limit, max_chunk, prop::bool::weighted(0.25), any::<[bool; 2]>());
     let cases = (settings, prop::collection::vec(operation(), 1..150));
     let outcome = runner(if on_gpu() { 24 } else { 96 }).run(&cases, |(settings, operations)| {
-        let ((limit, max_chunk, may_compact, is_card_full), mut rig) = (settings, Rig::new());
+        let ((limit, max_chunk, may_compact, [is_card_full, has_tags]), mut rig) =
+            (settings, Rig::new());
         // A host card can be as small as the limit, and then the pool is given none.
         let is_card_full = is_card_full && rig.host.is_some();
         if is_card_full {
@@ -293,7 +344,7 @@ fn no_overlap_no_loss_no_leak_and_the_promise_is_kept_within_the_limit() {
         }
         let builder = if may_compact { rig.compacting() } else { rig.builder() };
         let builder = if is_card_full { builder } else { builder.limit(limit) };
-        run(&rig, builder.max_chunk(max_chunk), limit, operations)
+        run(&rig, builder.max_chunk(max_chunk), (limit, has_tags), operations)
     });
     outcome.unwrap();
 }

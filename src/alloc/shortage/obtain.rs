@@ -1,11 +1,12 @@
 //! Runs a miss: the pool's own steps, the callbacks, overflow, and last the error.
 
-use super::steps::{Need, Stage, take_steps};
+use super::libraries;
+use super::steps::{Kind, Need, Stage, take_steps};
 use crate::alloc::callbacks::Progress;
 use crate::alloc::fallbacks::Fallbacks;
 use crate::alloc::state::{SlowPaths, StreamState};
 use crate::driver::Code;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::heap::{Attempt, Heap, HeapGuard};
 use crate::observe::explain;
 use crate::overflow;
@@ -19,6 +20,7 @@ pub(crate) fn obtain<'a, T>(
     mut try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
 ) -> Result<T> {
     heap.streams.of(state.owner).contention.note_thread();
+    libraries::note_request(heap);
     let mut progress = Progress::new();
     let mut error = loop {
         let error = match take_steps(state, heap, need, Stage::OnCard, &mut try_with) {
@@ -34,7 +36,7 @@ pub(crate) fn obtain<'a, T>(
         }
     };
     if error.can_overflow() && Fallbacks::allow_overflow() {
-        match take_steps(state, heap, need, Stage::Overflow, try_with) {
+        match take_steps(state, heap, need, Stage::Overflow, &mut try_with) {
             Ok(found) => {
                 overflow::announce(heap);
                 return Ok(found);
@@ -44,6 +46,18 @@ pub(crate) fn obtain<'a, T>(
             }
             Err(failure) => error = assess(state, heap, failure, need),
         }
+    }
+    // A request with fewer fallbacks than it could have is about to be made again.
+    let is_last_try = Fallbacks::allow_overflow() || barred_from_overflow(state, need).is_some();
+    let has_more = heap.settings.leaves_room_for_libraries() && error.kind() == ErrorKind::CardFull;
+    if is_last_try && has_more {
+        match heap.with_whole_card(|heap| take_steps(state, heap, need, Stage::OnCard, try_with)) {
+            Err(again) if again.is_out_of_memory() => {}
+            outcome => return outcome,
+        }
+    }
+    if is_last_try && need.may_wait && error.is_out_of_memory() {
+        libraries::note_failure(heap, &state.shared.heap);
     }
     // The figures take a look at every stream, so they are added only once someone will read them.
     Err(explain(heap, error, need.len))
@@ -74,13 +88,15 @@ fn assess(state: &StreamState, heap: &Heap, mut error: Error, need: Need) -> Err
 
 /// Names the request, if it is of a kind that never overflows.
 fn barred_from_overflow(state: &StreamState, need: Need) -> Option<&'static str> {
-    if state.role == Role::Graph || state.slow_paths().contains(SlowPaths::SCOPED) {
+    if need.kind == Kind::Wake {
+        Some("memory that wakes")
+    } else if state.role == Role::Graph || state.slow_paths().contains(SlowPaths::SCOPED) {
         // Every replay would be slow, long after the shortage.
         Some("a graph's memory")
     } else if state.is_reservation() {
         // It keeps what it frees, and its failure is how a caller learns to wait.
         Some("a reservation")
-    } else if need.is_dedicated {
+    } else if need.kind == Kind::Dedicated {
         Some("a dedicated block")
     } else if !need.may_wait {
         // Waiting might have found room on the card.

@@ -22,15 +22,22 @@ pub(crate) struct Need {
     pub len: usize,
     /// Which lists of small blocks to drain before the heap grows.
     pub drain: Drain,
-    /// It needs a new chunk, which no stitching can provide.
-    pub is_dedicated: bool,
+    pub kind: Kind,
     /// The host may block, for the GPU or for other threads.
     pub may_wait: bool,
 }
 
+/// All but a plain request need new chunks, which no stitching can provide.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    Dedicated,
+    Wake,
+}
+
 impl Need {
     pub fn new(len: usize, drain: Drain) -> Self {
-        Self { len, drain, is_dedicated: false, may_wait: true }
+        Self { len, drain, kind: Kind::Plain, may_wait: true }
     }
 }
 
@@ -134,7 +141,7 @@ impl<'a> Search<'_, 'a> {
         mut try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
     ) -> Result<T> {
         let Self { need, stage, .. } = self;
-        self.heap.device.check_awake()?;
+        self.check_awake()?;
         if need.len > self.heap.budget.capacity() && stage == Stage::OnCard {
             self.heap.budget.check_could_ever_fit(0, need.len)?;
         }
@@ -157,7 +164,9 @@ impl<'a> Search<'_, 'a> {
                     false => Timeout::Brief,
                 };
                 let outcome = match self.take(step, failure.as_ref().map(Error::kind), timeout) {
-                    Ok(true) => try_with(self.heap, step.attempt(timeout)),
+                    Ok(true) => {
+                        self.check_awake().and_then(|()| try_with(self.heap, step.attempt(timeout)))
+                    }
                     outcome => outcome.map(|_| None),
                 };
                 match outcome {
@@ -174,12 +183,18 @@ impl<'a> Search<'_, 'a> {
         Err(failure.unwrap_or_else(|| self.heap.budget.no_room()))
     }
 
+    /// A sleep may begin whenever the lock has been let go.
+    fn check_awake(&self) -> Result<()> {
+        if self.need.kind == Kind::Wake { Ok(()) } else { self.state.check_awake() }
+    }
+
     /// It fails if no step could help.
     fn next_round(&mut self) -> Result<&'static [Step]> {
         if self.stage == Stage::Overflow {
             return Ok(&OVERFLOW_STEPS);
         }
-        let surely_live = self.heap.streams.live().saturating_sub(self.heap.usage().on_host);
+        let off_card = self.heap.usage().on_host + self.heap.device.sleeping();
+        let surely_live = self.heap.streams.live().saturating_sub(off_card);
         self.heap.budget.check_could_ever_fit(surely_live, self.need.len)?;
         Ok(&STEPS)
     }
@@ -193,6 +208,9 @@ impl<'a> Search<'_, 'a> {
             Step::Collect => {
                 heap.finish_briefly(FEW_STREAMS)?;
                 heap.take_from_followed(owner, need.len);
+                if heap.take_from_other_tags(owner, need.len) {
+                    return Ok(true);
+                }
                 heap.reclaim(Reclaim::Bytes(need.len), Timeout::Brief)?;
                 heap.collect_idle(owner, need.len)?;
             }
@@ -217,7 +235,7 @@ impl<'a> Search<'_, 'a> {
             Step::Borrow(other) => return heap.borrow(owner, other),
             Step::WaitForAll => heap.wait_for_frees(timeout)?,
             Step::Release => {
-                let could_stitch = heap.settings.can_remap() && !need.is_dedicated;
+                let could_stitch = heap.settings.can_remap() && need.kind == Kind::Plain;
                 if could_stitch && lack == Some(ErrorKind::Limit) {
                     return Ok(false);
                 }
@@ -233,7 +251,7 @@ impl<'a> Search<'_, 'a> {
                 }
                 match relocate::compact(heap, &self.state.shared.own_stream) {
                     Err(error) if error.kind() == ErrorKind::Exported => return Ok(false),
-                    outcome => outcome.and_then(|()| heap.device.check_awake())?,
+                    outcome => outcome?,
                 }
             }
             Step::Overflow(_) => {
@@ -252,6 +270,6 @@ impl<'a> Search<'_, 'a> {
         let jobs = heap.jobs;
         // Until fewer are running, if any were.
         heap.wait_for_jobs(|heap| heap.jobs >= jobs.max(1));
-        heap.device.check_awake().map(|()| is_new || jobs > 0)
+        self.check_awake().map(|()| is_new || jobs > 0)
     }
 }

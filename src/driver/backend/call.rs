@@ -33,6 +33,8 @@ calls! {
     Unmap => "cuMemUnmap",
     AllocateManaged => "cuMemAllocManaged",
     FreeManaged => "cuMemFree",
+    Pin => "cuMemHostRegister",
+    Unpin => "cuMemHostUnregister",
     CreateStream => "cuStreamCreate",
     DestroyStream => "cuStreamDestroy",
     StreamId => "cuStreamGetId",

@@ -84,6 +84,16 @@ pub(crate) enum Pattern {
     U32(u32),
 }
 
+/// A copy between the card and the host.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub card: Address,
+    /// An exposed pointer.
+    pub host: Address,
+    pub len: usize,
+    pub is_upload: bool,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MemoryInfo {
     pub free: usize,
@@ -124,6 +134,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn unmap(&self, address: Address, len: usize) -> Outcome;
     fn allocate_managed(&self, len: usize) -> Outcome<Address>;
     unsafe fn free_managed(&self, address: Address) -> Outcome;
+    /// Locks pages of the host in memory, so that copies reach them at the link's speed.
+    unsafe fn pin(&self, start: Address, len: usize) -> Outcome;
+    /// May wait for running kernels.
+    unsafe fn unpin(&self, start: Address) -> Outcome;
 
     fn create_stream(&self) -> Outcome<StreamHandle>;
     /// Work already queued still runs.
@@ -151,6 +165,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     unsafe fn upload(&self, to: Address, from: &[u8], stream: StreamHandle) -> Outcome;
     /// Has finished with `to` when it returns, also after a failure.
     unsafe fn download(&self, to: &mut [u8], from: Address, stream: StreamHandle) -> Outcome;
+    /// May use the host's memory until the stream has finished.
+    unsafe fn transfer(&self, transfer: Transfer, stream: StreamHandle) -> Outcome;
     unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome;
     /// `to` and `len`, in bytes, are multiples of the pattern's size.
     unsafe fn fill(&self, to: Address, len: usize, with: Pattern, stream: StreamHandle) -> Outcome;
@@ -172,4 +188,13 @@ fn host_memory_info() -> MemoryInfo {
     let total = read(libc::_SC_PHYS_PAGES).saturating_mul(read(libc::_SC_PAGESIZE));
     // The kernel's count of free pages leaves out the page cache, which it would gladly give up.
     MemoryInfo { free: total, total }
+}
+
+/// How much more RAM this process can have, page cache included, if the kernel says.
+pub(crate) fn available_host_memory() -> Option<usize> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container = (system.total_memory() > 0).then(|| system.cgroup_limits())?;
+    let in_container = container.map_or(u64::MAX, |it| it.total_memory.saturating_sub(it.rss));
+    Some(system.available_memory().min(in_container) as usize)
 }

@@ -17,7 +17,9 @@ use crate::tuning::SWEEP_SHARE;
 impl Heap {
     /// Frees memory in the order of its owner's stream.
     pub fn free(&mut self, owner: Owner, origin: Origin) {
-        let now = self.streams.of(owner).now();
+        let record = self.streams.of(owner);
+        let (now, is_asleep) = (record.now(), record.is_asleep());
+        self.streams.has_sleeping_frees |= is_asleep;
         let range = match origin {
             Origin::Empty => None,
             Origin::Small(slot, _) => self.streams.edit_cache(owner, |it| it.restock(slot)),
@@ -78,7 +80,7 @@ impl Heap {
         }
         // What the slabs leave may make whole granules with what was kept for them.
         if level == Drain::All || self.space.ranges.in_slabs() < before {
-            self.space.ranges.hand_over(Owner::SLABS, 0, Stamp::ANYONE);
+            self.space.hand_over(Owner::SLABS, 0, Stamp::ANYONE);
         }
     }
 

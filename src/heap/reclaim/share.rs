@@ -1,6 +1,7 @@
 //! Moves free memory from one stream to another, always behind a fence.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::heap::state::{Heap, HeapGuard};
@@ -72,7 +73,7 @@ impl HeapGuard<'_> {
 
 impl Heap {
     fn free_bytes(&self, owner: Owner) -> usize {
-        self.space.ranges.totals(owner).free
+        self.space.ranges.on_offer(owner)
     }
 
     fn note_wanted(&mut self, donor: Owner) {
@@ -129,8 +130,8 @@ impl Heap {
     pub fn borrow(&mut self, taker: Owner, donor: Owner) -> Result<bool> {
         let record = self.streams.of(taker);
         // A graph or a reservation would keep all that it borrowed.
-        let waiter = if record.role == Role::Stream { record.waiter()? } else { None };
-        let giving = self.streams.get(donor).filter(|record| !record.is_private);
+        let waiter = if record.role.keeps_free_memory() { None } else { record.waiter()? };
+        let giving = self.streams.get(donor).filter(|record| record.is_public());
         let Some(((raw, giving), newest)) = waiter.zip(giving).zip(self.space.ranges.newest(donor))
         else {
             return Ok(false);
@@ -138,7 +139,7 @@ impl Heap {
         if !giving.timeline.wait_on_gpu(&raw, newest)? {
             return Ok(false);
         }
-        self.space.ranges.hand_over(donor, newest, self.streams.of(taker).now());
+        self.space.hand_over(donor, newest, self.streams.of(taker).now());
         Ok(true)
     }
 
@@ -161,10 +162,29 @@ impl Heap {
         }
     }
 
+    /// Gives `taker` about `len` bytes that its driver stream has freed under other tags, which takes
+    /// no fence. Says whether there was that much.
+    pub fn take_from_other_tags(&mut self, taker: Owner, mut len: usize) -> bool {
+        let Heap { space, streams, .. } = self;
+        let Some(asker) = streams.get(taker).filter(|it| !it.is_private) else { return false };
+        let parent = if let Role::Tagged { parent } = asker.role { Some(parent) } else { None };
+        let others = streams.tagged.iter().chain(parent).filter_map(|it| streams.get(it));
+        let is_donor = |it: &&Record| {
+            let raws = it.raw.as_ref().zip(asker.raw.as_ref());
+            it.owner != taker && it.is_public() && raws.is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+        };
+        for donor in others.filter(is_donor) {
+            if len > 0 {
+                len = space.share_out(donor.now(), len, asker.now());
+            }
+        }
+        len == 0
+    }
+
     /// Takes back what reservations have drawn from the rest of the pool and freed since.
     pub fn shrink_reservations(&mut self) {
         let reservations = self.streams.reservations.iter().filter_map(|it| self.streams.get(it));
-        for record in reservations.filter(|record| record.is_private) {
+        for record in reservations.filter(|record| record.is_private && !record.is_asleep()) {
             if let Role::Reservation { parent } = record.role
                 && let Some(parent) = self.streams.get(parent)
             {
@@ -176,9 +196,12 @@ impl Heap {
     /// Gives anyone what `owner` has freed and is known to be done with.
     fn publish(&mut self, owner: Owner) -> Result<()> {
         let record = self.streams.of(owner);
+        if record.is_asleep() && self.space.ranges.totals(owner).free > 0 {
+            return Ok(());
+        }
         let has_left = record.has_left();
         let passed = if has_left { record.timeline.poll()? } else { record.timeline.passed() };
-        self.space.ranges.hand_over(owner, passed, Stamp::ANYONE);
+        self.space.hand_over(owner, passed, Stamp::ANYONE);
         if has_left && record.timeline.now() <= passed {
             self.streams.remove(owner);
             self.space.remove_owner(owner);

@@ -6,6 +6,7 @@ use crate::heap::feature::Reclaim;
 use crate::heap::state::HeapGuard;
 use crate::placement::{Owner, Piece, RangeId, Stamp, Use};
 use crate::small::Drain;
+use crate::span::Span;
 use crate::stream::Timeout;
 use crate::tuning::FEW_STREAMS;
 
@@ -18,9 +19,6 @@ impl HeapGuard<'_> {
 
     /// Waits for every free as long as `timeout` says, and gives back all that it can.
     pub fn release_all(&mut self, timeout: Timeout) -> Result<()> {
-        if self.device.is_asleep() {
-            return Ok(());
-        }
         self.wait_for_frees(timeout)?;
         self.release_free(timeout)
     }
@@ -42,41 +40,48 @@ impl HeapGuard<'_> {
 
     /// Releases the features' garbage, as far as its work passes within `timeout`.
     pub fn release_garbage(&mut self, timeout: Timeout) -> Result<()> {
-        // A heap that sleeps needs the addresses of its windows to wake.
-        if !self.has_garbage() || self.device.is_asleep() {
+        if !self.has_garbage() {
             return Ok(());
         }
         self.finish_briefly(FEW_STREAMS)?;
         self.reclaim(Reclaim::Garbage, timeout)?;
         self.wait_on_host_for_all(self.streams.marks(self.space.windows.spent_frees()), timeout)?;
-        if !self.device.is_asleep() {
-            self.evict_passed(0);
-        }
+        self.evict_passed(0);
         self.device.retry_owed()
     }
 
     /// Releases every chunk that is wholly free and safe for anyone, and all idle addresses. The
     /// policy counts that as a trim: it forgets its peaks and hints, and becomes coarse.
     pub fn release_free(&mut self, timeout: Timeout) -> Result<()> {
-        if self.settings.is_fixed {
+        if self.settings.is_fixed || self.device.is_asleep() {
             return Ok(());
         }
         self.device.retry_owed()?;
         self.evict_windows(usize::MAX, timeout)?;
-        let space = &mut self.space;
-        let long = space.ranges.at_least(Owner::ANYONE, space.chunks.granule());
-        let whole = long.filter_map(|free| {
-            let span = space.chunks.whole(free.span)?;
-            (span.len > 0).then_some(Piece { span, ..free })
-        });
-        let whole: Vec<_> = whole.collect();
-        let ranges = space.ranges.take_all(&whole, Use::Pending);
-        self.release(&ranges);
+        self.release_some(usize::MAX);
         let peak = self.space.ranges.taken().1;
         self.policy.history.note_trim(peak);
         self.space.note_trim();
         self.device.check_owed()?;
         self.budget.look_at_card()
+    }
+
+    /// Releases about `len` bytes of the chunks that are wholly free and safe for anyone, from the
+    /// ends of the longest ranges. Returns how many that was.
+    pub fn release_some(&mut self, len: usize) -> usize {
+        let (space, mut released) = (&mut self.space, 0);
+        let long = space.ranges.at_least(Owner::ANYONE, space.chunks.granule());
+        let whole = long.filter_map(|free| {
+            let whole = space.chunks.whole(free.span).filter(|it| it.len > 0 && released < len)?;
+            let first = space.chunks.around(whole.end() - whole.len.min(len - released));
+            let span = Span::between(first.start, whole.end());
+            released += span.len;
+            Some(Piece { span, ..free })
+        });
+        let whole: Vec<_> = whole.collect();
+        let ranges = space.ranges.take_all(&whole, Use::Pending);
+        self.release(&ranges);
+        released
     }
 
     /// Releases pending ranges, which are whole chunks that no work can touch.

@@ -84,6 +84,10 @@ impl Policy {
 
     pub fn decide(&self, space: &AddressSpace, request: Request, now: Situation) -> Decision {
         let decision = match request.usage {
+            // The slabs' own memory is shared by all that have no tag.
+            Use::Slab if space.ranges.is_tagged(request.owner) => fit(space, request, now)
+                .or_else(|| separate(space, request, now))
+                .unwrap_or_else(|| Decision::Grow(space.site(request))),
             Use::Slab if self.can_remap => self.for_slab(space, request, now),
             Use::Block if self.can_remap => self.for_block(space, request, now),
             Use::Vector => stitch(space, request, now),
@@ -213,23 +217,26 @@ impl Policy {
 
 /// Growth for a medium block that has no free range with room for its hole. It takes one granule.
 fn gather(space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
-    let lacks_room = |list| space.best_fit(list, request).is_none();
     let grows = space.is_medium(request)
         && now.may_grow(space.chunks.granule())
-        && [request.owner, Owner::ANYONE].into_iter().all(lacks_room);
+        && space.first_fit(request).is_none();
     grows.then(|| {
         separate(space, request, now).unwrap_or_else(|| Decision::Grow(space.site(request)))
     })
 }
 
-/// A stream that keeps its memory apart gets a region before it grows.
+/// A stream that keeps its memory apart gets a region before it grows. So does a tag, and whoever
+/// would grow beside one: each turn at one top would leave part of a granule behind.
 fn separate(space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
-    (now.is_apart && space.regions.could_separate(request.owner)).then_some(Decision::Separate)
+    let owners = [request.owner, space.regions.first_owner()];
+    let meets_tag = owners.into_iter().any(|it| space.ranges.is_tagged(it));
+    let is_apart = now.is_apart || meets_tag && now.effort < Effort::Exhaustive;
+    (is_apart && space.regions.could_separate(request.owner)).then_some(Decision::Separate)
 }
 
 /// One free range for the request, or the large chunk to split for that.
 fn fit(space: &AddressSpace, request: Request, now: Situation) -> Option<Decision> {
-    let mut lists = [request.owner, Owner::ANYONE].into_iter();
+    let mut lists = space.ranges.lists_for(request.owner);
     let best = lists.find_map(|list| best_fit(space, list, request, now));
     best.or_else(|| space.any_fit(request, now.effort.depth()).map(Decision::Fit))
 }

@@ -62,6 +62,11 @@ impl AddressSpace {
         best(request.len).or_else(|| best((request.len + request.align - UNIT).min(MAX_LEN)))
     }
 
+    /// The best fit of the first list that has one, among those that the request may use.
+    pub fn first_fit(&self, request: Request) -> Option<Piece> {
+        self.ranges.lists_for(request.owner).find_map(|list| self.best_fit(list, request))
+    }
+
     pub fn is_medium(&self, request: Request) -> bool {
         request.usage == Use::Block && request.len <= self.ranges.medium(request.owner)
     }
@@ -91,7 +96,7 @@ impl AddressSpace {
             let front = Span { len: span.len.min(near + request.len), ..span };
             Some(Piece { range, span: self.slide(front, request)? })
         };
-        [request.owner, Owner::ANYONE].into_iter().find_map(|list| {
+        self.ranges.lists_for(request.owner).find_map(|list| {
             let best = self.best_fit(list, request)?;
             let others = || self.ranges.shortest(list, request.len).take(depth).find_map(slide);
             self.obstacle(best).map_or(Some(best), |_| others())
@@ -197,8 +202,7 @@ impl AddressSpace {
 
     /// What the request's hints are filed under.
     pub fn hint_key(&self, request: Request) -> HintKey {
-        let lists = [request.owner, Owner::ANYONE];
-        let fit = lists.into_iter().find_map(|list| self.best_fit(list, request));
+        let fit = self.first_fit(request);
         let start = fit.map(|fit| fit.span.start).or_else(|| Some(self.at_top(request)?.1));
         let first_choice = Span { start: start.unwrap_or(0), len: request.len };
         HintKey { first_choice, in_use: self.ranges.outside_slabs(request.owner) }
@@ -253,7 +257,7 @@ impl AddressSpace {
 
     /// The free range that ends at `gap`, if `owner` may use it.
     fn before(&self, gap: RangeId, owner: Owner) -> Option<RangeId> {
-        [owner, Owner::ANYONE].into_iter().find_map(|it| self.ranges.free_neighbour(gap, LEFT, it))
+        self.ranges.lists_for(owner).find_map(|it| self.ranges.free_neighbour(gap, LEFT, it))
     }
 
     /// The first place in `span` where neither of the block's edges splits a chunk.
@@ -271,6 +275,6 @@ impl AddressSpace {
     /// The free ranges of `least` bytes or more that `owner` may use, its own and the
     /// longest first.
     fn usable(&self, owner: Owner, least: usize) -> impl Iterator<Item = Piece> {
-        [owner, Owner::ANYONE].into_iter().flat_map(move |list| self.ranges.at_least(list, least))
+        self.ranges.lists_for(owner).flat_map(move |list| self.ranges.at_least(list, least))
     }
 }

@@ -33,6 +33,7 @@ struct Entry {
     in_slabs: usize,
     is_queued: bool,
     has_changed: bool,
+    is_tagged: bool,
 }
 
 pub struct Ranges {
@@ -80,8 +81,8 @@ impl Ranges {
     pub fn add_owner(&mut self) -> Owner {
         self.spare_owners.pop().unwrap_or_else(|| {
             let list = Some(Box::new(RangeList::new(self.granule)));
-            let (totals, in_slabs, is_queued, has_changed) = Default::default();
-            self.entries.push(Entry { list, totals, in_slabs, is_queued, has_changed });
+            let (totals, in_slabs, is_queued, has_changed, is_tagged) = Default::default();
+            self.entries.push(Entry { list, totals, in_slabs, is_queued, has_changed, is_tagged });
             Owner(self.entries.len() as u32 - 1)
         })
     }
@@ -111,6 +112,30 @@ impl Ranges {
         self.entries[owner.index()].totals
     }
 
+    /// A tagged owner shares no chunk with any other, so that all of its chunks can sleep.
+    pub fn set_tagged(&mut self, owner: Owner, is_tagged: bool) {
+        self.entries[owner.index()].is_tagged = is_tagged;
+    }
+
+    pub fn is_tagged(&self, owner: Owner) -> bool {
+        self.entries[owner.index()].is_tagged
+    }
+
+    /// The owners whose free ranges `owner` may use as they are, by preference.
+    pub fn lists_for(&self, owner: Owner) -> impl Iterator<Item = Owner> + use<> {
+        [owner].into_iter().chain((!self.is_tagged(owner)).then_some(Owner::ANYONE))
+    }
+
+    /// The free bytes that `owner` could give to another.
+    pub fn on_offer(&self, owner: Owner) -> usize {
+        let Totals { free, ends, .. } = self.totals(owner);
+        if self.is_tagged(owner) { free - ends } else { free }
+    }
+
+    pub fn has_free_granule(&self, owner: Owner) -> bool {
+        self.totals(owner).free > self.totals(owner).ends
+    }
+
     /// An epoch that covers all of an owner's free ranges, if it has any.
     pub fn newest(&self, owner: Owner) -> Option<Epoch> {
         (self.totals(owner).free > 0).then_some(self.list(owner).newest)
@@ -123,9 +148,9 @@ impl Ranges {
         while found.len() < count
             && let Some(owner) = self.queue.pop_front()
         {
-            let entry = &mut self.entries[owner.index()];
-            entry.is_queued = entry.totals.free > 0 && would_give(owner);
-            found.extend(entry.is_queued.then_some(owner));
+            let gives = self.on_offer(owner) > 0 && would_give(owner);
+            self.entries[owner.index()].is_queued = gives;
+            found.extend(gives.then_some(owner));
         }
         self.queue.extend(&found);
         found
@@ -319,10 +344,10 @@ impl Ranges {
         self.free(id, self.stamp(id));
     }
 
-    /// Hands a free range to another owner. Of that owner's ranges, only its neighbours change.
-    pub fn restamp(&mut self, range: RangeId, stamp: Stamp) -> RangeId {
-        let pending = self.take(Piece { range, span: self.span(range) }, Use::Pending);
-        self.free(pending, stamp)
+    /// Hands free memory to another owner. Of that owner's ranges, only its neighbours change.
+    pub fn restamp(&mut self, piece: Piece, stamp: Stamp) {
+        let pending = self.take(piece, Use::Pending);
+        self.free(pending, stamp);
     }
 
     /// Gives a pending range its use, on the list of the stream that will free it.

@@ -35,6 +35,11 @@ impl Regions {
         self.place_of(owner).is_none() && self.0.len() < MAX_REGIONS
     }
 
+    /// Whose region an owner without one grows in.
+    pub fn first_owner(&self) -> Owner {
+        self.0.first().map_or(Owner::ANYONE, |it| it.1)
+    }
+
     /// Where `owner` grows.
     pub fn of(&self, owner: Owner) -> Option<Span> {
         Some(self.0.get(self.place_of(owner).unwrap_or(0))?.0)

@@ -38,8 +38,9 @@ impl AddressSpace {
     }
 
     /// Gathering [`medium`] blocks leaves holes, so it is not for an owner whose memory must last.
-    pub fn add_owner(&mut self, gathers: bool) -> Owner {
+    pub fn add_owner(&mut self, gathers: bool, is_tagged: bool) -> Owner {
         let owner = self.ranges.add_owner();
+        self.ranges.set_tagged(owner, is_tagged);
         self.ranges
             .set_medium(owner, if gathers { medium::most(self.chunks.granule()) } else { 0 });
         self.hints.resize_with(self.hints.len().max(owner.index() + 1), Default::default);
@@ -132,6 +133,18 @@ impl AddressSpace {
         let mut starts = self.ranges.all().into_iter().map(|range| self.ranges.span(range).start);
         if starts.any(|start| self.would_share_chunk(start)) {
             return Err("a block shares a large chunk");
+        }
+        let is_tagged_block = |it: RangeId| {
+            self.ranges.is_tagged(it.owner) && self.ranges.usage(it) != Some(Use::Vector)
+        };
+        let is_shared = |pair: &[RangeId]| {
+            let edge = self.ranges.span(pair[1]).start;
+            pair[0].owner != pair[1].owner
+                && pair.iter().any(|&it| is_tagged_block(it))
+                && self.chunks.around(edge).start != edge
+        };
+        if self.ranges.all().windows(2).any(is_shared) {
+            return Err("a tag shares a chunk");
         }
         self.ranges.check()
     }

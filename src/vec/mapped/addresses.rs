@@ -39,7 +39,7 @@ pub(super) fn open_vector(
     }
     heap.bound_windows(growth.len)?;
     let addresses = reserve_addresses(heap, growth, NEW_VECTOR_MARGIN_SHARE)?;
-    let id = Vectors::of_mut(heap).add(owner, addresses, growth);
+    let id = Vectors::add(heap, owner, addresses, growth);
     id.get_mut(heap).is_in_reservation = heap.streams.of(owner).is_private;
     Ok(id)
 }
@@ -102,7 +102,7 @@ fn adopt_dropped(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<Vector
 /// Takes over the window of a vector whose memory went back to the heap and is free again.
 fn adopt_window(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<VectorId> {
     let now = heap.streams.of(owner).now();
-    heap.space.ranges.join_neighbours(owner, SEARCH_DEPTH);
+    heap.space.join_neighbours(owner, SEARCH_DEPTH);
     let suits = |addresses, frees: &[Stamp]| {
         frees.iter().chain([&now]).all(|&stamp| suits(heap, addresses, stamp, owner, growth))
     };
@@ -113,7 +113,7 @@ fn adopt_window(heap: &mut Heap, owner: Owner, growth: Growth) -> Option<VectorI
         return None;
     }
     let addresses = heap.space.windows.remove(spot.window);
-    let id = Vectors::of_mut(heap).add(owner, addresses, growth);
+    let id = Vectors::add(heap, owner, addresses, growth);
     id.get_mut(heap).given_up = now;
     let ranges = heap.space.ranges.take_all(&spot.pieces, Use::Pending);
     id.attach(heap, ranges);
@@ -128,6 +128,7 @@ fn dropped_fork(heap: &Heap) -> Option<VectorId> {
 fn first_dropped(heap: &Heap, owner: Owner, growth: Growth) -> Option<VectorId> {
     let found = Vectors::of(heap).dropped().take(MAX_DROPPED_VECTORS).find(|(_, it)| {
         it.window.is_none()
+            && !it.is_asleep()
             && !(heap.device.overflow() > 0 && it.has_spare_overflow())
             && !it.is_in_reservation
             && suits(heap, it.addresses, it.given_up, owner, growth)

@@ -88,7 +88,7 @@ impl Order {
 /// touches no stream, since the program may be capturing on any.
 fn map_ahead(heap: &mut HeapGuard<'_>, id: VectorId, piece: usize) -> Result<bool> {
     // A clean-up that is owed may be a wait for a stream.
-    heap.device.check_awake().and_then(|()| heap.device.check_owed())?;
+    id.check_awake(heap).and_then(|()| heap.device.check_owed())?;
     let vector = id.get(heap);
     let (has, more) = (vector.mapped(), vector.due().min(piece));
     if more == 0 {

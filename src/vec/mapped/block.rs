@@ -145,7 +145,7 @@ impl Block {
     pub fn fork(&self, len: usize, growth: Growth) -> Result<Self> {
         let (stream, place) = (self.stream(), Span { start: 0, len });
         let mut heap = stream.state().shared.heap.enter()?;
-        heap.device.check_awake()?;
+        stream.state().check_awake()?;
         let Some(id) = self.vector_id().and_then(|it| it.revive_fork(&mut heap, len, growth))
         else {
             drop(heap);

@@ -1,9 +1,11 @@
 //! What the heap asks of vectors: to free one, and to give spare memory back.
 
 use super::table::{Part, Vector, VectorId, Vectors};
+use crate::driver::TagId;
 use crate::error::Result;
 use crate::heap::{Feature, FeatureId, Heap, HeapGuard, Key, Reclaim, SharedPart, Usage};
 use crate::placement::Owner;
+use crate::span::Span;
 use crate::stream::Timeout;
 use crate::tuning::{FEW_VECTORS, VECTOR_SLACK};
 
@@ -16,7 +18,7 @@ impl Feature<Heap> for Vectors {
 
     fn reclaim(heap: &mut HeapGuard<'_>, what: Reclaim, timeout: Timeout) -> Result<()> {
         match what {
-            Reclaim::Garbage => take_back_overflow(heap, timeout),
+            Reclaim::Garbage => take_back_garbage(heap, timeout),
             Reclaim::Bytes(len) => take_back_some(heap, len, timeout),
             Reclaim::All => take_back_all(heap, timeout),
         }
@@ -25,7 +27,7 @@ impl Feature<Heap> for Vectors {
     fn has_garbage(heap: &Heap) -> bool {
         let has_overflow = |key| VectorId(key).get(heap).parts.iter().any(Part::is_overflow);
         heap.device.overflow() > 0
-            && (with_spare_overflow(heap).next().is_some()
+            && (with_garbage(heap).next().is_some()
                 || heap.deferred.keys(Self::ID).any(has_overflow))
     }
 
@@ -35,6 +37,14 @@ impl Feature<Heap> for Vectors {
 
     fn shared_part(heap: &mut Heap, block: Key) -> SharedPart {
         Self::of_mut(heap).claim(VectorId(block)).shared_part()
+    }
+
+    fn mapped(heap: &Heap) -> Vec<(Span, TagId)> {
+        let parts = Self::of(heap).all().flat_map(|vector| {
+            let tag = vector.tag.as_ref().map_or(TagId::NONE, |tag| tag.id);
+            vector.parts.iter().map(move |it| (it.place().moved(0, vector.addresses.start), tag))
+        });
+        parts.collect()
     }
 }
 
@@ -61,8 +71,8 @@ fn take_back_all(heap: &mut HeapGuard<'_>, timeout: Timeout) -> Result<()> {
 }
 
 /// A dropped vector leaves a window, which waits for its fence. A live one must wait itself.
-fn take_back_overflow(heap: &mut HeapGuard<'_>, timeout: Timeout) -> Result<()> {
-    for id in with_spare_overflow(heap).collect::<Vec<_>>() {
+fn take_back_garbage(heap: &mut HeapGuard<'_>, timeout: Timeout) -> Result<()> {
+    for id in with_garbage(heap).collect::<Vec<_>>() {
         let live = Vectors::of(heap).donor(id).filter(|it| !it.is_dropped);
         if let Some(given_up) = live.map(|it| it.given_up) {
             heap.wait_on_host(given_up, timeout)?;
@@ -72,9 +82,10 @@ fn take_back_overflow(heap: &mut HeapGuard<'_>, timeout: Timeout) -> Result<()> 
     Ok(())
 }
 
-fn with_spare_overflow(heap: &Heap) -> impl Iterator<Item = VectorId> {
+/// Those with spare memory that nobody can use: overflow, or that of a tag that sleeps.
+fn with_garbage(heap: &Heap) -> impl Iterator<Item = VectorId> {
     let donors = Vectors::of(heap).dropped().chain(Vectors::of(heap).with_spare());
-    donors.filter(|(_, vector)| vector.has_spare_overflow()).map(|(id, _)| id)
+    donors.filter(|(_, vector)| vector.has_spare_overflow() || vector.is_asleep()).map(|(id, _)| id)
 }
 
 /// Waits for the work on what up to `count` live vectors have given up.
@@ -100,7 +111,10 @@ fn take_back_ready(heap: &mut HeapGuard<'_>, count: usize, enough: usize) -> Res
 /// A live vector may soon need other chunks at those addresses, and could not unmap these without
 /// waiting. So it keeps them until their fence has passed. Returns the bytes taken.
 fn take_back_if_ready(heap: &mut HeapGuard<'_>, id: VectorId) -> Result<usize> {
-    let is_ready = |it: &&Vector| it.is_dropped || heap.streams.has_passed(it.given_up);
+    let is_ready = |it: &&Vector| {
+        (it.is_dropped || heap.streams.has_passed(it.given_up))
+            && (it.is_asleep() || !heap.device.is_asleep())
+    };
     let Some(vector) = Vectors::of(heap).donor(id).filter(is_ready) else { return Ok(0) };
     let spare = vector.mapped() - vector.capacity();
     id.while_busy(heap, |heap| id.take_back(heap)).map(|()| spare)

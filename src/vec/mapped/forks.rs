@@ -3,18 +3,16 @@
 //! The vectors are on one stream, so the fence of the last to let a chunk go covers them all.
 
 use super::table::{Growth, Part, Vector, VectorId, Vectors};
-use crate::driver::{Address, Discards, Source};
+use crate::driver::{Address, Contents, Discards, Mapping, SavedChunk, Source, TagId};
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
-use crate::relocate;
-use crate::relocate::{Contents, SavedChunk};
 use crate::span::Span;
 use crate::tuning::FEW_VECTORS;
 
 impl VectorId {
     /// Maps the whole chunks at `place` in `from` at the end of this vector, which has nothing spare.
     pub fn share(self, heap: &mut HeapGuard<'_>, from: Self, place: Span) -> Result<()> {
-        heap.device.check_awake()?;
+        self.check_awake(heap)?;
         let (source, own) = (from.get(heap).addresses.start, self.get(heap).span());
         map_at(heap, &[own.end()], place.moved(0, source))?;
         let parts = from.share_parts(heap, place, own.len);
@@ -57,7 +55,7 @@ impl VectorId {
         len: usize,
     ) -> Result<()> {
         heap.wait_for_jobs(|heap| self.get(heap).is_busy);
-        heap.device.check_awake()?;
+        self.check_awake(heap)?;
         self.while_busy(heap, |heap| {
             if len < old.len {
                 self.take_back(heap)?;
@@ -110,11 +108,10 @@ fn map_again(heap: &mut HeapGuard<'_>, places: &[Address], source: Span) {
     if map_at(heap, places, source).is_ok() {
         return;
     }
-    let saved = heap.pages.aliases(source, 0).filter_map(|(span, source)| {
-        let Source::Existing(chunk) = source else { return None };
-        let places = places.iter().map(|at| at + span.start).collect();
-        Some(SavedChunk { len: span.len, places, contents: Contents::OnCard(chunk) })
-    });
-    let saved = saved.collect();
-    relocate::fall_asleep(heap, saved);
+    for (span, source) in heap.pages.aliases(source, 0).collect::<Vec<_>>() {
+        let Source::Existing(chunk) = source else { continue };
+        let saved = SavedChunk::new(&heap.device, span.len, TagId::NONE, Contents::OnCard(chunk));
+        heap.pages.insert(places.iter().map(|at| Mapping::place_for(&saved, at + span.start)));
+    }
+    heap.device.set_asleep(true);
 }

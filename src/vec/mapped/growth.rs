@@ -29,7 +29,7 @@ impl VectorId {
         while self.get(heap).is_busy && !is_mapped_ahead(heap) {
             heap.unlocked(|| backoff.pause());
         }
-        heap.device.check_awake()?;
+        self.check_awake(heap)?;
         if is_mapped_ahead(heap) {
             self.set_capacity(heap, wanted);
             return Ok(true);

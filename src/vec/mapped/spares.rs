@@ -61,9 +61,12 @@ impl VectorId {
     }
 
     /// Puts the spare memory on the free lists. The vector is busy, and if it is live, the work on
-    /// that memory has passed.
+    /// that memory has passed. If its tag sleeps, there is no memory, and the addresses become vacant.
     pub fn take_back(self, heap: &mut HeapGuard<'_>) -> Result<()> {
-        heap.device.check_awake()?;
+        let is_asleep = self.get(heap).is_asleep();
+        if !is_asleep {
+            heap.device.check_awake()?;
+        }
         let vector = self.get(heap);
         let Vector { addresses, given_up, is_dropped, is_in_reservation, .. } = *vector;
         let (keep, primaries) = (vector.capacity(), vector.primaries());
@@ -83,8 +86,10 @@ impl VectorId {
         // The vector may have been dropped meanwhile, and lost its shared parts.
         let parts = &mut self.get_mut(heap).parts;
         parts.truncate(parts.len() - spare.len());
+        let mut vacated = Vec::new();
         for part in &spare {
             match part.range {
+                Some(range) if is_asleep => vacated.push(range),
                 Some(range) => _ = heap.space.ranges.free(range, stamp),
                 None => overflow::give_up_chunk(heap, part.primary),
             }
@@ -96,8 +101,8 @@ impl VectorId {
         if is_dropped {
             // This tells `while_busy` to forget the vector.
             vector.addresses.len = 0;
-            let has_overflow = spare.iter().any(Part::is_overflow);
-            let reuse = if has_overflow { Reuse::Never } else { Reuse::ByVector };
+            let is_spent = is_asleep || spare.iter().any(Part::is_overflow);
+            let reuse = if is_spent { Reuse::Never } else { Reuse::ByVector };
             match vector.window.take() {
                 Some(window) => _ = heap.space.windows.leave(window, stamp),
                 None => _ = heap.space.windows.add(addresses, &primaries, reuse, stamp),
@@ -106,6 +111,9 @@ impl VectorId {
             unmap.extend(vector.all_addresses().map(|it| Span::between(it.start + keep, it.end())));
         }
         self.set_sizes(heap, capacity, mapped);
+        if is_asleep {
+            heap.release(&vacated);
+        }
         heap.discard(Discards::unmap(unmap));
         self.give_up_addresses(heap);
         Ok(())

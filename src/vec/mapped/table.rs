@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use crate::error::Result;
 use crate::heap::{Heap, HeapGuard, Key, SharedPart};
 use crate::placement::{Owner, RangeId, Stamp, StitchedId, Use};
 use crate::span::Span;
+use crate::stream::TagState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct VectorId(pub Key);
@@ -53,6 +56,8 @@ impl Part {
 
 pub(super) struct Vector {
     pub owner: Owner,
+    /// Its owner's, which it may outlast.
+    pub tag: Option<Arc<TagState>>,
     pub addresses: Span,
     /// The addresses that it has outgrown, which stay mapped until it has moved.
     pub former: Vec<Span>,
@@ -86,6 +91,16 @@ pub(super) struct Vector {
 impl Vector {
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    /// Whether its tag sleeps.
+    pub fn is_asleep(&self) -> bool {
+        self.tag.as_ref().is_some_and(|tag| tag.is_asleep())
+    }
+
+    /// Whether no thread is changing its mappings, for itself or for its tag.
+    fn is_idle(&self) -> bool {
+        !self.is_busy && !self.tag.as_ref().is_some_and(|tag| tag.is_moving())
     }
 
     /// Its address, and its capacity.
@@ -171,9 +186,10 @@ impl Vectors {
         heap.features.get_mut()
     }
 
-    pub fn add(&mut self, owner: Owner, addresses: Span, growth: Growth) -> VectorId {
+    pub fn add(heap: &mut Heap, owner: Owner, addresses: Span, growth: Growth) -> VectorId {
         let vector = Vector {
             owner,
+            tag: heap.streams.of(owner).tag.clone(),
             addresses,
             former: Vec::new(),
             is_fixed: growth.max_len.is_some(),
@@ -190,7 +206,11 @@ impl Vectors {
             ahead: 0,
             rank: growth.rank,
         };
-        VectorId(self.all.insert(vector) as Key)
+        VectorId(Self::of_mut(heap).all.insert(vector) as Key)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Vector> {
+        self.all.iter().map(|(_, vector)| vector)
     }
 
     pub fn live_count(&self) -> usize {
@@ -221,7 +241,7 @@ impl Vectors {
     /// A vector that is still there, has something to give back, and that no thread is busy with.
     pub fn donor(&self, id: VectorId) -> Option<&Vector> {
         let vector = self.all.get(id.0 as usize);
-        vector.filter(|it| !it.is_busy && (it.is_dropped || it.mapped > it.capacity))
+        vector.filter(|it| it.is_idle() && (it.is_dropped || it.mapped > it.capacity))
     }
 
     /// How many vectors have a shared part.
@@ -248,7 +268,7 @@ impl Vectors {
     }
 
     fn idle(&self, list: &Ranking) -> impl DoubleEndedIterator<Item = (VectorId, &Vector)> {
-        list.iter().map(|&(_, id)| (id, &self.all[id.0 as usize])).filter(|(_, it)| !it.is_busy)
+        list.iter().map(|&(_, id)| (id, &self.all[id.0 as usize])).filter(|(_, it)| it.is_idle())
     }
 
     /// Changes a vector's sizes, and brings the totals and the rankings up to date.
@@ -284,6 +304,12 @@ impl VectorId {
         &mut Vectors::of_mut(heap).all[self.0 as usize]
     }
 
+    /// Fails if the pool sleeps, or the vector's tag does.
+    pub fn check_awake(self, heap: &Heap) -> Result<()> {
+        heap.device.check_awake()?;
+        self.get(heap).tag.as_deref().map_or(Ok(()), TagState::check_awake)
+    }
+
     /// Call after a change of `is_dropped` too.
     pub fn set_sizes(self, heap: &mut Heap, capacity: usize, mapped: usize) {
         Vectors::of_mut(heap).change(self, |it| (it.capacity, it.mapped) = (capacity, mapped));
@@ -291,8 +317,9 @@ impl VectorId {
 
     /// Makes a dropped vector a new one of no capacity. Its memory is spare.
     pub fn revive(self, heap: &mut Heap, owner: Owner, growth: Growth) {
+        let tag = heap.streams.of(owner).tag.clone();
         Vectors::of_mut(heap).change(self, |it| {
-            (it.is_dropped, it.owner) = (false, owner);
+            (it.is_dropped, it.owner, it.tag) = (false, owner, tag);
             (it.is_fixed, it.asked) = (growth.max_len.is_some(), growth.len);
         });
     }

@@ -93,6 +93,15 @@ export!(
         to.set(vec![0_u128; len.div_ceil(16)].leak().as_mut_ptr().cast())
     }
 
+    /// Copies go on treating the memory as pageable.
+    fn cuMemHostRegister_v2(&mut self, start: Address, len: usize, _flags: c_uint) -> Outcome {
+        require(start != 0 && len > 0, Code::INVALID_VALUE)
+    }
+
+    fn cuMemHostUnregister(&mut self, start: Address) -> Outcome {
+        require(start != 0, Code::INVALID_VALUE)
+    }
+
     /// Unlike unmapping, it waits for queued work.
     fn cuMemFree_v2(&mut self, address: Address) -> Outcome {
         self.refuse_during_captures()?;

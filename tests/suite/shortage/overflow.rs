@@ -355,8 +355,8 @@ fn sleep_and_compaction_leave_overflow_where_it_is() {
         [LIMIT + 2 * MIB, 100].map(|it| Stamped::new(pool.stream(), it, 2).unwrap());
     assert_eq!(held_and_overflow(&pool), (LIMIT, 8 * MIB), "compaction comes first");
     compact(&pool).and(put_to_sleep(&pool, Sleep::KeepContents)).unwrap();
-    drop(short);
     assert_eq!(held_and_overflow(&pool), (0, 8 * MIB));
+    drop(short);
     assert_fails(pool.stream().alloc::<u8>(100), ErrorKind::Asleep);
     pool.wake().unwrap();
     pool.trim().unwrap();

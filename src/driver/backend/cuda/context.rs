@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
-use super::super::{Code, MemoryInfo, Outcome};
+use super::super::{Code, MemoryInfo, Outcome, available_host_memory};
 use super::green;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -60,12 +60,6 @@ fn start_driver() -> Result<&'static Driver> {
     // SAFETY: `cuInit` takes no pointer.
     Code::check(unsafe { driver.cuInit(0) }).map_err(|code| unusable("cuInit", code))?;
     Ok(driver)
-}
-
-/// The bytes that the text of `/proc/meminfo` gives as available.
-fn available_in(meminfo: &str) -> Option<usize> {
-    let figure = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    figure.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
 fn unusable(call: &str, code: Code) -> Error {
@@ -143,8 +137,7 @@ impl Context {
         self.enter(|driver| Code::check(unsafe { driver.cuMemGetInfo(&mut free, &mut total) }))?;
         // An integrated GPU shares the host's memory, and the driver counts the page cache as used.
         if self.attribute(sys::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1) {
-            let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-            free = available_in(&text).map_or(free, |available| available.min(total));
+            free = available_host_memory().map_or(free, |available| available.min(total));
         }
         Ok(MemoryInfo { free, total })
     }
@@ -204,15 +197,5 @@ impl Drop for Context {
             // SAFETY: gives back the count taken in `primary`. It fails only at exit.
             let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease(self.device) };
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn available_memory_includes_the_page_cache() {
-        let text = "MemFree:  3040 kB\nMemAvailable:   121634816 kB\nCached: 5 kB\n";
-        assert_eq!(super::available_in(text), Some(116 << 30));
-        assert_eq!(super::available_in("MemFree: 1 kB"), None);
     }
 }

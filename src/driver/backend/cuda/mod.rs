@@ -7,7 +7,7 @@ mod default_streams;
 mod green;
 mod staging;
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{null_mut, without_provenance_mut};
 
@@ -20,7 +20,7 @@ use self::default_streams::GreenWork;
 use self::staging::Staging;
 use super::{
     Address, Backend, Call, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome,
-    Pattern, Purpose, StreamHandle, StreamId, Stretch, host_memory_info,
+    Pattern, Purpose, StreamHandle, StreamId, Stretch, Transfer, host_memory_info,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::tuning::MAX_STAGED_UPLOAD;
@@ -305,6 +305,14 @@ impl Backend for Cuda {
         call!(self.cuMemFree(address as u64))
     }
 
+    unsafe fn pin(&self, start: Address, len: usize) -> Outcome {
+        call!(self.cuMemHostRegister(start as *mut c_void, len, 0))
+    }
+
+    unsafe fn unpin(&self, start: Address) -> Outcome {
+        call!(self.cuMemHostUnregister(start as *mut c_void))
+    }
+
     fn create_stream(&self) -> Outcome<StreamHandle> {
         let stream = call!(self.cuStreamCreate(stream, sys::CU_STREAM_NON_BLOCKING) => stream)?;
         Ok(StreamHandle(stream as usize))
@@ -418,6 +426,14 @@ impl Backend for Cuda {
         let queued =
             call!(self.cuMemcpyDtoHAsync(to.as_mut_ptr().cast(), from as u64, to.len(), stream));
         self.outwait(queued, stream)
+    }
+
+    unsafe fn transfer(&self, transfer: Transfer, stream: StreamHandle) -> Outcome {
+        let (card, host, raw) = (transfer.card as u64, transfer.host as *mut _, stream.as_raw());
+        self.in_order(stream, || match transfer.is_upload {
+            true => call!(self.cuMemcpyHtoDAsync(card, host, transfer.len, raw)),
+            false => call!(self.cuMemcpyDtoHAsync(host, card, transfer.len, raw)),
+        })
     }
 
     unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {

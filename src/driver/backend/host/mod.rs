@@ -14,7 +14,7 @@ use self::work::Work;
 pub(crate) use self::work::{GateId, Task};
 use super::{
     Address, Backend, ChunkHandle, Code, EventHandle, MemoryInfo, MemoryKind, Outcome, Pattern,
-    Purpose, StreamHandle, StreamId, Stretch, host_memory_info,
+    Purpose, StreamHandle, StreamId, Stretch, Transfer, host_memory_info,
 };
 use crate::sync::Unpoisoned;
 
@@ -166,6 +166,14 @@ impl Backend for Host {
         space.unreserve(address, len)
     }
 
+    unsafe fn pin(&self, _: Address, _: usize) -> Outcome {
+        self.lock().work.check()
+    }
+
+    unsafe fn unpin(&self, _: Address) -> Outcome {
+        Ok(())
+    }
+
     fn create_stream(&self) -> Outcome<StreamHandle> {
         Ok(self.lock().work.create_stream(self.ordinal))
     }
@@ -247,6 +255,10 @@ impl Backend for Host {
             unsafe { to.as_mut_ptr().copy_from(from, to.len()) };
             Ok(())
         })
+    }
+
+    unsafe fn transfer(&self, transfer: Transfer, stream: StreamHandle) -> Outcome {
+        self.submit(stream, Task::Transfer(transfer))
     }
 
     unsafe fn copy(&self, to: Address, from: Address, len: usize, stream: StreamHandle) -> Outcome {

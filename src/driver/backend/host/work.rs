@@ -7,7 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::thread::{self, ThreadId};
 
-use super::super::{Address, Code, EventHandle, Outcome, Pattern, StreamHandle, StreamId};
+use super::super::{
+    Address, Code, EventHandle, Outcome, Pattern, StreamHandle, StreamId, Transfer,
+};
 use super::space::Space;
 use slab::Slab;
 
@@ -19,6 +21,7 @@ pub enum Task {
     Gate(GateId),
     Wait(Point),
     Write { to: Address, bytes: Vec<u8> },
+    Transfer(Transfer),
     Copy { to: Address, from: Address, len: usize },
     Fill { to: Address, len: usize, with: Pattern },
 }
@@ -300,6 +303,12 @@ impl Task {
                 let to = space.reach(to, bytes.len(), device)?;
                 // SAFETY: `reach` found the range mapped, and the machine's lock keeps it so.
                 unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
+            }
+            Self::Transfer(Transfer { card, host, len, is_upload }) => {
+                let (card, host) = (space.reach(card, len, device)?, host as *mut u8);
+                let (to, from) = if is_upload { (card, host) } else { (host, card) };
+                // SAFETY: as above. Whoever queued it keeps the host's memory until it has run.
+                unsafe { to.copy_from(from, len) }
             }
             Self::Copy { to, from, len } => {
                 let (to, from) = (space.reach(to, len, device)?, space.reach(from, len, device)?);
