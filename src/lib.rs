@@ -87,4 +87,5 @@ pub mod internal {
     pub use crate::fork::FirstProcess;
     pub use crate::neighbours::{Neighbour, Neighbours};
     pub use crate::raw::{Entries, Entry, OwnShard, Shard, Table};
+    pub use crate::relocate::check_tag_name;
 }

@@ -35,7 +35,7 @@ enum vmpool_status
   VMPOOL_FORKED = 6,
   // Anything else, such as a failed driver call or a trace that cannot be written.
   VMPOOL_FAILED = 7,
-  // The pool is asleep: see `vmpool_wake`.
+  // The pool or a tag is asleep: see `vmpool_wake`.
   VMPOOL_ASLEEP = 8,
 };
 #ifndef __cplusplus
@@ -129,7 +129,23 @@ typedef struct {
   size_t overflow_bytes;
   // The most that `overflow_bytes` has been.
   size_t peak_overflow_bytes;
+  // What the pool or its tags have given back to sleep, and would take to wake.
+  size_t asleep_bytes;
 } vmpool_stats;
+
+// Where one tag's memory is.
+typedef struct {
+  // `sizeof(vmpool_tag_stats)`, set by the caller.
+  size_t struct_size;
+  // 1 if the tag must be woken before it is used, and otherwise 0.
+  size_t is_asleep;
+  // Asked for under it and not yet freed, asleep or not.
+  size_t live_bytes;
+  // What waking it would take from the card.
+  size_t asleep_bytes;
+  // The host memory that keeps its contents, or is kept for its next sleep.
+  size_t backup_bytes;
+} vmpool_tag_stats;
 
 #ifdef __cplusplus
 extern "C" {
@@ -309,7 +325,8 @@ void vmpool_import_close(vmpool_import_handle *import);
 
 // Waits for all work on the device, and gives all of the pool's memory back to the card. Blocks
 // and vectors keep their addresses. With `keep_contents` their bytes are kept in host memory, and
-// otherwise they are unspecified after waking. A pool that is asleep stays as it is.
+// otherwise they are unspecified after waking. Every tag sleeps too. A pool that is asleep
+// stays as it is.
 //
 // Until `vmpool_wake`, blocks can be freed, and allocations fail with `VMPOOL_ASLEEP`. It fails
 // while an importer has a block. Dedicated blocks stay on the card, with their contents.
@@ -320,11 +337,11 @@ void vmpool_import_close(vmpool_import_handle *import);
 // network card, keeps the old memory and must not be used afterwards.
 vmpool_status vmpool_sleep(const vmpool_pool *pool, bool keep_contents);
 
-// Maps memory at the same addresses again. If it cannot have all of it, it takes none, fails with
-// `VMPOOL_OUT_OF_MEMORY` and sleeps on. A pool that is awake stays as it is.
+// Maps memory at the same addresses again, for every tag too. If it cannot have all of that, it
+// takes none, fails with `VMPOOL_OUT_OF_MEMORY` and sleeps on.
 vmpool_status vmpool_wake(const vmpool_pool *pool);
 
-// Stores in `*asleep` whether the pool must be woken before it is used.
+// Stores in `*asleep` whether the whole pool must be woken before it is used.
 vmpool_status vmpool_is_asleep(const vmpool_pool *pool, bool *asleep);
 
 // Fills in `*stats`, whose `struct_size` must be set.
@@ -336,9 +353,48 @@ vmpool_status vmpool_get_stats(const vmpool_pool *pool, vmpool_stats *stats);
 // Starts the peaks again from the present figures.
 vmpool_status vmpool_reset_peaks(const vmpool_pool *pool);
 
-// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
-// people to read, and valid until this thread's next report.
+// Stores in `*text` a table that accounts for all memory in use on the pool's card, and a line for
+// each tag. It is for people to read, and valid until this thread's next report.
 vmpool_status vmpool_report(const vmpool_pool *pool, const char **text);
+
+// Gives a tag to the blocks and vectors that this thread makes from now on, in any pool or graph
+// memory. NULL stands for no tag. A name has from 1 to 64 bytes of UTF-8, and no control character.
+//
+// # Safety
+// `tag` must be NULL or a C string.
+vmpool_status vmpool_set_tag(const char *tag);
+
+// This thread's tag, or NULL. The string is never freed, and is the same for equal names.
+const char *vmpool_get_tag(void);
+
+// As `vmpool_sleep`, for the memory of one tag, or with NULL for the whole pool. The rest of the pool
+// is trimmed, and goes on working. It fails for a name that no thread has set.
+//
+// With `keep_backup`, the host memory that keeps the contents stays after waking, which makes the
+// next sleep faster. A later sleep without it gives that memory back.
+//
+// # Safety
+// `tag` must be NULL or a C string. The terms of `vmpool_sleep` apply to the memory that sleeps.
+vmpool_status vmpool_sleep_tag(const vmpool_pool *pool,
+                               const char *tag,
+                               bool keep_contents,
+                               bool keep_backup);
+
+// As `vmpool_wake`, for the memory of one tag, or with NULL for all. If the whole pool is asleep, the
+// memory with no tag wakes too.
+//
+// # Safety
+// `tag` must be NULL or a C string.
+vmpool_status vmpool_wake_tag(const vmpool_pool *pool,
+                              const char *tag);
+
+// Fills in `*stats`, whose `struct_size` must be set.
+//
+// # Safety
+// `tag` must be NULL or a C string, and `stats` must be NULL or point to `struct_size` writable bytes.
+vmpool_status vmpool_get_tag_stats(const vmpool_pool *pool,
+                                   const char *tag,
+                                   vmpool_tag_stats *stats);
 
 // Makes an empty vector for work queued on `stream`, and stores it in `*vector`.
 //

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use crate::blocks::user_data::{self, UserData};
 use crate::calls::vmpool_pool;
 use crate::status::{PROCESS, guard, required, run, vmpool_status};
+use crate::tag::current_tag;
 
 /// Whether this process was forked from one that had opened a pool.
 #[unsafe(no_mangle)]
@@ -21,6 +22,18 @@ pub extern "C" fn vmpool_request_trim(
     place: u64,
 ) -> vmpool_status {
     run(|| required("pool", pool)?.request_trim(place))
+}
+
+/// Whether this thread's allocations would be refused, since the pool or their tag is asleep.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_is_own_tag_asleep(pool: &vmpool_pool) -> bool {
+    guard(|| pool.is_asleep(current_tag().map(|name| name.c_text))).unwrap_or(false)
+}
+
+/// Whether the pool has any overflow. Unlike the statistics, it completes no trim.
+#[unsafe(no_mangle)]
+pub extern "C" fn vmpool_is_overflowing(pool: &vmpool_pool) -> bool {
+    guard(|| Ok(pool.stats().overflow_bytes > 0)).unwrap_or(false)
 }
 
 /// [`user_data::set`], for data that is not NULL.

@@ -8,6 +8,7 @@
 //! | module | its job |
 //! |---|---|
 //! | `status`, `versioned`, `options` | errors, structures that grow, and settings, as C has them |
+//! | `tag` | the tag of each thread |
 //! | `usage` | a pool's live bytes and their peak |
 //! | `put_off` | holds back a Python program's needless trims |
 //! | `pool` | a pool that opens its device at first need |
@@ -29,6 +30,8 @@ mod pool;
 mod put_off;
 mod status;
 mod streams;
+/// cbindgen:ignore
+mod tag;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -41,3 +44,4 @@ pub use internal::*;
 pub use options::*;
 pub use put_off::vmpool_complete_trims;
 pub use status::*;
+pub use tag::{Name, current_tag, set_tag};

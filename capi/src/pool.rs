@@ -1,5 +1,6 @@
 //! A pool that opens its device at first need, with the figures that C keeps for it.
 
+use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +8,9 @@ use once_cell::sync::OnceCell;
 use vmpool::{Pool, Sleep};
 
 use crate::put_off::PutOff;
-use crate::status::{Outcome, PROCESS};
+use crate::status::vmpool_status::VMPOOL_INVALID_ARGUMENT;
+use crate::status::{Failure, Outcome, PROCESS};
+use crate::tag::Name;
 use crate::usage::Usage;
 
 /// What a `vmpool_pool` dereferences to. The header describes the methods that have a C function.
@@ -75,16 +78,53 @@ impl LazyPool {
 
     pub fn report(&self) -> Outcome<String> {
         self.put_off.notice();
-        Ok(self.open()?.report()?.to_string())
+        let pool = self.open()?;
+        let tags = pool.tags().into_iter().map(|tag| format!("\n{tag}"));
+        Ok([pool.report()?.to_string()].into_iter().chain(tags).collect())
     }
 
+    /// With no tag, it is for the whole pool, as are the next two.
+    ///
     /// # Safety
-    /// As for `vmpool_sleep`.
-    pub unsafe fn sleep(&self, keep_contents: bool) -> Outcome {
-        let contents = if keep_contents { Sleep::KeepContents } else { Sleep::DiscardContents };
+    /// As for `vmpool_sleep_tag`.
+    pub unsafe fn sleep(
+        &self,
+        tag: Option<&CStr>,
+        keep_contents: bool,
+        keep_backup: bool,
+    ) -> Outcome {
+        let contents = match (keep_contents, keep_backup) {
+            (true, false) => Sleep::KeepContents,
+            (true, true) => Sleep::KeepContentsAndBackup,
+            (false, false) => Sleep::DiscardContents,
+            (false, true) => {
+                let message = "there is no backup to keep unless the contents are kept";
+                return Err(Failure::new(VMPOOL_INVALID_ARGUMENT, message));
+            }
+        };
+        let (tag, pool) = (tag.map(Name::known).transpose()?, self.open()?);
         self.put_off.notice();
-        // SAFETY: passed on to the caller.
-        unsafe { self.open()?.sleep(contents) }?;
+        match tag {
+            // SAFETY: passed on to the caller.
+            Some(name) => unsafe { pool.tag(name.text)?.sleep(contents) },
+            // SAFETY: as above.
+            None => unsafe { pool.sleep(contents) },
+        }?;
         Ok(())
+    }
+
+    pub fn wake(&self, tag: Option<&CStr>) -> Outcome {
+        match tag.map(Name::known).transpose()? {
+            Some(name) => self.if_open(|pool| pool.tag(name.text)?.wake()),
+            None => self.if_open(Pool::wake),
+        }
+    }
+
+    pub fn is_asleep(&self, tag: Option<&CStr>) -> Outcome<bool> {
+        Ok(match (tag.map(Name::known).transpose()?, self.opened()) {
+            (_, None) => false,
+            (Some(name), Some(pool)) => pool.tag(name.text)?.is_asleep(),
+            (None, Some(pool)) => pool.is_asleep(),
+        })
     }
 }

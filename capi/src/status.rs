@@ -34,7 +34,7 @@ pub enum vmpool_status {
     VMPOOL_FORKED = 6,
     /// Anything else, such as a failed driver call or a trace that cannot be written.
     VMPOOL_FAILED = 7,
-    /// The pool is asleep: see `vmpool_wake`.
+    /// The pool or a tag is asleep: see `vmpool_wake`.
     VMPOOL_ASLEEP = 8,
 }
 

@@ -19,6 +19,7 @@ use vmpool_lock::sync::Unpoisoned;
 
 use crate::pool::LazyPool;
 use crate::status::Outcome;
+use crate::tag::{Name, current_tag};
 
 /// When a new stream finds this many at rest, those are retired. Most will have been destroyed.
 pub(crate) const MAX_RESTING: usize = 64;
@@ -51,6 +52,8 @@ pub(crate) struct Streams {
 pub(crate) struct Adopted {
     handle: usize,
     stream: Stream,
+    /// Its forms under tags, which may not outlast its references.
+    tagged: Mutex<Vec<(Name, Stream)>>,
     /// How many references there are. `None` once it is retired.
     refs: Mutex<Option<usize>>,
     /// The caller has retained it, which counts as one of `refs`. It changes under `known`'s lock.
@@ -89,6 +92,7 @@ impl Streams {
             handle,
             // SAFETY: the stream is valid until the last reference goes, and rests from then on.
             stream: unsafe { pool.adopt_stream(raw) }?,
+            tagged: Mutex::default(),
             refs: Mutex::new(Some(1 + usize::from(is_retained))),
             is_retained: AtomicBool::new(is_retained),
             streams: Arc::clone(self),
@@ -140,6 +144,38 @@ impl Adopted {
         Ok(Some(StreamRef(self)))
     }
 
+    /// Runs `step` with the stream, under this thread's tag. The caller has a reference.
+    #[inline(always)]
+    pub(crate) fn with_tag<T>(
+        &self,
+        step: impl FnOnce(&Stream) -> vmpool::Result<T>,
+    ) -> vmpool::Result<T> {
+        match current_tag() {
+            None => step(&self.stream),
+            Some(name) => self.under(name, step),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn under<T>(
+        &self,
+        name: Name,
+        step: impl FnOnce(&Stream) -> vmpool::Result<T>,
+    ) -> vmpool::Result<T> {
+        let mut tagged = self.tagged.lock().unpoisoned();
+        let stream = match tagged.iter().find(|it| it.0 == name) {
+            Some((_, known)) => known.clone(),
+            None => {
+                let new = self.stream.pool()?.tag(name.text)?.stream(&self.stream)?;
+                tagged.push((name, new.clone()));
+                new
+            }
+        };
+        drop(tagged);
+        step(&stream)
+    }
+
     /// The caller has one already.
     fn add_reference(&self) {
         self.refs.lock().unpoisoned().iter_mut().for_each(|count| *count += 1);
@@ -166,6 +202,11 @@ impl StreamRef {
     #[inline]
     pub(crate) fn get(&self) -> &Stream {
         &self.0.stream
+    }
+
+    #[inline]
+    pub(crate) fn adopted(&self) -> &Adopted {
+        &self.0
     }
 
     /// All streams of its pool.
@@ -211,12 +252,13 @@ impl Clone for StreamRef {
 impl Drop for StreamRef {
     #[inline(never)]
     fn drop(&mut self) {
-        let Adopted { handle, stream, refs, streams, .. } = &*self.0;
+        let Adopted { handle, stream, tagged, refs, streams, .. } = &*self.0;
         let mut refs = refs.lock().unpoisoned();
         *refs = refs.map(|count| count - 1);
         if *refs != Some(0) {
             return;
         }
+        tagged.lock().unpoisoned().clear();
         // SAFETY: all memory of the stream has a reference, and only those give out the stream.
         unsafe { stream.rest() };
         drop(refs);

@@ -18,5 +18,6 @@ mod wake;
 pub(crate) use self::compact::compact;
 pub use self::sleep::Sleep;
 pub(crate) use self::sleep::sleep;
+pub use self::tags::check_tag_name;
 pub(crate) use self::tags::{Choice, Tags};
 pub(crate) use self::wake::{lack, wake};

@@ -14,6 +14,15 @@ use crate::stream::{TagState, Timeout};
 /// A name must fit a message to another process.
 const MAX_NAME: usize = 64;
 
+/// Fails unless `name` would do for a tag.
+pub fn check_tag_name(name: &str) -> Result<()> {
+    if (1..=MAX_NAME).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    let rule = format!("from 1 to {MAX_NAME} bytes, and no control character");
+    Err(Error::invalid(format_args!("a tag's name has {rule}, unlike {name:?}")))
+}
+
 /// Which memory is to sleep or wake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Choice {
@@ -69,12 +78,7 @@ impl Tags {
     /// The tag of that name, which is made if there is none.
     pub fn open(heap: &mut Heap, name: &str) -> Result<Arc<TagState>> {
         heap.settings.check_can_move()?;
-        if name.is_empty() || name.len() > MAX_NAME || name.contains(char::is_control) {
-            let rule = format!("from 1 to {MAX_NAME} bytes, and no control character");
-            return Err(Error::invalid(format_args!(
-                "a tag's name has {rule}, unlike {name:.80?}"
-            )));
-        }
+        check_tag_name(name)?;
         let Self(all) = heap.features.get_mut();
         let index = all.iter().position(|(tag, _)| tag.name == name).unwrap_or_else(|| {
             all.push((Arc::new(TagState::new(TagId(all.len()), name)), Backup::default()));

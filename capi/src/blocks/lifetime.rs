@@ -13,11 +13,11 @@ use vmpool::{DeviceBuffer, Stream};
 use super::stream_counts::Key;
 use super::table::{BLOCKS, Entry, OwnShard, Shard, unknown};
 use crate::status::{Failure, Outcome};
-use crate::streams::{StreamRef, Streams, handle_of};
+use crate::streams::{Adopted, StreamRef, Streams, handle_of};
 
 /// An entry for a block to come, and its stream. The entry is already counted, which keeps that
 /// stream valid until the entry is recycled.
-type Reserved = (&'static mut Entry, NonNull<Stream>);
+type Reserved = (&'static mut Entry, NonNull<Adopted>);
 
 /// Enters a block of `size` bytes that `take` allocates, and returns its address. With no bytes
 /// it only checks the stream, and returns zero.
@@ -48,7 +48,11 @@ pub(crate) unsafe fn allocate(
     };
     entry.size = size;
     // SAFETY: the entry is counted.
-    let buffer = match take(unsafe { stream.as_ref() }, size) {
+    let stream = unsafe { stream.as_ref() };
+    let buffer = match stream.with_tag(
+        #[inline(always)]
+        |stream| take(stream, size),
+    ) {
         Ok(buffer) => buffer,
         Err(error) => return Err(cancel(entry, error)),
     };
@@ -98,7 +102,7 @@ pub(crate) fn forget_released(stream: &StreamRef) {
 #[inline(always)]
 fn reserve(shard: &mut Shard, key: Key) -> Option<Reserved> {
     let (index, count) = shard.local.find(key)?;
-    let stream = NonNull::from(count.stream.as_ref()?.get());
+    let stream = NonNull::from(count.stream.as_ref()?.adopted());
     let entry = shard.entries.take_spare()?;
     count.blocks += 1;
     entry.value.counted_in = index;

@@ -9,6 +9,7 @@ mod pool;
 mod sharing;
 mod sleep;
 mod stats;
+mod tag;
 mod vector;
 
 pub use self::block::*;
@@ -18,4 +19,5 @@ pub use self::pool::*;
 pub use self::sharing::*;
 pub use self::sleep::*;
 pub use self::stats::*;
+pub use self::tag::*;
 pub use self::vector::*;

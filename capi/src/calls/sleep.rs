@@ -2,14 +2,13 @@
 
 use std::mem::MaybeUninit;
 
-use vmpool::Pool;
-
 use super::pool::vmpool_pool;
 use crate::status::{required, run, store, vmpool_status};
 
 /// Waits for all work on the device, and gives all of the pool's memory back to the card. Blocks
 /// and vectors keep their addresses. With `keep_contents` their bytes are kept in host memory, and
-/// otherwise they are unspecified after waking. A pool that is asleep stays as it is.
+/// otherwise they are unspecified after waking. Every tag sleeps too. A pool that is asleep
+/// stays as it is.
 ///
 /// Until `vmpool_wake`, blocks can be freed, and allocations fail with `VMPOOL_ASLEEP`. It fails
 /// while an importer has a block. Dedicated blocks stay on the card, with their contents.
@@ -24,23 +23,21 @@ pub unsafe extern "C" fn vmpool_sleep(
     keep_contents: bool,
 ) -> vmpool_status {
     // SAFETY: passed on to the caller.
-    run(|| unsafe { required("pool", pool)?.sleep(keep_contents) })
+    run(|| unsafe { required("pool", pool)?.sleep(None, keep_contents, false) })
 }
 
-/// Maps memory at the same addresses again. If it cannot have all of it, it takes none, fails with
-/// `VMPOOL_OUT_OF_MEMORY` and sleeps on. A pool that is awake stays as it is.
+/// Maps memory at the same addresses again, for every tag too. If it cannot have all of that, it
+/// takes none, fails with `VMPOOL_OUT_OF_MEMORY` and sleeps on.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_wake(pool: Option<&vmpool_pool>) -> vmpool_status {
-    run(|| required("pool", pool)?.if_open(Pool::wake))
+    run(|| required("pool", pool)?.wake(None))
 }
 
-/// Stores in `*asleep` whether the pool must be woken before it is used.
+/// Stores in `*asleep` whether the whole pool must be woken before it is used.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_is_asleep(
     pool: Option<&vmpool_pool>,
     asleep: Option<&mut MaybeUninit<bool>>,
 ) -> vmpool_status {
-    store("asleep", asleep, false, || {
-        Ok(required("pool", pool)?.opened().is_some_and(Pool::is_asleep))
-    })
+    store("asleep", asleep, false, || required("pool", pool)?.is_asleep(None))
 }

@@ -41,6 +41,8 @@ pub struct vmpool_stats {
     pub overflow_bytes: usize,
     /// The most that `overflow_bytes` has been.
     pub peak_overflow_bytes: usize,
+    /// What the pool or its tags have given back to sleep, and would take to wake.
+    pub asleep_bytes: usize,
 }
 
 // SAFETY: it starts with its size, and all of its fields are numbers.
@@ -66,6 +68,7 @@ impl vmpool_pool {
             created_bytes: figures.created,
             overflow_bytes: figures.overflow,
             peak_overflow_bytes: figures.peak_overflow,
+            asleep_bytes: figures.asleep,
         }
     }
 }
@@ -93,8 +96,8 @@ pub extern "C" fn vmpool_reset_peaks(pool: Option<&vmpool_pool>) -> vmpool_statu
     run(|| required("pool", pool)?.reset_peaks())
 }
 
-/// Stores in `*text` a table that accounts for all memory in use on the pool's card. It is for
-/// people to read, and valid until this thread's next report.
+/// Stores in `*text` a table that accounts for all memory in use on the pool's card, and a line for
+/// each tag. It is for people to read, and valid until this thread's next report.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_report(
     pool: Option<&vmpool_pool>,

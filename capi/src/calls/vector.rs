@@ -37,10 +37,10 @@ impl vmpool_vector {
     pub unsafe fn new(pool: &vmpool_pool, max_size: usize, stream: *mut c_void) -> Outcome<Self> {
         // SAFETY: passed on to the caller.
         let stream = unsafe { pool.0.acquire(stream) }?;
-        let bytes = match max_size {
-            0 => DeviceVec::new(stream.get()),
-            max => DeviceVec::with_max_capacity(stream.get(), max)?,
-        };
+        let bytes = stream.adopted().with_tag(|stream| match max_size {
+            0 => Ok(DeviceVec::new(stream)),
+            max => DeviceVec::with_max_capacity(stream, max),
+        })?;
         pool.usage.change_vector(None, Some(bytes.capacity()));
         Ok(Self(Mutex::new(Vector { bytes, users: vec![stream], streams: Arc::clone(&pool.0) })))
     }

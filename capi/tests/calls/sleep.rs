@@ -1,5 +1,7 @@
 //! Sleep and wake.
 
+use std::ffi::CStr;
+
 use super::*;
 
 fn is_asleep(pool: &vmpool_pool) -> bool {
@@ -43,4 +45,63 @@ fn a_lazy_pool_can_sleep_and_null_is_refused() {
     assert_eq!((sleep(Some(&pool), true), alloc(&pool, 1)), (VMPOOL_OK, Err(VMPOOL_ASLEEP)));
     let refusals = [sleep(None, true), vmpool_wake(None), vmpool_is_asleep(Some(&pool), None)];
     assert_eq!(refusals, [VMPOOL_INVALID_ARGUMENT; 3]);
+}
+
+fn under<T>(tag: &CStr, step: impl FnOnce() -> T) -> T {
+    // SAFETY: each is null or a C string.
+    let set = |tag| assert_eq!(unsafe { vmpool_set_tag(tag) }, VMPOOL_OK);
+    let before = vmpool_get_tag();
+    set(tag.as_ptr());
+    let outcome = step();
+    set(before);
+    outcome
+}
+
+fn tag_stats(pool: &vmpool_pool, tag: &CStr) -> [usize; 4] {
+    let mut it =
+        vmpool_tag_stats { struct_size: size_of::<vmpool_tag_stats>(), ..Default::default() };
+    // SAFETY: the name is a C string, and the structure is whole.
+    assert_eq!(unsafe { vmpool_get_tag_stats(Some(pool), tag.as_ptr(), &mut it) }, VMPOOL_OK);
+    [it.is_asleep, it.live_bytes, it.asleep_bytes, it.backup_bytes]
+}
+
+#[test]
+fn a_tag_is_the_threads_own_and_sleeps_by_itself() {
+    let (pool, tag) = (create(options()).unwrap(), c"weights");
+    let (weights, plain) = under(tag, || {
+        let elsewhere = || alloc(&pool, MIB).unwrap().addr();
+        (alloc(&pool, 3 * MIB).unwrap(), std::thread::scope(|it| it.spawn(elsewhere).join()))
+    });
+    // SAFETY: the host card's memory is the CPU's, and nothing touches it in its sleep.
+    unsafe {
+        weights.cast::<u32>().write(7);
+        assert_eq!(vmpool_sleep_tag(Some(&pool), tag.as_ptr(), true, true), VMPOOL_OK);
+        assert_eq!(tag_stats(&pool, tag), [1, 3 * MIB, 4 * MIB, 4 * MIB]);
+        assert_eq!((stats(&pool).held_bytes, stats(&pool).asleep_bytes), (2 * MIB, 4 * MIB));
+        assert_eq!((under(tag, || alloc(&pool, 1)), is_asleep(&pool)), (Err(VMPOOL_ASLEEP), false));
+        assert!(
+            pool.report().ok().unwrap().contains("tag \"weights\": 3.00 MiB live, 4.00 MiB asleep")
+        );
+        assert_eq!(vmpool_wake_tag(Some(&pool), tag.as_ptr()), VMPOOL_OK);
+        assert_eq!(weights.cast::<u32>().read(), 7);
+    }
+    assert_eq!(tag_stats(&pool, tag), [0, 3 * MIB, 0, 4 * MIB]);
+    assert_eq!([weights, plain.unwrap() as _].map(|it| vmpool_free(it)), [VMPOOL_OK; 2]);
+}
+
+#[test]
+fn bad_and_unknown_tags_are_refused() {
+    let pool = create(options()).unwrap();
+    // SAFETY: each name is a C string, and no call is carried out.
+    let refusals = unsafe {
+        [
+            vmpool_set_tag(c"".as_ptr()),
+            vmpool_set_tag(c"\xff".as_ptr()),
+            vmpool_sleep_tag(Some(&pool), c"wieghts".as_ptr(), true, false),
+            vmpool_sleep_tag(Some(&pool), std::ptr::null(), false, true),
+            vmpool_wake_tag(Some(&pool), c"wieghts".as_ptr()),
+            vmpool_get_tag_stats(Some(&pool), std::ptr::null(), std::ptr::null_mut()),
+        ]
+    };
+    assert_eq!((refusals, vmpool_get_tag()), ([VMPOOL_INVALID_ARGUMENT; 6], std::ptr::null()));
 }

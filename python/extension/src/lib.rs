@@ -29,7 +29,7 @@ mod _extension {
         cupy::{CupyAllocator, retype::retype},
         graph::GraphMemory,
         parse_size,
-        pool::{RawPool, complete_trims},
+        pool::{RawPool, complete_trims, swap_tag},
         status::Error,
         vector::RawVector,
     };

@@ -21,6 +21,8 @@ struct Settings {
     overflow: usize,
 }
 
+type TagFigures = (String, bool, usize, usize, usize);
+
 /// A pool that touches its device at its first allocation.
 ///
 /// It is never destroyed, since frameworks free memory until the very end of the process.
@@ -92,6 +94,7 @@ impl RawPool {
             ("limit_bytes", Some(stats.limit_bytes).filter(|&bytes| bytes != 0)),
             ("overflow_bytes", Some(stats.overflow_bytes)),
             ("peak_overflow_bytes", Some(stats.peak_overflow_bytes)),
+            ("asleep_bytes", Some(stats.asleep_bytes)),
             ("trims_put_off", Some(trims_put_off as usize)),
         ]))
     }
@@ -122,24 +125,48 @@ impl RawPool {
         call(py, || self.0.request_trim(place))
     }
 
-    #[pyo3(signature = (*, keep_contents))]
-    fn sleep(&self, py: Python<'_>, keep_contents: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// The fields of `vmpool.TagStats` for each tag, after its name.
+    fn raw_tags(&self, py: Python<'_>) -> PyResult<Vec<TagFigures>> {
+        let tags = call(py, || Ok(self.0.opened().map(|pool| pool.tags()).unwrap_or_default()))?;
+        Ok(tags
+            .into_iter()
+            .map(|it| (it.name, it.is_asleep, it.live, it.asleep, it.backup))
+            .collect())
+    }
+
+    #[pyo3(signature = (tag=None, *, keep_contents, keep_backup=false))]
+    fn sleep(
+        &self,
+        py: Python<'_>,
+        tag: Option<CString>,
+        keep_contents: &Bound<'_, PyAny>,
+        keep_backup: bool,
+    ) -> PyResult<()> {
         let keep_contents = keep_contents.is_truthy()?;
         // SAFETY: `vmpool.sleep` passes this call's terms on to its caller.
-        call(py, || unsafe { self.0.sleep(keep_contents) })
+        call(py, || unsafe { self.0.sleep(tag.as_deref(), keep_contents, keep_backup) })
     }
 
-    fn wake(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.0.if_open(|pool| pool.wake()))
+    #[pyo3(signature = (tag=None))]
+    fn wake(&self, py: Python<'_>, tag: Option<CString>) -> PyResult<()> {
+        call(py, || self.0.wake(tag.as_deref()))
     }
 
-    fn is_asleep(&self, py: Python<'_>) -> PyResult<bool> {
-        call(py, || Ok(self.0.opened().is_some_and(|pool| pool.is_asleep())))
+    #[pyo3(signature = (tag=None))]
+    fn is_asleep(&self, py: Python<'_>, tag: Option<CString>) -> PyResult<bool> {
+        call(py, || self.0.is_asleep(tag.as_deref()))
     }
 
     fn flush_trace(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || self.0.if_open(|pool| pool.flush_trace()))
     }
+}
+
+/// Sets this thread's tag, and returns the one that it had.
+#[pyfunction]
+pub fn swap_tag(py: Python<'_>, tag: Option<CString>) -> PyResult<Option<&'static str>> {
+    let before = vmpool_c::current_tag().map(|name| name.text);
+    call(py, || vmpool_c::set_tag(tag.as_deref())).map(|()| before)
 }
 
 /// Completes the trims that any pool has put off.

@@ -6,21 +6,24 @@
 Neither framework is imported until `install` names it.
 """
 
-from ._api import install, is_asleep, report, reset_peaks, sleep, stats, trim, wake
+from ._api import install, report, reset_peaks, stats, trim
 from ._array import GrowableArray
 from ._extension import Error
-from ._pool import Stats
+from ._pool import Stats, TagStats
+from ._sleep import is_asleep, sleep, tag, wake
 
 __all__ = [
     "Error",
     "GrowableArray",
     "Stats",
+    "TagStats",
     "install",
     "is_asleep",
     "report",
     "reset_peaks",
     "sleep",
     "stats",
+    "tag",
     "trim",
     "wake",
 ]

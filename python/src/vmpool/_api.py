@@ -1,4 +1,4 @@
-"""The package's public functions."""
+"""The package's public functions that install the pools and look after them."""
 
 import os
 import sys
@@ -45,6 +45,7 @@ def install(
         overflow: The most host memory that may make up for what the card or the limit lacks. A
             request takes some only if it would otherwise fail. Kernels reach it far more slowly,
             and it is given back once it is free. CUDA graphs and MemPools do not overflow.
+            Unless `headroom` is set, 512 MiB of the card are left for other libraries.
 
     Raises:
         Error: There is no driver, a framework already uses its own allocator, or the PyTorch
@@ -72,7 +73,8 @@ def stats(device: int | None = None) -> Stats:
 
 
 def report(device: int | None = None) -> str:
-    """A table that accounts for all memory in use on `device`, the pool's and the rest."""
+    """A table that accounts for all memory in use on `device`, the pool's and the rest, with a
+    line for each tag."""
     return installation.pool(device).report()
 
 
@@ -86,35 +88,3 @@ def reset_peaks(device: int | None = None) -> None:
 def trim(device: int | None = None) -> None:
     """Gives the cached memory of `device` back to the driver. It is never put off."""
     installation.pool(device).trim()
-
-
-def sleep(device: int | None = None, keep_contents: bool = True) -> None:
-    """Waits for `device`, and gives all of its pool's memory back to the card until `wake`.
-
-    Tensors, arrays and captured graphs keep their addresses. Until `wake` they may be deleted but
-    not used, by any thread: a kernel that touches one faults, and that ends the CUDA context.
-    Making a new one fails. None may be registered with NCCL or a network card, which would go on
-    using the old memory. A pool that is asleep stays as it is.
-
-    Args:
-        device: By default the current one.
-        keep_contents: Keep all values in host memory. Otherwise they are unspecified after `wake`.
-
-    Raises:
-        Error: A graph is being captured, or memory is shared with another process.
-    """
-    installation.pool(device).sleep(keep_contents=keep_contents)
-
-
-def wake(device: int | None = None) -> None:
-    """Ends a `sleep` of `device`. A pool that is awake stays as it is.
-
-    Raises:
-        MemoryError: There is no room for all of it. The pool took none, and sleeps on.
-    """
-    installation.pool(device).wake()
-
-
-def is_asleep(device: int | None = None) -> bool:
-    """Whether the pool of `device` must `wake` before it is used."""
-    return installation.pool(device).is_asleep()

@@ -76,6 +76,8 @@ class Installation:
             raise Error("vmpool is not installed: call vmpool.install first")
         if device is None:
             device = framework.current_device()
+        elif isinstance(device, str):
+            raise TypeError(f"device must be a number, not {device!r}: name a tag with tag=")
         elif device not in range(count := framework.device_count()):
             raise ValueError(f"there is no device {device}: the last is {count - 1}")
         return self.pools[device]
@@ -89,6 +91,14 @@ class Installation:
         for framework in list(self.frameworks.values()):
             framework.open_device(device)
         return device, pool
+
+    def under_tag(self) -> contextlib.AbstractContextManager[object]:
+        """What the frameworks need for as long as this thread has a tag."""
+        if "torch" not in self.frameworks:
+            return contextlib.nullcontext()
+        from . import _torch
+
+        return _torch.under_tag()
 
     def make_room(self, device: int) -> None:
         for framework in list(self.frameworks.values()):

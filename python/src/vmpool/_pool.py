@@ -8,6 +8,22 @@ from ._settings import Settings
 GRANULE = 2 * 2**20
 
 
+@dataclasses.dataclass(frozen=True)
+class TagStats:
+    """Where one tag's memory is on one device."""
+
+    __module__ = "vmpool"
+
+    is_asleep: bool
+    """Whether it must `wake` before it is used."""
+    live_bytes: int
+    """Asked for under it and not yet freed, asleep or not."""
+    asleep_bytes: int
+    """What waking it would take from the card."""
+    backup_bytes: int
+    """The host memory that keeps its contents, or is kept for its next sleep."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Stats:
     """One pool's use of its device, by all frameworks together."""
@@ -32,19 +48,26 @@ class Stats:
     """The most that `overflow_bytes` has been."""
     trims_put_off: int = 0
     """The calls of `empty_cache` and `free_all_blocks` that were put off as needless."""
+    asleep_bytes: int = 0
+    """What the pool or its tags have given back to sleep, and would take to wake."""
+    tags: dict[str, TagStats] = dataclasses.field(default_factory=dict, hash=False)
+    """Each tag that the pool has had, by name."""
 
 
 class Pool(RawPool):
     """The compiled pool, with what only Python's frameworks need of it."""
 
-    _is_shared = _is_limited = False
+    _is_shared = _is_limited = may_overflow = False
 
     def __new__(cls, device: int, settings: Settings) -> "Pool":
-        return super().__new__(cls, device, settings, settings.trace_path(device))
+        pool = super().__new__(cls, device, settings, settings.trace_path(device))
+        pool.may_overflow = settings.overflow > 0
+        return pool
 
     def stats(self, *, peek: bool = False) -> Stats:
         """Completes a trim that was put off, unless this is a `peek`, for vmpool's own use."""
-        return Stats(**self.raw_stats(peek))
+        tags = {figures[0]: TagStats(*figures[1:]) for figures in self.raw_tags()}
+        return Stats(**self.raw_stats(peek), tags=tags)
 
     def limit_unless_shared(self, size: int) -> None:
         """Applies a limit that is meant for one framework alone. Zero lifts it."""

@@ -1,6 +1,7 @@
 """Puts the pools under PyTorch, through the C++ shim."""
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
@@ -9,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from . import _put_off, _shim
-from ._extension import Error
+from . import _put_off, _sending, _shim
+from ._extension import Error, swap_tag
 from ._framework import NoGpuError
 from ._pool import Pool
 
@@ -35,7 +36,17 @@ def prepare() -> str | None:
 def attach(pools: Sequence[Pool]) -> None:
     handles = (ctypes.c_void_p * len(pools))(*(pool.handle for pool in pools))
     _load_shim().vmpool_torch_attach(handles, ctypes.c_size_t(len(pools)))
+    if any(pool.may_overflow for pool in pools):
+        _load_shim().vmpool_torch_watch_workspaces()
     _inform_shim()
+
+
+def under_tag() -> contextlib.AbstractContextManager[object]:
+    """Autograd's own threads have no tag, so a backward pass stays on this one."""
+    _spare_shared_memory()
+    context: contextlib.AbstractContextManager[object]
+    context = torch.autograd.set_multithreading_enabled(False)
+    return context
 
 
 def device_count() -> int:
@@ -74,6 +85,7 @@ def _inform_shim() -> None:
     """
     shim = _load_shim()
     atexit.register(shim.vmpool_torch_begin_exit)
+    _sending.mark_sent_tensors()
     _announce(torch.cuda.graph, "__enter__", shim.vmpool_torch_set_entering_capture)
     _announce(torch._C, "_cuda_memorySnapshot", shim.vmpool_torch_set_python_snapshot)
     for name in ("_cuda_emptyCache", "_accelerator_emptyCache"):
@@ -81,6 +93,24 @@ def _inform_shim() -> None:
             setattr(torch._C, name, _with_place(getattr(torch._C, name)))
     _put_off.complete_before(torch._C._cudart, "cudaMemGetInfo")
     _put_off.complete_before(torch._C, "_accelerator_getMemoryInfo")
+
+
+@functools.cache
+def _spare_shared_memory() -> None:
+    """PyTorch makes some memory at first need and then uses it for all work, so that must never
+    sleep with a tag: cuBLAS's workspaces, and the generator's state for graphs."""
+    _load_shim().vmpool_torch_watch_workspaces()
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    @functools.wraps(begin)
+    def with_no_tag(*arguments: object, **keywords: object) -> None:
+        before = swap_tag(None)
+        try:
+            begin(*arguments, **keywords)
+        finally:
+            swap_tag(before)
+
+    torch.cuda.CUDAGraph.capture_begin = with_no_tag
 
 
 def _announce(owner: object, name: str, set_inside: Callable[[bool], None]) -> None:

@@ -185,6 +185,51 @@ CASE(a_graph_tree_gives_no_memory_while_the_pool_sleeps) {
   assert(failure_of([] { allocate_in(kPlain, kMiB); }).find("asleep") != std::string::npos);
 }
 
+CASE(a_graph_tree_keeps_its_tags_apart) {
+  auto& allocator = start();
+  allocator.createOrIncrefPool(0, kPlain, nullptr);
+  vmpool_set_tag("first");
+  c10::DataPtr block = allocate_in(kPlain, kMiB);
+  void* sleeping = block.get();
+  allocator.getCheckpointState(0, kPlain);
+  block.clear();
+  assert(vmpool_sleep_tag(first_pool, "first", true, false) == VMPOOL_OK);
+  assert(failure_of([] { allocate_in(kPlain, kMiB); }).find("\"first\" is") != std::string::npos);
+  vmpool_set_tag("second");
+  assert(allocate_in(kPlain, kMiB).get() != sleeping);
+  assert(vmpool_wake(first_pool) == VMPOOL_OK);
+  vmpool_set_tag("first");
+  assert(allocate_in(kPlain, kMiB).get() == sleeping);
+}
+
+// As in PyTorch 2.11, where a function with no symbol asks for the workspace.
+static c10::DataPtr new_workspace() { return caching::get()->allocate(32 * kMiB); }
+c10::DataPtr getCurrentCUDABlasHandle() { return new_workspace(); }
+
+static vmpool_stats pool_stats() {
+  vmpool_stats stats{sizeof stats};
+  assert(vmpool_get_stats(first_pool, &stats) == VMPOOL_OK);
+  return stats;
+}
+
+CASE(a_workspace_of_cublas_has_no_tag) {
+  start();
+  call_shim("vmpool_torch_watch_workspaces");
+  vmpool_set_tag("model");
+  c10::DataPtr workspace = getCurrentCUDABlasHandle(), tensor = allocate_on(0, 64 * kMiB);
+  assert(vmpool_sleep_tag(first_pool, "model", false, false) == VMPOOL_OK);
+  assert(pool_stats().held_bytes == 32 * kMiB && pool_stats().asleep_bytes == 64 * kMiB);
+}
+
+CASE(a_workspace_of_cublas_leaves_no_overflow_behind) {
+  start();
+  call_shim("vmpool_torch_watch_workspaces");
+  c10::DataPtr spike = allocate_on(0, 1100 * kMiB), workspace = getCurrentCUDABlasHandle();
+  spike.clear();
+  assert(vmpool_trim(first_pool) == VMPOOL_OK);
+  assert(workspace && pool_stats().overflow_bytes == 0);
+}
+
 CASE(recording_a_stream_on_a_view_reaches_its_array) {
   auto& allocator = start();
   c10::Device device(c10::kCUDA, 0);

@@ -51,7 +51,8 @@ def build(torch, headers, driver, folder):
 def run(name, library, shim_path):
     os.environ["IMITATION_DEVICES"] = "2"
     cases, shim = ctypes.CDLL(library, ctypes.RTLD_GLOBAL), _shim.load(shim_path)
-    pools = [Pool(device, Settings(limit=2**30)) for device in range(MAX_DEVICES)]
+    settings = Settings(limit=2**30, overflow=2**30 if "overflow" in name else 0)
+    pools = [Pool(device, settings) for device in range(MAX_DEVICES)]
     handles = (ctypes.c_void_p * len(pools))(*(pool.handle for pool in pools))
     shim.vmpool_torch_attach(handles, ctypes.c_size_t(len(pools)))
     variables = {"shim": shim._handle, "first_pool": pools[0].handle}

@@ -61,6 +61,11 @@ cudaError_t cudaDeviceEnablePeerAccess(int owner, unsigned flags) {
   return in_context(cuCtxEnablePeerAccess, context_of(owner), flags);
 }
 
+cudaError_t cudaMalloc(void** to, size_t size) {
+  return in_context(cuMemAlloc, reinterpret_cast<CUdeviceptr*>(to), size);
+}
+
+cudaError_t cudaFree(void* block) { return in_context(cuMemFree, address(block)); }
 cudaError_t cudaDeviceSynchronize() { return in_context(cuCtxSynchronize); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* all) {
   return in_context(cuMemGetInfo, free, all);

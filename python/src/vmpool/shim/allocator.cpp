@@ -24,6 +24,9 @@ extern "C" C10_EXPORT void vmpool_torch_set_place(uint64_t place) {
   Allocator::python_place = place;
 }
 
+// Call before any workspace of cuBLAS could get a tag, or overflow.
+extern "C" C10_EXPORT void vmpool_torch_watch_workspaces() { Allocator::watches_workspaces = true; }
+
 // Frees what an allocation on `device` would before it failed.
 extern "C" C10_EXPORT void vmpool_torch_make_room(int device) {
   warn_on_failure([&] { Allocator::installed->make_room(static_cast<DeviceIndex>(device)); });

@@ -11,6 +11,7 @@
 #include "internal.h"
 #include "sharing.h"
 #include "snapshot.h"
+#include "workspace.h"
 
 namespace vmpool_torch {
 
@@ -20,6 +21,9 @@ class Allocator final : public Interface {
  public:
   // Never deleted: tensors are freed until the process ends, after static destructors too.
   static inline Allocator* installed = nullptr;
+
+  // Set once a tag or overflow could reach a workspace.
+  static inline std::atomic<bool> watches_workspaces{false};
 
   static inline thread_local bool is_entering_capture = false;
   static inline thread_local bool is_python_snapshot = false;
@@ -52,6 +56,8 @@ class Allocator final : public Interface {
   c10::DataPtr allocate(size_t size) override {
     if (C10_UNLIKELY(!is_caching_)) return native().allocate(size);
     CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    if (C10_UNLIKELY(watches_workspaces) && Workspaces::is_asked_by(__builtin_return_address(0)))
+      return allocate_workspace(stream, size);
     return owner_of(devices_.allocate(stream, size), stream.device_index());
   }
 
@@ -320,6 +326,25 @@ class Allocator final : public Interface {
   CUDAAllocator& native() {
     std::call_once(native_started_, [&] { native_.init(c10::cuda::device_count()); });
     return native_;
+  }
+
+  // It has no tag. While the pool overflows it comes from the driver, if that has room: in host
+  // memory it would slow every product for good.
+  c10::DataPtr allocate_workspace(CUDAStream stream, size_t size) {
+    NoTag no_tag;
+    DeviceIndex index = stream.device_index();
+    c10::DataPtr pooled = owner_of(devices_.allocate(stream, size), index);
+    if (!pooled || !vmpool_is_overflowing(at(index).pool) ||
+        registry_.get(pooled.get()).pool != kNoPool) {
+      return pooled;
+    }
+    c10::cuda::CUDAStreamCaptureModeGuard beside_captures(cudaStreamCaptureModeRelaxed);
+    void* own = nullptr;
+    if (cudaMalloc(&own, size) != cudaSuccess) {
+      (void)cudaGetLastError();
+      return pooled;
+    }
+    return {own, own, [](void* it) { (void)cudaFree(it); }, pooled.device()};
   }
 
   // `torch.cuda.graph` empties the cache, since PyTorch's own graph pools cannot draw on it. Ours

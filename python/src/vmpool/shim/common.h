@@ -86,6 +86,8 @@ struct Block {
   bool is_freed = false;
   // In a private pool, the stream that its memory was taken on. It may be a stand-in for `stream`.
   cudaStream_t allocated_on = nullptr;
+  // There also the tag that it was taken under, as `vmpool_get_tag` gives it.
+  const char* tag = nullptr;
 
   size_t size() const { return round_up(requested); }
 

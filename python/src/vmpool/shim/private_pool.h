@@ -34,9 +34,11 @@ class PrivatePool {
   // Sets the block's address, which is null if memory has run out. It never asks the user's
   // allocator: see `add_users_segment`.
   void allocate(Block& block, cudaStream_t stream) {
-    if (!users_source) refuse_if_asleep();
     block.allocated_on = stream;
-    block.address = kept_.take(block.size(), stream, !splits);
+    block.tag = users_source ? nullptr : vmpool_get_tag();
+    // vmpool refuses memory that sleeps, but kept memory would be handed out without asking it.
+    bool is_asleep = !users_source && kept_.has_free() && vmpool_is_own_tag_asleep(parent_);
+    block.address = is_asleep ? nullptr : kept_.take(block.size(), stream, !splits, block.tag);
     if (block.address != nullptr || users_source) return;
     block.address = try_allocate([&](void** address) {
       return vmpool_graph_memory_alloc(memory(), block.size(), stream, address);
@@ -55,21 +57,21 @@ class PrivatePool {
   void add_users_segment(Source source, const Segment& segment, const Context& context) {
     users_source = std::move(source);
     registry_.add(segment, context);
-    keep(segment);
+    keep(segment, nullptr);
   }
 
   void free(const Block& block) {
     if (kept_.contains(block.address)) return kept_.give_back(block.address);
     lone_blocks_ -= 1;
     // If it has outlived its graph memory, vmpool would reuse it with no wait for other streams.
-    memory_ ? release(lone_segment(block)) : keep(lone_segment(block));
+    memory_ ? release(lone_segment(block)) : keep(lone_segment(block), block.tag);
   }
 
   // Makes sure that a live block can be restored.
   void keep(const Block& block) {
     if (kept_.contains(block.address)) return;
     lone_blocks_ -= 1;
-    keep(lone_segment(block));
+    keep(lone_segment(block), block.tag);
     restore(block);
   }
 
@@ -106,22 +108,16 @@ class PrivatePool {
   }
 
  private:
-  // vmpool would refuse too, but kept memory is handed out without asking it.
-  void refuse_if_asleep() const {
-    bool is_asleep = false;
-    check(vmpool_is_asleep(parent_, &is_asleep));
-    TORCH_CHECK(!is_asleep, "vmpool: the pool is asleep: wake it first");
-  }
-
   // Of a block that is a segment by itself.
   Segment lone_segment(const Block& block) const {
     return {block.address, block.size(), block.allocated_on, device_, id_};
   }
 
   // All of it starts out free.
-  void keep(const Segment& segment) {
+  void keep(const Segment& segment, const char* tag) {
     kept_segments_.emplace(segment.address, segment);
-    kept_.add({segment.address, segment.size, {segment.stream, segment.is_users ? ++serial_ : 0}});
+    int serial = segment.is_users ? ++serial_ : 0;
+    kept_.add({segment.address, segment.size, {segment.stream, serial, tag}});
   }
 
   void release(const Segment& segment) {

@@ -12,10 +12,11 @@ namespace vmpool_torch {
 
 class Ranges {
  public:
-  // Neighbours join if they agree in both fields.
+  // Neighbours join if they agree in all fields.
   struct Family {
     void* stream;
     int serial;
+    const char* tag = nullptr;
   };
 
   struct Run {
@@ -28,9 +29,9 @@ class Ranges {
 
   // The shortest free range that will do, or null. Ties go by serial before address, so that all
   // ranks of a job choose alike. With `whole`, the rest of the range is not left free.
-  char* take(size_t size, void* stream, bool whole) {
-    auto best = free_.lower_bound({stream, size, 0, nullptr});
-    if (best == free_.end() || std::get<void*>(*best) != stream) return nullptr;
+  char* take(size_t size, void* stream, bool whole, const char* tag = nullptr) {
+    auto best = free_.lower_bound({{stream, tag}, size, 0, nullptr});
+    if (best == free_.end() || std::get<Users>(*best) != Users{stream, tag}) return nullptr;
     char* start = std::get<char*>(*best);
     take_at(start, whole ? std::get<size_t>(*best) : size);
     return start;
@@ -78,19 +79,20 @@ class Ranges {
     bool is_free = false;
   };
   using Map = std::map<char*, Range>;
-  using Key = std::tuple<void*, size_t, int, char*>;
+  using Users = std::pair<void*, const char*>;
+  using Key = std::tuple<Users, size_t, int, char*>;
 
   static char* end_of(Map::const_iterator range) { return range->first + range->second.size; }
 
   static Key key_of(Map::const_iterator range) {
-    auto [stream, serial] = range->second.family;
-    return {stream, range->second.size, serial, range->first};
+    auto [stream, serial, tag] = range->second.family;
+    return {{stream, tag}, range->second.size, serial, range->first};
   }
 
   static bool are_joined(Map::const_iterator low, Map::const_iterator high) {
     Family ours = low->second.family, theirs = high->second.family;
     return end_of(low) == high->first && ours.stream == theirs.stream &&
-           ours.serial == theirs.serial;
+           ours.serial == theirs.serial && ours.tag == theirs.tag;
   }
 
   Map::iterator around(char* address) {
