@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
-use std::{env, thread};
+use std::{env, process, thread};
 
 use vmpool::Ticket;
 
@@ -81,7 +81,13 @@ pub fn in_two_processes(first: impl FnOnce(Rig, Link), second: impl FnOnce(Rig, 
 /// Runs the calling test again in a child process.
 fn start(side: &str, input: Stdio) -> Child {
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(SIDE, side);
+    let test = thread::current().name().unwrap().to_owned();
+    command.args([&test, "--exact", "--include-ignored", "--nocapture"]).env(SIDE, side);
+    if side != "only" {
+        // On the imitation driver too, the two sides then have one card.
+        let card = format!("{}/cards/{}-{test}", env!("CARGO_TARGET_TMPDIR"), process::id());
+        command.env("IMITATION_SHARED_CARD", card);
+    }
     command.stdin(input).stdout(Stdio::piped()).spawn().unwrap()
 }
 

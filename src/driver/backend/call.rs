@@ -21,6 +21,7 @@ macro_rules! calls {
 
 calls! {
     MemoryInfo => "cuMemGetInfo",
+    CardId => "cuDeviceGetUuid",
     CanAccessPeer => "cuDeviceCanAccessPeer",
     Reserve => "cuMemAddressReserve",
     Unreserve => "cuMemAddressFree",

@@ -112,6 +112,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Equal for backends whose addresses, streams and events mix.
     fn machine(&self) -> usize;
     fn ordinal(&self) -> u32;
+    /// Unlike the ordinal, it is the same in every process. Each MIG instance has its own.
+    fn card_id(&self) -> Outcome<u128>;
     fn granule(&self) -> usize;
     /// Whether its chunks can go to other processes.
     fn can_export(&self) -> bool;

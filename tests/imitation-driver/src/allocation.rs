@@ -25,7 +25,9 @@ impl Driver {
         require(to.is_wanted(), Code::INVALID_VALUE)?;
         self.card.lock().work.check()?;
         let len = new.len.checked_next_multiple_of(self.card.granule());
-        let start = self.card_of(device).allocate_managed(len.ok_or(Code::OUT_OF_MEMORY)?)?;
+        let (card, len) = (self.card_of(device), len.ok_or(Code::OUT_OF_MEMORY)?);
+        self.check_others_leave(&card, len)?;
+        let start = card.allocate_managed(len)?;
         self.allocations.insert(start, new);
         to.set(start)
     }

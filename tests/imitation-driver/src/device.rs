@@ -5,9 +5,10 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use vmpool_sys::{self as sys, CUdevice, CUresult};
 
-use crate::backend::{Code, Outcome};
+use crate::backend::{Backend, Code, Outcome};
 use crate::driver::{Driver, Out, check_device, device_count, export, require};
 use crate::peers::are_linked;
+use crate::shared_card::SharedCard;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> CUresult {
@@ -39,6 +40,12 @@ export!(
         // SAFETY: the caller has `len` bytes there, which is enough for the name and its zero.
         unsafe { to.copy_from(name.as_ptr(), name.count_bytes() + 1) };
         Ok(())
+    }
+
+    fn cuDeviceGetUuid_v2(&mut self, uuid: Out<[u8; 16]>, device: CUdevice) -> Outcome {
+        check_device(device)?;
+        let own = self.card_of(device).card_id()?;
+        uuid.set(self.shared(device).map_or(own, SharedCard::id).to_be_bytes())
     }
 
     fn cuDeviceGetAttribute(

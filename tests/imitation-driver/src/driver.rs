@@ -11,9 +11,12 @@ use slab::Slab;
 use vmpool_sys::{CUdevice, CUresult};
 
 use crate::backend::host::{Host, HostCard, Task};
-use crate::backend::{Address, Backend, Call, Code, MemoryKind, Outcome, Purpose, StreamHandle};
+use crate::backend::{
+    Address, Backend, Call, Code, MemoryInfo, MemoryKind, Outcome, Purpose, StreamHandle,
+};
 use crate::bytes::{GIB, MIB};
 use crate::error::Error;
+use crate::shared_card::SharedCard;
 use crate::sync::Unpoisoned;
 
 const CARD: usize = 80 * GIB;
@@ -43,6 +46,7 @@ pub struct Driver {
     /// Where those are mapped.
     pub spoilt_at: HashSet<Address>,
     pub graphs: Slab<Vec<Task>>,
+    shared_card: Option<SharedCard>,
     threads: Vec<Thread>,
     serial: usize,
 }
@@ -125,6 +129,7 @@ impl Driver {
                 spoilt: HashSet::new(),
                 spoilt_at: HashSet::new(),
                 graphs: Slab::new(),
+                shared_card: SharedCard::join(),
                 threads: Vec::new(),
                 serial: 0,
             })
@@ -133,6 +138,28 @@ impl Driver {
 
     pub fn card_of(&self, device: CUdevice) -> Host {
         Host { ordinal: device.unsigned_abs(), ..self.card.clone() }
+    }
+
+    /// `None` if no other process can have the device.
+    pub fn shared(&self, device: CUdevice) -> Option<&SharedCard> {
+        self.shared_card.as_ref().filter(|_| device == 0)
+    }
+
+    /// The memory that `maker` draws on, less what other processes have of it.
+    pub fn memory_of(&self, maker: &Host) -> Outcome<MemoryInfo> {
+        let MemoryInfo { free, total } = maker.memory_info()?;
+        let shared = self.shared(maker.ordinal as CUdevice);
+        let shared = shared.filter(|_| maker.kind == MemoryKind::Device);
+        Ok(MemoryInfo {
+            free: free.saturating_sub(shared.map_or(0, SharedCard::used_by_others)),
+            total,
+        })
+    }
+
+    /// Fails if other processes have the memory that `len` more bytes would need.
+    pub fn check_others_leave(&self, maker: &Host, len: usize) -> Outcome {
+        let has_room = self.shared_card.is_none() || len <= self.memory_of(maker)?.free;
+        require(has_room, Code::OUT_OF_MEMORY)
     }
 
     pub fn thread_number(&mut self) -> ThreadNumber {
@@ -195,6 +222,9 @@ pub fn serve(call: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
     let Some(driver) = DRIVER.get() else { return CUresult::NOT_INITIALIZED };
     let driver = &mut *driver.lock().unpoisoned();
     let outcome = call(driver);
+    if let Some(shared) = driver.shared(0) {
+        shared.publish(HostCard(driver.card.clone()).in_use());
+    }
     driver.bad_handles += usize::from(outcome == Err(Code::INVALID_HANDLE));
     outcome.map_or_else(result_of, |()| CUresult::SUCCESS)
 }

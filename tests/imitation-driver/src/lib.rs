@@ -6,7 +6,8 @@
 //! and the C functions. `tests/suite/interop/driver_rules.rs` holds it and the real driver to the
 //! same answers. It has no captures with branches, and no compiler for kernels. It has one device,
 //! or as many as `IMITATION_DEVICES` says. `IMITATION_LACKS` lists what it is to refuse although
-//! it advertises it: `rdma`, `export` or `context-events`.
+//! it advertises it: `rdma`, `export` or `context-events`. Each process has cards of its own, unless
+//! `IMITATION_SHARED_CARD` names a folder through which several have the same device 0.
 //!
 //! Each exported function has the signature, and asks of its caller, what the driver API says.
 
@@ -38,6 +39,7 @@ mod memory;
 mod mempool;
 mod peers;
 mod pointer;
+mod shared_card;
 mod sharing;
 mod stream;
 mod transfer;

@@ -30,7 +30,7 @@ impl Driver {
 export!(
     fn cuMemGetInfo_v2(&mut self, free: Out<usize>, total: Out<usize>) -> Outcome {
         let device = self.current_device()?;
-        let memory = self.card_of(device).memory_info()?;
+        let memory = self.memory_of(&self.card_of(device))?;
         free.set(memory.free).and(total.set(memory.total))
     }
 
@@ -65,7 +65,9 @@ export!(
         properties: &CUmemAllocationProp,
         _flags: u64,
     ) -> Outcome {
-        let handle = self.maker(properties)?.create(len, Purpose::General)?.0;
+        let maker = self.maker(properties)?;
+        self.check_others_leave(&maker, len)?;
+        let handle = maker.create(len, Purpose::General)?.0;
         if properties.allocFlags.gpuDirectRDMACapable != 0 && lacks("rdma")
             || properties.requestedHandleTypes != 0 && lacks("export")
         {

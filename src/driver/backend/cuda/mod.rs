@@ -220,6 +220,10 @@ impl Backend for Cuda {
         self.context.device.unsigned_abs()
     }
 
+    fn card_id(&self) -> Outcome<u128> {
+        call!(self.cuDeviceGetUuid(uuid, self.context.device) => uuid).map(u128::from_be_bytes)
+    }
+
     fn granule(&self) -> usize {
         self.granule
     }

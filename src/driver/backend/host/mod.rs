@@ -5,6 +5,7 @@ mod file;
 mod space;
 mod work;
 
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -28,12 +29,15 @@ pub(crate) struct Machine {
     pub address_space: usize,
     /// What a request for a chunk of overflow gets: the room for such chunks, or a refusal.
     pub overflow: Outcome<usize>,
+    /// No other machine's cards have the IDs that this makes.
+    identity: RandomState,
 }
 
 impl Machine {
     pub fn new(card: usize) -> Self {
-        let (space, work) = Default::default();
-        Self { space, work, cards: vec![card], address_space: usize::MAX, overflow: Ok(usize::MAX) }
+        let (space, work, identity) = Default::default();
+        let (address_space, overflow) = (usize::MAX, Ok(usize::MAX));
+        Self { space, work, cards: vec![card], address_space, overflow, identity }
     }
 }
 
@@ -80,6 +84,11 @@ impl Backend for Host {
 
     fn ordinal(&self) -> u32 {
         self.ordinal
+    }
+
+    fn card_id(&self) -> Outcome<u128> {
+        let half = |which: u8| self.lock().identity.hash_one((self.ordinal, which));
+        Ok(u128::from(half(0)) << 64 | u128::from(half(1)))
     }
 
     fn granule(&self) -> usize {
