@@ -35,6 +35,7 @@ mod alloc;
 mod arena;
 mod buffer;
 mod bytes;
+mod control;
 #[cfg(feature = "cudarc")]
 mod cudarc;
 mod driver;
@@ -79,9 +80,10 @@ pub use self::relocate::Sleep;
 pub use self::report::{Card, Report};
 pub use self::vec::DeviceVec;
 
-/// For the C interface alone. Any release may change it.
+/// For the C interface and the command alone. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::control::{PendingOrder, PoolStatus, RemotePool};
     pub use crate::driver::is_in_driver_call;
     pub use crate::exit::{unless_exiting, watch as watch_exit};
     pub use crate::fork::FirstProcess;

@@ -266,5 +266,21 @@ pub const LISTENER_BACKOFF: Duration = Duration::from_millis(10);
 /// How long a dead importer's blocks are kept after its process has ended, unless they are dedicated.
 /// The driver may put off its clean-up, and tells no other process when the kernels have stopped.
 pub const DEAD_IMPORTER_GRACE: Duration = Duration::from_secs(2);
+/// How long a pool has to give its figures. Only a sleep, a wake or a compaction keeps its lock as long.
+pub const STATUS_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a trim from outside waits for work that is queued on the cache: most training steps.
+pub const REMOTE_TRIM_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a pool has for such a trim in all, which leaves time to release a whole card of granules.
+pub const REMOTE_TRIM_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a pool waits for work on the cache that a neighbour wants. That one's request is blocked.
+pub const SPARE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request waits for its neighbours while the card's free memory does not grow. It is more
+/// than their patience, so that only one that is stopped or stuck takes as long.
+pub const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often one request gets memory from its neighbours. Others may take that first, and for ever.
+pub const NEIGHBOUR_ROUNDS: usize = 4;
+/// The pause between two looks at the GPU or the card during those waits. Each look takes the heap's
+/// lock or makes a driver call, beside a program that is at work.
+pub const CONTROL_POLL: Duration = Duration::from_millis(10);
 /// A card that had another process is not checked again for this long, since NVML is slow.
 pub const SHARED_CARD_RECHECK: Duration = Duration::from_millis(100);

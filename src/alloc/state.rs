@@ -14,6 +14,7 @@ use std::sync::{Arc, Weak};
 use vmpool_lock::Locked;
 
 use super::callbacks::Callbacks;
+use crate::control::{Control, Limit};
 use crate::driver::{Device, MemoryKind};
 use crate::error::Result;
 use crate::fork::Process;
@@ -28,6 +29,9 @@ use crate::sync::{AtomicU8, AtomicUsize, Mutex, Ordering, Unpoisoned};
 
 /// What all streams of a pool have in common. It lives as long as the last of them.
 pub(crate) struct Shared {
+    /// Dropped first, so that no other process's order meets a pool that is going.
+    pub control: Option<Control>,
+    pub limit: Arc<Limit>,
     pub heap: Arc<HeapLock>,
     /// By driver stream and [`Owner::index`]. Read and changed only under the heap's lock.
     streams: Mutex<BTreeMap<(StreamKey, usize), StatePointer>>,
@@ -52,6 +56,8 @@ impl Shared {
     ) -> Self {
         let settings = heap.lock().settings;
         Self {
+            control: None,
+            limit: Arc::new(Limit::new(settings)),
             born: heap.born,
             heap: Arc::new(heap),
             streams: Mutex::default(),

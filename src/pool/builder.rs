@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::handle::Pool;
 use crate::alloc::Shared;
 use crate::bytes::Bytes;
+use crate::control::{Control, Gate};
 use crate::driver::cuda::{Context, Cuda, Keeper};
 use crate::driver::host::HostCard;
 use crate::driver::{
@@ -57,6 +58,9 @@ pub struct PoolBuilder {
     may_compact: bool,
     checks_captures: bool,
     copy_kernel: Option<bool>,
+    remote_control: bool,
+    share: bool,
+    gate: Gate,
 }
 
 impl Pool {
@@ -88,6 +92,9 @@ impl Default for PoolBuilder {
             may_compact: false,
             checks_captures: true,
             copy_kernel: None,
+            remote_control: false,
+            share: false,
+            gate: Box::new(|step| step()),
         }
     }
 }
@@ -196,6 +203,41 @@ impl PoolBuilder {
         Self { copy_kernel: Some(on), ..self }
     }
 
+    /// Lets this user see the pool with `vmpool top`, and act on it with `vmpool trim` and
+    /// `vmpool limit`. The first such pool starts a thread, which listens until the process ends.
+    ///
+    /// A process that cannot listen still gets its pool, and [`Pool::take_error`] has the reason.
+    pub fn remote_control(self, on: bool) -> Self {
+        Self { remote_control: on, ..self }
+    }
+
+    /// Shares the card with this user's other pools that do so, in any process. A request that finds
+    /// the card full gets their idle cache, before any [callback](Pool::on_out_of_memory) or
+    /// [overflow](Self::overflow). In turn this pool gives up its own, and may not get it back.
+    ///
+    /// It includes [`remote_control`](Self::remote_control), and needs a pool of device memory that
+    /// is not fixed. [`try_alloc`](crate::Stream::try_alloc) asks nobody.
+    ///
+    /// ```
+    /// # use vmpool::{Pool, testing::HostCard};
+    /// # let card = HostCard::new(1 << 30);
+    /// # let builder = || Pool::builder().host(card.clone());
+    /// // The card has 1 GiB.
+    /// let (first, second) = (builder().share(true).build()?, builder().share(true).build()?);
+    /// drop(first.stream().alloc::<u8>(600 << 20)?);
+    /// let _batch = second.stream().alloc::<u8>(600 << 20)?;
+    /// # Ok::<(), vmpool::Error>(())
+    /// ```
+    pub fn share(self, on: bool) -> Self {
+        Self { share: on, ..self }
+    }
+
+    /// For `vmpool run` alone. `gate` runs each step that another process has ordered, or refuses to.
+    #[doc(hidden)]
+    pub fn gate_orders(self, gate: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static) -> Self {
+        Self { gate: Box::new(gate), ..self }
+    }
+
     /// Passes every driver call through `probe`, which can make it fail.
     pub fn probe(self, probe: Probe) -> Self {
         Self { probe: Some(probe), ..self }
@@ -251,7 +293,15 @@ impl PoolBuilder {
             try_mapping(&device, settings.granule)?;
         }
         let observers = Observers::new(self.trace.as_deref(), self.debug)?;
-        Pool::of(&Arc::new(Shared::new(heap, raw, observers, self.checks_captures)))
+        let mut shared = Shared::new(heap, raw, observers, self.checks_captures);
+        if self.remote_control || self.share {
+            match Control::new(&shared.heap, &shared.limit, self.share, self.gate) {
+                Ok(control) => shared.control = Some(control),
+                Err(error) if self.share => return Err(error),
+                Err(error) => device.report(error),
+            }
+        }
+        Pool::of(&Arc::new(shared))
     }
 
     fn cuda(&self, context: Context) -> Result<Box<Cuda>> {
@@ -290,6 +340,10 @@ impl PoolBuilder {
                 let message = "only a pool of device memory that is not fixed can overflow";
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
+        }
+        if self.share && (kind != MemoryKind::Device || is_fixed) {
+            let message = "only a pool of device memory that is not fixed can share its cache";
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let overflow = round_down(self.overflow.min(MAX_LEN / 4), granule);
         let settings =

@@ -8,8 +8,8 @@ use super::graph::GraphMemory;
 use crate::alloc::{Shared, Stream};
 use crate::driver::cuda::Keeper;
 use crate::driver::{MemoryKind, StreamHandle};
-use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{HeapGuard, Settings};
+use crate::error::{Error, Result};
+use crate::heap::HeapGuard;
 use crate::ipc::Imports;
 use crate::observe::{self, Extent, LiveBlock, Stats};
 use crate::stream::{RawStream, Role, Timeout};
@@ -117,15 +117,16 @@ impl Pool {
     /// Changes the most that the pool may hold, up to the [limit](crate::PoolBuilder::limit) that
     /// it was built with. If it holds more, it [trims](Self::trim). Live blocks are left alone.
     pub fn set_limit(&self, bytes: usize) -> Result<()> {
-        let Settings { limit, is_fixed, .. } = self.shared().settings;
-        if is_fixed {
-            return Err(Error::new(ErrorKind::Unsupported, "a fixed pool cannot change its limit"));
-        }
         let step = |heap: &mut HeapGuard<'_>| {
-            heap.budget.set_limit(bytes.min(limit));
+            self.shared().limit.set(heap, bytes)?;
             if heap.budget.held() > bytes { trim(heap) } else { Ok(()) }
         };
         self.release_by(step).map(drop)
+    }
+
+    /// The limit as it is now, whoever has set it, or `None` if only the card bounds the pool.
+    pub fn limit(&self) -> Option<usize> {
+        self.shared().limit.get()
     }
 
     /// Lets kernels and copies on another device reach all of this pool's memory, now and later.

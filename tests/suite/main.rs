@@ -16,6 +16,11 @@ mod blocks {
     mod views;
 }
 
+mod control {
+    mod orders;
+    mod sharing;
+}
+
 mod diagnostics {
     mod observers;
     mod report;

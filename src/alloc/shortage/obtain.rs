@@ -1,4 +1,4 @@
-//! Runs a miss: the pool's own steps, the callbacks, overflow, and last the error.
+//! Runs a miss: the pool's own steps, its neighbours, the callbacks, overflow, and last the error.
 
 use super::libraries;
 use super::steps::{Kind, Need, Stage, take_steps};
@@ -21,12 +21,16 @@ pub(crate) fn obtain<'a, T>(
 ) -> Result<T> {
     heap.streams.of(state.owner).contention.note_thread();
     libraries::note_request(heap);
-    let mut progress = Progress::new();
+    let (mut progress, mut rounds) = (Progress::new(), 0);
     let mut error = loop {
         let error = match take_steps(state, heap, need, Stage::OnCard, &mut try_with) {
             Ok(found) => return Ok(found),
             Err(error) => assess(state, heap, error, need),
         };
+        let control = state.shared.control.as_ref().filter(|_| need.may_wait);
+        if control.is_some_and(|it| it.ask_neighbours(heap, &error, need.len, &mut rounds)) {
+            continue;
+        }
         if !need.may_wait || state.shared.callbacks.concern(&error).is_none() {
             break error;
         }

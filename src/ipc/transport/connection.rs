@@ -93,8 +93,7 @@ impl Connection {
             let this = Arc::clone(self);
             retry::in_background(move || this.tell(&mut this.untold.lock().unpoisoned()));
         }
-        let is_silent =
-            self.is_late.load(Relaxed) && self.socket.wait(PollFlags::IN, Instant::now()).is_err();
+        let is_silent = self.is_late.load(Relaxed) && !self.socket.is_readable();
         // The exporter may be this process, whose listener cannot answer at exit, or answer itself.
         if is_told && !is_silent && !exit::is_exiting() && !listener::IS_THIS_THREAD.get() {
             // Requests are carried out in order, so any answer will do.

@@ -15,7 +15,7 @@ use rustix::io::retry_on_intr;
 use crate::error::Result;
 use crate::fork::{CloseOnFork, Process, close_on_fork};
 
-/// Fails in a forked child of a process that has exported or imported. Such a child must take none
+/// Fails in a forked child of a process that has talked to another. Such a child must take none
 /// of this folder's locks, so every way in starts here.
 pub(super) fn check_process() -> Result<()> {
     static FIRST: LazyLock<Process> = LazyLock::new(Process::current);

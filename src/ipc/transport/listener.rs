@@ -1,4 +1,4 @@
-//! The exporter's one thread, which answers all importers and waits for none.
+//! The process's one listening thread, which answers importers, passes orders on, and waits for no peer.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -13,8 +13,10 @@ use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;
 
 use super::descriptor::{Descriptor, wait_for_any};
-use super::message::{Answer, Request};
+use super::message::{Answer, Request, read_order};
 use super::offer::{Loan, lend};
+use super::service;
+use super::sign::Key;
 use super::socket::Socket;
 use super::ticket::{Name, random_name};
 use crate::exit;
@@ -29,12 +31,14 @@ thread_local! {
 /// By the numbers that their importer gave them.
 type Imports = FxHashMap<u64, Loan>;
 
-/// An importing process.
+/// A process that imports, or has yet to say what it wants.
 struct Peer {
     socket: Socket,
     /// Readable once it has ended, if the kernel can say so.
     process: Option<Descriptor>,
     imports: Imports,
+    /// What it has asked of a pool, in place of any import.
+    order: Option<(Key, Vec<u64>)>,
 }
 
 /// The blocks of importers that have hung up without ending their imports. A dying process can lose
@@ -74,7 +78,7 @@ pub(super) fn start() -> io::Result<Name> {
     }
     let name = random_name()?;
     let door = Socket::listen(name)?;
-    thread::Builder::new().name("vmpool-export".into()).spawn(move || listen(&door))?;
+    thread::Builder::new().name("vmpool-listen".into()).spawn(move || listen(&door))?;
     exit::watch();
     Ok(*running.insert(name))
 }
@@ -94,13 +98,17 @@ fn listen(door: &Socket) {
         let mut is_next_ready = || ready.next() == Some(true);
         exit::unless_exiting(|| {
             abandoned.update(&mut is_next_ready);
-            let gone = peers.extract_if(.., |peer| is_next_ready() && !peer.serve());
-            gone.for_each(|peer| abandoned.add(peer));
+            for peer in peers.extract_if(.., |peer| is_next_ready() && !peer.serve()) {
+                match peer.order {
+                    Some((pool, order)) => service::reply(peer.socket, pool, order),
+                    None => abandoned.add(peer),
+                }
+            }
         });
         match is_next_ready().then(|| door.accept()) {
             Some(Ok(socket)) => {
                 let process = socket.peer_process().ok();
-                peers.push(Peer { socket, process, imports: Imports::default() });
+                peers.push(Peer { socket, process, imports: Imports::default(), order: None });
             }
             Some(Err(why)) if why.kind() != ErrorKind::PermissionDenied => {
                 thread::sleep(LISTENER_BACKOFF)
@@ -111,15 +119,19 @@ fn listen(door: &Socket) {
 }
 
 impl Peer {
-    /// Carries out one request. False only if the peer has hung up: until then it may use its blocks.
+    /// Carries out one request. False only if the peer has given an order, or has hung up: until then
+    /// it may use its blocks.
     fn serve(&mut self) -> bool {
-        match self.socket.receive().map(|(words, _)| Request::read(&words)) {
-            Ok(Some((import, Request::Chunks { token, first }))) => self.give(import, token, first),
-            Ok(Some((import, Request::Done))) => drop(self.imports.remove(&import)),
-            Ok(None) => {}
+        let words = match self.socket.receive() {
+            Ok((words, _)) => words,
             Err(why) => return why.kind() != ErrorKind::ConnectionReset,
+        };
+        match Request::read(&words) {
+            Some((import, Request::Chunks { token, first })) => self.give(import, token, first),
+            Some((import, Request::Done)) => drop(self.imports.remove(&import)),
+            None => self.order = read_order(&words).filter(|_| self.imports.is_empty()),
         }
-        true
+        self.order.is_none()
     }
 
     fn give(&mut self, import: u64, token: Name, first: usize) {

@@ -1,6 +1,8 @@
 //! What the two sides say, as 64-bit words. Each message starts with the number that the importer
-//! has given its import, so that a late answer is never taken for another's.
+//! has given its import, so that a late answer is never taken for another's. An order to a pool
+//! has a connection to itself, and needs no number.
 
+use super::sign::Key;
 use super::ticket::Name;
 use crate::driver::Stretch;
 use crate::span::Span;
@@ -60,6 +62,16 @@ impl Request {
             _ => None,
         }
     }
+}
+
+/// Puts in front of an order the pool that it is for.
+pub(super) fn write_order(pool: Key, order: &[u64]) -> Vec<u64> {
+    [&[0, 2][..], &pool, order].concat()
+}
+
+pub(super) fn read_order(words: &[u64]) -> Option<(Key, Vec<u64>)> {
+    let (&pool, order) = words.strip_prefix(&[0, 2])?.split_first_chunk()?;
+    Some((pool, order.to_vec()))
 }
 
 impl Answer {

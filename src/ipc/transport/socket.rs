@@ -24,9 +24,12 @@ const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 pub(super) struct Socket(Descriptor);
 
 /// An abstract address leaves no file behind, and goes with its process.
-fn address(name: Name) -> io::Result<SocketAddrUnix> {
-    let name = format!("vmpool-{:032x}", u128::from_be_bytes(name));
+fn address(name: &str) -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
+}
+
+fn door(name: Name) -> String {
+    format!("vmpool-{:032x}", u128::from_be_bytes(name))
 }
 
 impl Socket {
@@ -35,16 +38,22 @@ impl Socket {
         Descriptor::open(make).map(Self)
     }
 
-    pub fn listen(name: Name) -> io::Result<Self> {
+    /// Holds an address, at which nobody can connect.
+    pub fn bind(name: &str) -> io::Result<Self> {
         let socket = Self::new()?;
         net::bind(&socket, &address(name)?)?;
+        Ok(socket)
+    }
+
+    pub fn listen(name: Name) -> io::Result<Self> {
+        let socket = Self::bind(&door(name))?;
         net::listen(&socket, libc::SOMAXCONN)?;
         Ok(socket)
     }
 
     pub fn connect(name: Name) -> io::Result<Self> {
         let socket = Self::new()?;
-        net::connect(&socket, &address(name)?)?;
+        net::connect(&socket, &address(&door(name))?)?;
         socket.if_same_user()
     }
 
@@ -63,6 +72,11 @@ impl Socket {
     fn peer(&self) -> rustix::io::Result<libc::ucred> {
         // SAFETY: that is the option's type.
         unsafe { self.option(libc::SO_PEERCRED, libc::ucred { pid: 0, uid: !0, gid: !0 }) }
+    }
+
+    /// The ID of the process at the other end, if it has one in this container.
+    pub fn peer_id(&self) -> Option<u32> {
+        self.peer().ok().map(|peer| peer.pid.unsigned_abs()).filter(|&id| id != 0)
     }
 
     /// A descriptor that is readable once the process at the other end has ended. That takes
@@ -94,6 +108,11 @@ impl Socket {
         if is_ready { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 
+    /// Whether a message or the end has come.
+    pub fn is_readable(&self) -> bool {
+        self.wait(PollFlags::IN, Instant::now()).is_ok()
+    }
+
     /// `files` are at most [`MAX_FILES`].
     pub fn send(&self, words: &[u64], files: &[Descriptor]) -> io::Result<()> {
         let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
@@ -109,7 +128,11 @@ impl Socket {
 
     /// The next message. It lacks the descriptors that this process had no room for.
     pub fn receive(&self) -> io::Result<(Vec<u64>, Vec<Descriptor>)> {
-        let (mut words, mut files) = (vec![0; MAX_WORDS], Vec::new());
+        self.receive_up_to(MAX_WORDS)
+    }
+
+    pub fn receive_up_to(&self, max_words: usize) -> io::Result<(Vec<u64>, Vec<Descriptor>)> {
+        let (mut words, mut files) = (vec![0; max_words], Vec::new());
         let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let data = &mut [IoSliceMut::new(bytemuck::cast_slice_mut(&mut words))];
