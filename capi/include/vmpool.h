@@ -94,6 +94,12 @@ typedef struct {
   // Unless zero, load the kernel for large copies even if other code has started the context. That
   // waits for running kernels, so none may be waiting for the host when the device is first needed.
   size_t copy_kernel;
+  // Unless zero, this user can see the pool with `vmpool top` once it has opened its device, and act
+  // on it with `vmpool trim` and `vmpool limit`.
+  size_t remote_control;
+  // Unless zero, the pool gives its idle cache to this user's other pools that share, when they find
+  // the card full, and gets theirs in turn. It includes `remote_control`.
+  size_t share;
 } vmpool_options;
 
 // Names an exported block. Send it to the importer by any means. Equal bytes mean the same block.

@@ -43,6 +43,12 @@ pub struct vmpool_options {
     /// Unless zero, load the kernel for large copies even if other code has started the context. That
     /// waits for running kernels, so none may be waiting for the host when the device is first needed.
     pub copy_kernel: usize,
+    /// Unless zero, this user can see the pool with `vmpool top` once it has opened its device, and act
+    /// on it with `vmpool trim` and `vmpool limit`.
+    pub remote_control: usize,
+    /// Unless zero, the pool gives its idle cache to this user's other pools that share, when they find
+    /// the card full, and gets theirs in turn. It includes `remote_control`.
+    pub share: usize,
     // A new field must start beyond the size of every released version, and leave no padding after
     // it: padding may hold garbage, which an older library would take for a field that is set.
 }
@@ -63,6 +69,7 @@ impl vmpool_options {
         let trace = (!self.trace_path.is_null()).then(|| OsStr::from_bytes(path()).to_owned());
         move || {
             let builder = Pool::builder().device(self.device);
+            let builder = builder.remote_control(self.remote_control != 0).share(self.share != 0);
             let mut builder = builder.headroom(self.headroom_bytes).overflow(self.overflow_bytes);
             if self.limit_bytes != 0 {
                 builder = builder.limit(self.limit_bytes);

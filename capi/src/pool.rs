@@ -1,8 +1,6 @@
 //! A pool that opens its device at first need, with the figures that C keeps for it.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::sync::OnceCell;
 use vmpool::{Pool, Sleep};
@@ -19,8 +17,6 @@ pub struct LazyPool {
     pool: OnceCell<Pool>,
     /// The one that it was made with, or zero for none.
     first_limit: usize,
-    /// As it is now, or zero for none.
-    pub(crate) limit: AtomicUsize,
     pub usage: Usage,
     pub put_off: PutOff,
 }
@@ -32,7 +28,7 @@ impl LazyPool {
     ) -> Self {
         let (pool, usage, put_off) = Default::default();
         let build = Box::new(build);
-        Self { build, pool, first_limit: limit, limit: limit.into(), usage, put_off }
+        Self { build, pool, first_limit: limit, usage, put_off }
     }
 
     pub fn open(&self) -> Outcome<&Pool> {
@@ -62,11 +58,13 @@ impl LazyPool {
         self.if_open(|pool| self.put_off.request(pool, &self.usage, place))
     }
 
+    /// As it is now, or zero for none. Another process may have set it.
+    pub(crate) fn limit(&self) -> usize {
+        self.opened().map_or(self.first_limit, |pool| pool.limit().unwrap_or(0))
+    }
+
     pub fn set_limit(&self, bytes: usize) -> Outcome {
-        let least = [bytes, self.first_limit].into_iter().filter(|&it| it != 0).min();
-        let pool = self.open()?;
-        self.limit.store(least.unwrap_or(0), Relaxed);
-        Ok(pool.set_limit(least.unwrap_or(usize::MAX))?)
+        Ok(self.open()?.set_limit(if bytes == 0 { usize::MAX } else { bytes })?)
     }
 
     pub fn reset_peaks(&self) -> Outcome {

@@ -1,8 +1,21 @@
-//! Byte counts as people read them.
+//! Byte counts as people read and write them.
 
 use std::fmt;
 
+use vmpool_settings::parse_size;
+
 const UNITS: [&str; 5] = ["KiB", "MiB", "GiB", "TiB", "PiB"];
+
+/// The granule of current cards. No pool can hold less.
+const SMALLEST_LIMIT: u64 = 2 << 20;
+
+/// Reads the most that a pool may hold.
+pub fn parse_limit(text: &str) -> Result<usize, String> {
+    match parse_size(text)? {
+        ..SMALLEST_LIMIT => Err(format!("a pool needs at least {}", Bytes(SMALLEST_LIMIT))),
+        bytes => Ok(bytes as usize),
+    }
+}
 
 /// Displays a byte count in the largest binary unit that fits, such as `1.50 GiB`.
 #[derive(Clone, Copy, Debug)]

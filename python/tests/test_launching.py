@@ -148,11 +148,11 @@ print(torch.limit(), cupy.get_default_memory_pool().get_limit(), torch.trace(0),
 print(*vars(vmpool._installation.installation.settings).values())
 """
     flags = ["--limit=1K", "--headroom=2K", "--max-chunk=3K", "--trace=a.trace", "--compact"]
-    flags.append("--overflow=4K")
+    flags += ["--overflow=4K", "--share"]
     code, output, errors = python("-m", "vmpool", *flags, "job.py", source=source)
     assert (code, errors) == (0, "")
     assert output.startswith("1024 1024 a.trace a.device1.trace\n1024 2048 3072 0 ")
-    assert output.endswith("/a.trace True 4096 True False\n")
+    assert output.endswith("/a.trace True 4096 True True False\n")
 
 
 @pytest.mark.parametrize("how", ["spawn", "fork", "forkserver", "subprocess"])

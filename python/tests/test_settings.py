@@ -44,6 +44,11 @@ def test_only_true_allows_compaction(value):
         vmpool.install("torch", compact=value)
 
 
+def test_only_true_turns_sharing_on():
+    with pytest.raises(TypeError, match="share must be True or False"):
+        vmpool.install("torch", share="no")
+
+
 def test_no_two_pools_get_the_same_trace(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
     monkeypatch.setenv("RANK", "3")

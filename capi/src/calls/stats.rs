@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool::Pool;
 
@@ -62,7 +61,7 @@ impl vmpool_pool {
             held_bytes: figures.held,
             peak_held_bytes: figures.peak_held,
             live_blocks: self.usage.blocks(),
-            limit_bytes: self.limit.load(Relaxed),
+            limit_bytes: self.limit(),
             waiting_bytes: figures.waiting,
             stranded_bytes: figures.stranded,
             created_bytes: figures.created,

@@ -11,11 +11,8 @@ use std::process::{self, Command};
 use std::{env, io};
 
 use vmpool_cli::error::{Error, Result};
-use vmpool_cli::size::Bytes;
-use vmpool_settings::{RunSettings, parse_size};
-
-/// The granule of current cards. No pool can hold less.
-const SMALLEST_LIMIT: u64 = 2 << 20;
+use vmpool_cli::size::parse_limit;
+use vmpool_settings::RunSettings;
 
 #[derive(clap::Args)]
 #[command(after_help = "Once the program has started, the exit code is its own.")]
@@ -26,6 +23,9 @@ pub struct Args {
     /// The most host memory that may make up for what the card or the limit lacks
     #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
     overflow: Option<usize>,
+    /// Trade idle cache with this user's other pools that share, when the card is full
+    #[arg(long)]
+    share: bool,
     /// Record every allocation and free, for `vmpool replay`
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -39,10 +39,10 @@ pub struct Args {
 
 /// Returns only if the program could not be started.
 pub fn run(args: Args) -> Result<()> {
-    let Args { limit, overflow, trace, report, command } = args;
+    let Args { limit, overflow, share, trace, report, command } = args;
     let trace = trace.map(|path| writable(&path).map_err(|why| Error::in_file(&path, why)));
-    let settings =
-        RunSettings { program: process::id(), limit, overflow, trace: trace.transpose()?, report };
+    let (program, trace) = (process::id(), trace.transpose()?);
+    let settings = RunSettings { program, limit, overflow, share, trace, report };
 
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).env("LD_PRELOAD", preloads_with(&library::install()?));
@@ -58,13 +58,6 @@ pub fn run(args: Args) -> Result<()> {
     }
     sigpipe::hand_on(&mut program);
     Err(Error::BadInput(format!("cannot run {}: {}", command[0].display(), program.exec())))
-}
-
-fn parse_limit(text: &str) -> Result<usize, String> {
-    match parse_size(text)? {
-        ..SMALLEST_LIMIT => Err(format!("a pool needs at least {}", Bytes(SMALLEST_LIMIT))),
-        bytes => Ok(bytes as usize),
-    }
 }
 
 /// The absolute path, since the program may change its folder. Children write files beside it.

@@ -11,6 +11,7 @@ use std::str::FromStr;
 const PROGRAM: &str = "VMPOOL_RUN";
 const LIMIT: &str = "VMPOOL_RUN_LIMIT";
 const OVERFLOW: &str = "VMPOOL_RUN_OVERFLOW";
+const SHARE: &str = "VMPOOL_RUN_SHARE";
 const TRACE: &str = "VMPOOL_RUN_TRACE";
 const REPORT: &str = "VMPOOL_RUN_REPORT";
 
@@ -22,6 +23,8 @@ pub struct RunSettings {
     pub limit: Option<usize>,
     /// The most bytes of host memory that each pool may use.
     pub overflow: Option<usize>,
+    /// Whether each pool shares its cache with those of other processes.
+    pub share: bool,
     /// The absolute path of the trace to record.
     pub trace: Option<PathBuf>,
     /// Whether each pool prints its statistics when it ends.
@@ -35,6 +38,7 @@ impl RunSettings {
             (PROGRAM, Some(self.program.to_string().into())),
             (LIMIT, self.limit.map(|bytes| bytes.to_string().into())),
             (OVERFLOW, self.overflow.map(|bytes| bytes.to_string().into())),
+            (SHARE, self.share.then(|| "1".into())),
             (TRACE, self.trace.clone().map(OsString::from)),
             (REPORT, self.report.then(|| "1".into())),
         ]
@@ -46,6 +50,7 @@ impl RunSettings {
             program: number(PROGRAM)?,
             limit: number(LIMIT),
             overflow: number(OVERFLOW),
+            share: env::var_os(SHARE).is_some(),
             trace: env::var_os(TRACE).map(PathBuf::from),
             report: env::var_os(REPORT).is_some(),
         })

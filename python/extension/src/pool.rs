@@ -19,6 +19,7 @@ struct Settings {
     host_card: usize,
     compact: bool,
     overflow: usize,
+    share: bool,
 }
 
 type TagFigures = (String, bool, usize, usize, usize);
@@ -53,6 +54,8 @@ impl RawPool {
                 overflow_bytes: settings.overflow,
                 // PyTorch and CuPy load their own kernels on first use, which waits in the same way.
                 copy_kernel: 1,
+                remote_control: 1,
+                share: settings.share.into(),
             };
             // SAFETY: the path is null or a C string. `vmpool.install` passes the terms of
             // `compact` on to its caller.

@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="faster first steps, but unsafe with NCCL or other threads: see help(vmpool.install)",
     )
+    add("--share", action="store_true", help="trade idle cache with other jobs that share")
     add("-m", action="store_true", help="the program is a module")
     add("program", nargs=argparse.REMAINDER, help="a script or module, and its arguments")
     return parser

@@ -21,6 +21,7 @@ def install(
     trace: str | os.PathLike[str] | None = None,
     compact: bool = False,
     overflow: int | str | None = None,
+    share: bool = False,
 ) -> None:
     """Makes `frameworks` allocate from one shared pool for each device.
 
@@ -46,6 +47,8 @@ def install(
             request takes some only if it would otherwise fail. Kernels reach it far more slowly,
             and it is given back once it is free. CUDA graphs and MemPools do not overflow.
             Unless `headroom` is set, 512 MiB of the card are left for other libraries.
+        share: When the card is full, get the idle cache of this user's other pools that share.
+            They get this one's in turn, and it may not get that memory back.
 
     Raises:
         Error: There is no driver, a framework already uses its own allocator, or the PyTorch
@@ -60,6 +63,7 @@ def install(
         trace=trace,
         compact=compact,
         overflow=overflow,
+        share=share,
     )
     loaded: dict[str, Framework] = {name: load_framework(name) for name in frameworks}
     _inherit.take_launcher_settings()

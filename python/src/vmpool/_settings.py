@@ -19,6 +19,7 @@ class Settings:
     trace: str | None = None
     compact: bool = False
     overflow: int = 0
+    share: bool = False
     is_inherited: bool = dataclasses.field(default=False, compare=False)
     """They come from the launcher or a parent, and not from the process's own call."""
     is_child: bool = dataclasses.field(default=False, compare=False)
@@ -34,16 +35,16 @@ class Settings:
         trace: str | os.PathLike[str] | None,
         compact: bool,
         overflow: int | str | None,
+        share: bool,
     ) -> "Settings":
-        if not isinstance(compact, bool):
-            raise TypeError(f"compact must be True or False, not {compact!r}")
         return cls(
             limit=_size("limit", limit),
             headroom=_size("headroom", headroom, least=0),
             max_chunk=_size("max_chunk", max_chunk),
             trace=None if trace is None else os.path.abspath(trace),
-            compact=compact,
+            compact=_switch("compact", compact),
             overflow=_size("overflow", overflow, least=0),
+            share=_switch("share", share),
         )
 
     def trace_path(self, device: int) -> bytes | None:
@@ -71,6 +72,12 @@ class Settings:
         path = Path(os.fsdecode(self.trace_path(0) or b""))
         if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise ValueError(f"trace must name a file in a writable folder, not {path}")
+
+
+def _switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return value
 
 
 def _size(name: str, size: int | str | None, *, least: int = 1) -> int:

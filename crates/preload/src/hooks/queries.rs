@@ -26,7 +26,7 @@ const DEVICE_MEMORY: c_uint = 2;
 
 const WAY_OUT: &str = "start this process with `env -u VMPOOL_RUN`, which leaves it to the driver";
 
-/// `cuMemGetInfo`. The cache is free, and nothing beyond `--limit` is.
+/// `cuMemGetInfo`. The cache is free, and nothing beyond the limit is.
 ///
 /// # Safety
 /// `free` is the pointer that `driver` passes.
@@ -40,8 +40,8 @@ pub unsafe fn free_memory(free: *mut usize, driver: impl Fn() -> Outcome) -> Out
     let state = state::read();
     let neighbours = state.pools.iter().filter(|pool| pool.device == device);
     *free += neighbours.map(|pool| pool.cache()).sum::<usize>();
-    if let Some(limit) = settings().limit {
-        *free = state.pool_of(context).map_or(limit, |pool| pool.room()).min(*free);
+    if let Some(room) = state.pool_of(context).map_or(settings().limit, |pool| pool.room()) {
+        *free = room.min(*free);
     }
     Ok(())
 }

@@ -31,6 +31,8 @@ pub struct ContextPool {
     pub device: Device,
     /// It is the device's primary context, and the pool has a count on it.
     pub is_primary: bool,
+    /// How many pools this process had opened on the device before it.
+    pub earlier: usize,
     pub left_to_driver: AtomicU64,
     pool: Pool,
     handle: vmpool_pool,
@@ -41,7 +43,7 @@ pub struct ContextPool {
 
 /// Why the pool did not serve a request.
 pub enum Refusal {
-    /// There is no room, and the driver could not be kept to `--limit`.
+    /// There is no room, and the driver could not be kept to the limit.
     Limit,
     /// The driver may serve it, or else gives its own reason.
     AskTheDriver,
@@ -54,7 +56,8 @@ impl From<CUresult> for Refusal {
 }
 
 impl ContextPool {
-    /// `earlier` is how many pools this process has opened on the device.
+    /// `earlier` is how many pools this process has opened on the device. `gate` runs each step that
+    /// another process has ordered.
     ///
     /// # Safety
     /// The context lasts until the pool is closed.
@@ -63,9 +66,11 @@ impl ContextPool {
         device: Device,
         is_primary: bool,
         earlier: usize,
+        gate: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static,
     ) -> vmpool::Result<Self> {
         // This pool copies nothing, and loading a kernel would wait for those of the program.
         let builder = Pool::builder().copy_kernel(false);
+        let builder = builder.remote_control(true).share(settings().share).gate_orders(gate);
         // SAFETY: passed on to the caller.
         let mut builder = unsafe { builder.context(context.as_raw()) };
         if let Some(bytes) = settings().limit {
@@ -80,7 +85,17 @@ impl ContextPool {
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
         let (left_to_driver, streams, peers) = Default::default();
-        Ok(Self { context, device, is_primary, left_to_driver, pool, handle, streams, peers })
+        Ok(Self {
+            context,
+            device,
+            is_primary,
+            earlier,
+            left_to_driver,
+            pool,
+            handle,
+            streams,
+            peers,
+        })
     }
 
     pub fn streams(&self) -> MutexGuard<'_, StreamUses> {
@@ -106,7 +121,7 @@ impl ContextPool {
         // SAFETY: the stream is not destroyed while a block is counted on it.
         let allocated = unsafe { self.handle.alloc(len, ALIGNMENT, stream.as_raw()) };
         let start = allocated.map_err(|failure| match *failure.0 {
-            (VMPOOL_OUT_OF_MEMORY, why) if settings().limit.is_some() => {
+            (VMPOOL_OUT_OF_MEMORY, why) if self.pool.limit().is_some() => {
                 say_once!("{why}");
                 Refusal::Limit
             }
@@ -167,11 +182,11 @@ impl ContextPool {
         stats.cached + stats.waiting
     }
 
-    /// The most that a request could have under `--limit`.
-    pub fn room(&self) -> usize {
-        let stats = self.pool.stats();
+    /// The most that a request could have under the limit, if there is one.
+    pub fn room(&self) -> Option<usize> {
+        let stats = self.pool.limit().map(|_| self.pool.stats())?;
         let kept = stats.held.saturating_sub(stats.cached + stats.waiting);
-        (stats.limit - stats.limit % self.pool.granule()).saturating_sub(kept)
+        Some((stats.limit - stats.limit % self.pool.granule()).saturating_sub(kept))
     }
 
     /// Says whether the driver got anything back.

@@ -110,9 +110,10 @@ fn open(context: Context) {
 /// The pool of a primary context takes over the caller's count on it, which a failure releases.
 fn add(guard: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()> {
     let earlier = process::write().count_opening(device);
+    let gate = gate(guard.context, device, earlier);
     // SAFETY: a created context ends only in a hook that closes its pool first. So does a primary
     // one, since the pool has a count on it.
-    let pool = unsafe { ContextPool::open(guard.context, device, is_primary, earlier) };
+    let pool = unsafe { ContextPool::open(guard.context, device, is_primary, earlier, gate) };
     let pool = Arc::new(pool.inspect_err(|_| _ = is_primary.then(|| device.release()))?);
     let default = device.default_mempool().ok();
 
@@ -128,6 +129,21 @@ fn add(guard: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()
     let outcome = grants.iter().try_for_each(|grant| pool.allow_peer(grant.peer));
     drop(pool);
     outcome.inspect_err(|_| close(guard, |_| true))
+}
+
+/// Runs the steps that other processes order as a hook would: not as a capture begins or ends, and
+/// never on a pool that was closed, though that may live on in a context with the same handle.
+fn gate(context: Context, device: Device, earlier: usize) -> impl Fn(&mut dyn FnMut()) {
+    move |step| {
+        enter(|| {
+            if let Some(pool) = lock(context)
+                && (pool.device, pool.earlier) == (device, earlier)
+            {
+                step();
+            }
+            Ok(())
+        });
+    }
 }
 
 /// The handler runs before those of the driver and the runtime, which were there first.
