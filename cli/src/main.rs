@@ -3,6 +3,7 @@
 mod allocator;
 mod bench;
 mod card;
+mod control;
 mod grid;
 mod info;
 mod picture;
@@ -20,7 +21,7 @@ use vmpool_cli::output;
 const EXIT_CODES: &str =
     "Exit codes: 0 success, 1 out of memory, 2 bad input, 3 any other failure.";
 
-/// Run CUDA programs on a pool, replay allocation traces, compare GPU allocators and plan memory.
+/// Run CUDA programs on a pool and watch them, replay traces, compare GPU allocators and plan memory.
 #[derive(Parser)]
 #[command(name = "vmpool", version, after_help = EXIT_CODES)]
 struct Cli {
@@ -40,6 +41,12 @@ enum Command {
     Info(info::Args),
     /// Run any CUDA program, unchanged, with its allocations served by a pool.
     Run(run::Args),
+    /// List this user's running pools, and refresh the list in a terminal.
+    Top(control::top::Args),
+    /// Make a running process give its cached memory back to the card.
+    Trim(control::orders::Target),
+    /// Change the most that a running process's pools may hold.
+    Limit(control::orders::LimitArgs),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +56,9 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Info(args) => info::run(&args),
         Command::Run(args) => run::run(args),
+        Command::Top(args) => control::top::run(&args),
+        Command::Trim(args) => control::orders::trim(&args),
+        Command::Limit(args) => control::orders::limit(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::note(format_args!("error: {error}"));

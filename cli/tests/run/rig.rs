@@ -19,6 +19,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     fs::copy(driver, scratch.path().join("libcuda.so.1")).unwrap();
     for (source, flags) in [
         ("linked.c", "-o linked -rdynamic -pthread -l:libcuda.so.1"),
+        ("job.c", "-o job -l:libcuda.so.1"),
         ("opened.c", "-o opened"),
         ("scopes.c", "-o libfirst.so -shared -DLINK=1"),
         ("scopes.c", "-o libsecond.so -shared -DLINK=2"),
