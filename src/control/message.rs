@@ -2,7 +2,7 @@
 
 use super::limit::if_any;
 
-/// The most sleeping tags in a reply, and the most bytes of any name. A pool has no more.
+/// The most sleeping tags in a reply, and the most bytes of any name.
 const MAX_TAGS: usize = 256;
 const MAX_NAME: usize = 64;
 /// The most bytes of an error's message.

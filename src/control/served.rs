@@ -14,6 +14,7 @@ use crate::exit;
 use crate::heap::{Heap, HeapGuard, HeapLock};
 use crate::ipc::Service;
 use crate::observe::Stats;
+use crate::relocate::Tags;
 use crate::span::round_down;
 use crate::stream::Timeout;
 use crate::sync::Unpoisoned;
@@ -145,7 +146,13 @@ fn cache(heap: &Heap) -> usize {
 }
 
 fn sleeping_tags(heap: &Heap) -> Vec<String> {
-    heap.device.is_asleep().then(|| "all".into()).into_iter().collect()
+    if heap.device.is_asleep() {
+        return vec!["all".into()];
+    }
+    Tags::named(heap)
+        .filter(|(tag, ..)| tag.is_asleep())
+        .map(|(tag, ..)| tag.name.clone())
+        .collect()
 }
 
 fn program() -> String {

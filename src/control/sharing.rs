@@ -80,7 +80,7 @@ impl Sharing {
 
 /// Whether the card is what lacks room, and the request could use more of it.
 fn could_help(heap: &Heap, error: &Error, len: usize) -> bool {
-    let fits_card = heap.streams.live().saturating_add(len) <= heap.budget.capacity();
+    let fits_card = heap.surely_on_card().saturating_add(len) <= heap.budget.capacity();
     error.kind() == ErrorKind::CardFull && (fits_card || error.can_overflow())
 }
 

@@ -65,6 +65,11 @@ impl Heap {
         self.space.ranges.taken().0 + on_host - spare
     }
 
+    /// At least this much is live on the card.
+    pub fn surely_on_card(&self) -> usize {
+        self.streams.live().saturating_sub(self.usage().on_host + self.device.sleeping())
+    }
+
     /// The sum for all features.
     pub fn usage(&self) -> Usage {
         let each = self.features.all_hooks().map(|hooks| (hooks.usage)(self));

@@ -1,7 +1,7 @@
 //! The calls that unmap live memory for a while: compaction, and sleep.
 
 use super::handle::Pool;
-use crate::alloc::{Kind, Need, obtain};
+use crate::alloc::{Fallbacks, Kind, Need, obtain};
 use crate::error::Result;
 use crate::placement::Effort;
 use crate::relocate::{self, Choice, Sleep};
@@ -14,7 +14,7 @@ impl Pool {
     /// Only a pool that [may compact](crate::PoolBuilder::compact_before_out_of_memory) has such
     /// chunks. In any other this is a [`trim`](Self::trim).
     ///
-    /// It fails with [`Exported`](crate::ErrorKind::Exported) while any block is exported.
+    /// It fails with [`Exported`](crate::ErrorKind::Exported) while an importer has a block.
     ///
     /// It first waits for all work in the context. If the driver keeps failing midway, the pool is
     /// left [asleep](Self::is_asleep) with its data whole, and [`wake`](Self::wake) finishes.
@@ -69,6 +69,8 @@ impl Pool {
     pub(super) fn wake_chosen(&self, choice: Choice) -> Result<()> {
         let heap = &mut self.shared().heap.enter()?;
         let Some(len) = relocate::lack(heap, choice)? else { return Ok(()) };
+        // While the whole pool sleeps, nothing that a callback could free is on the card.
+        let _fallbacks = heap.device.is_asleep().then(Fallbacks::none);
         let need = Need { kind: Kind::Wake, ..Need::new(len, Drain::Idle) };
         obtain(self.stream.state(), heap, need, |heap, attempt| {
             (attempt.effort > Effort::Held).then(|| relocate::wake(heap, choice)).transpose()

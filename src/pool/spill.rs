@@ -28,7 +28,7 @@ impl Pool {
     /// that leave no more room than before, the request fails.
     ///
     /// It is not called for [`try_alloc`](crate::Stream::try_alloc), on a stream in a capture or a
-    /// capture scope, for a spent reservation, or for more than the pool could ever hold.
+    /// capture scope, while the whole pool sleeps, for a spent reservation, or for more than the pool could ever hold.
     ///
     /// ```
     /// # use std::sync::{Arc, Mutex};

@@ -22,7 +22,7 @@ pub(crate) fn obtain<'a, T>(
     heap.streams.of(state.owner).contention.note_thread();
     libraries::note_request(heap);
     let (mut progress, mut rounds) = (Progress::new(), 0);
-    let mut error = loop {
+    let error = loop {
         let error = match take_steps(state, heap, need, Stage::OnCard, &mut try_with) {
             Ok(found) => return Ok(found),
             Err(error) => assess(state, heap, error, need),
@@ -39,8 +39,35 @@ pub(crate) fn obtain<'a, T>(
             break error;
         }
     };
+    let mut outcome = overflow_after(error, state, heap, need, &mut try_with);
+    // A request with fewer fallbacks than it could have is about to be made again.
+    if !Fallbacks::allow_overflow() && barred_from_overflow(state, need).is_none() {
+        return outcome;
+    }
+    let is_card_full = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::CardFull);
+    if is_card_full && heap.settings.leaves_room_for_libraries() {
+        outcome = heap.with_whole_card(|heap| {
+            take_steps(state, heap, need, Stage::OnCard, &mut try_with).or_else(|error| {
+                overflow_after(assess(state, heap, error, need), state, heap, need, &mut try_with)
+            })
+        });
+    }
+    if need.may_wait && outcome.as_ref().is_err_and(Error::is_out_of_memory) {
+        libraries::note_failure(heap, &state.shared.heap);
+    }
+    outcome
+}
+
+/// Makes up for `error` with host memory, if the request may have some.
+fn overflow_after<'a, T>(
+    mut error: Error,
+    state: &StreamState,
+    heap: &mut HeapGuard<'a>,
+    need: Need,
+    try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
+) -> Result<T> {
     if error.can_overflow() && Fallbacks::allow_overflow() {
-        match take_steps(state, heap, need, Stage::Overflow, &mut try_with) {
+        match take_steps(state, heap, need, Stage::Overflow, try_with) {
             Ok(found) => {
                 overflow::announce(heap);
                 return Ok(found);
@@ -50,18 +77,6 @@ pub(crate) fn obtain<'a, T>(
             }
             Err(failure) => error = assess(state, heap, failure, need),
         }
-    }
-    // A request with fewer fallbacks than it could have is about to be made again.
-    let is_last_try = Fallbacks::allow_overflow() || barred_from_overflow(state, need).is_some();
-    let has_more = heap.settings.leaves_room_for_libraries() && error.kind() == ErrorKind::CardFull;
-    if is_last_try && has_more {
-        match heap.with_whole_card(|heap| take_steps(state, heap, need, Stage::OnCard, try_with)) {
-            Err(again) if again.is_out_of_memory() => {}
-            outcome => return outcome,
-        }
-    }
-    if is_last_try && need.may_wait && error.is_out_of_memory() {
-        libraries::note_failure(heap, &state.shared.heap);
     }
     // The figures take a look at every stream, so they are added only once someone will read them.
     Err(explain(heap, error, need.len))

@@ -193,8 +193,7 @@ impl<'a> Search<'_, 'a> {
         if self.stage == Stage::Overflow {
             return Ok(&OVERFLOW_STEPS);
         }
-        let off_card = self.heap.usage().on_host + self.heap.device.sleeping();
-        let surely_live = self.heap.streams.live().saturating_sub(off_card);
+        let surely_live = self.heap.surely_on_card();
         self.heap.budget.check_could_ever_fit(surely_live, self.need.len)?;
         Ok(&STEPS)
     }
