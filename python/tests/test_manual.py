@@ -56,6 +56,11 @@ def test_the_python_page(run, monkeypatch):
     assert (keys.shape, torch.from_dlpack(keys).min()) == ((3, 8, 128), 1)
 
 
+def test_the_page_on_sleep(run, installed, pools):
+    run("sleep.md", load_model=lambda: pools[1].alloc(48 * 2**20, 0, None))
+    assert [vmpool.is_asleep(tag=name) for name in ("draft", "large")] == [False, True]
+
+
 @pytest.mark.parametrize("line", examples("launching.md", "sh")[0].splitlines())
 def test_the_launcher_s_page(line, tmp_path):
     for program in ("train.py", "package/module.py", "torch/distributed/run.py"):

@@ -147,6 +147,9 @@ impl PoolBuilder {
     /// goes back to the driver once it is free. The first overflow of a process is announced on
     /// standard error.
     ///
+    /// Unless [`headroom`](Self::headroom) is set, the pool leaves up to 512 MiB of the card to other
+    /// libraries, and takes those only for a request that would otherwise fail.
+    ///
     /// Graphs, reservations, dedicated blocks and [`try_alloc`](crate::Stream::try_alloc) do not
     /// overflow, and what has overflowed cannot be exported. It needs a pool of device memory that
     /// is not fixed, and a driver for CUDA 12.2.

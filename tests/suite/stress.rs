@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use vmpool::{DeviceBuffer, DeviceSliceMut, DeviceVec, Pool, Result, Stream};
+use vmpool::{DeviceBuffer, DeviceSliceMut, DeviceVec, Pool, Result, Sleep, Stream, Tag};
 
 use crate::common::*;
 
@@ -57,6 +57,9 @@ impl Shared<'_> {
     /// Returns how many operations it did, and how many of those ran out of memory.
     fn work(&self, mut rng: Rng, is_over: impl Fn(u64) -> bool) -> [u64; 2] {
         let mut stream = self.pool.create_stream().unwrap();
+        // Only this thread has the memory of this tag.
+        let sleepy = self.pool.tag(&format!("{:?}", std::thread::current().id())).unwrap();
+        let mut sleeper = None;
         let mut blocks: Vec<Held<DeviceBuffer<u32>>> = Vec::new();
         let mut vec = Held { memory: DeviceVec::<u32>::new(&stream), stamp: 0 };
         let (mut _blocker, mut done, mut refused) = (None, 0, 0);
@@ -101,8 +104,12 @@ impl Shared<'_> {
                     vec.memory = DeviceVec::new(&stream);
                     Ok(())
                 }
-                983..985 => self.pool.create_stream().map(|new| stream = new),
+                983 => self.pool.create_stream().map(|new| stream = new),
+                984 => {
+                    self.pool.tag("shared").and_then(|it| it.stream(shared)).map(|it| stream = it)
+                }
                 985 => self.pool.trim().map(|_| check(&self.pool)),
+                986 => self.sleep_or_wake(&sleepy, &mut sleeper, words),
                 _ => {
                     _blocker = (!on_gpu()).then(|| self.rig.block(shared));
                     Ok(())
@@ -116,6 +123,14 @@ impl Shared<'_> {
             done += 1;
         }
         [done, refused]
+    }
+
+    fn sleep_or_wake(&self, tag: &Tag, block: &mut Option<Stamped>, size: usize) -> Result<()> {
+        if tag.is_asleep() {
+            return tag.wake().map(|()| block.iter().for_each(Stamped::verify));
+        }
+        *block = Some(Stamped::new(&tag.stream(self.pool.stream())?, size, size)?);
+        put_tag_to_sleep(tag, Sleep::KeepContents).map(drop)
     }
 
     fn resize(&self, vec: &mut Held<DeviceVec<u32>>, words: usize, stamp: u32) -> Result<()> {

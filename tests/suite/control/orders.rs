@@ -74,6 +74,9 @@ fn a_sleeping_pool_says_so_and_is_left_alone() {
         assert_eq!((asleep.released, asleep.sleeping_tags.len()), (0, 1));
         pool.wake().unwrap();
         assert!(status(remote).sleeping_tags.is_empty());
+        let [_awake, weights] = ["cache", "weights"].map(|name| pool.tag(name).unwrap());
+        put_tag_to_sleep(&weights, Sleep::KeepContents).unwrap();
+        assert_eq!(status(remote).sleeping_tags, ["weights"]);
         assert_all(&buffer, 7);
     });
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use vmpool::testing::HostCard;
-use vmpool::{Arena, DeviceVec, ErrorKind, MemoryKind, Pool, PoolBuilder};
+use vmpool::{Arena, DeviceVec, ErrorKind, MemoryKind, Pool, PoolBuilder, Sleep};
 
 use crate::common::processes::{Link, in_two_processes};
 use crate::common::*;
@@ -38,6 +38,23 @@ fn two_pools_take_turns_with_most_of_the_card() {
     Arena::new(pools[1].stream()).alloc::<u8>(MOST).unwrap();
     kept.iter().for_each(|buffer| assert_all(buffer, 7));
     pools.iter().for_each(check);
+}
+
+#[test]
+fn memory_that_wakes_gets_a_neighbours_cache() {
+    let card = HostCard::new(CARD);
+    let pool = sharing(&card).build().unwrap();
+    let tag = pool.tag("weights").unwrap();
+    let _weights = tag.stream(pool.stream()).unwrap().alloc::<u8>(MOST).unwrap();
+    for is_whole_pool in [false, true] {
+        put_tag_to_sleep(&tag, Sleep::DiscardContents).unwrap();
+        if is_whole_pool {
+            put_to_sleep(&pool, Sleep::DiscardContents).unwrap();
+        }
+        let neighbour = hoarding(sharing(&card));
+        tag.wake().unwrap();
+        assert_eq!([pool.stats().held, neighbour.stats().held], [MOST, 0]);
+    }
 }
 
 #[test]
