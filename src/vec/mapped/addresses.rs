@@ -127,9 +127,9 @@ fn dropped_fork(heap: &Heap) -> Option<VectorId> {
 
 fn first_dropped(heap: &Heap, owner: Owner, growth: Growth) -> Option<VectorId> {
     let found = Vectors::of(heap).dropped().take(MAX_DROPPED_VECTORS).find(|(_, it)| {
+        let is_garbage = it.is_asleep() || heap.device.overflow() > 0 && it.has_spare_overflow();
         it.window.is_none()
-            && !it.is_asleep()
-            && !(heap.device.overflow() > 0 && it.has_spare_overflow())
+            && !is_garbage
             && !it.is_in_reservation
             && suits(heap, it.addresses, it.given_up, owner, growth)
     });
