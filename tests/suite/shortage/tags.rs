@@ -116,7 +116,7 @@ fn a_graph_replays_after_its_tag_has_slept() {
         let mut temporary = stream.alloc::<u8>(20 * MIB).unwrap();
         temporary.slice_mut(20 * MIB - 64..).unwrap().copy_from(&input).unwrap();
         let result = output.insert(pool.stream().alloc::<u8>(64).unwrap());
-        result.copy_from(&temporary.slice(20 * MIB - 64..).unwrap()).unwrap();
+        result.copy_from(temporary.slice(20 * MIB - 64..).unwrap()).unwrap();
     });
     drop(scope);
     assert_eq!(put_tag_to_sleep(&tag, Sleep::DiscardContents).unwrap(), 20 * MIB);
