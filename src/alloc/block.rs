@@ -261,12 +261,11 @@ impl Block {
         }
         // Dropped after the heap is unlocked, since the last importer may have left by then.
         let claim = self.uses.take_export().and_then(Export::into_claim);
-        let is_poisoned = state.shared.observers.is_debugging()
-            && self.bytes > 0
-            && claim.is_none()
-            && state.check_awake().is_ok();
-        let fill =
-            is_poisoned.then(|| poison(self.unshared(), self.stream(), &self.uses)).flatten();
+        let is_poisoned =
+            state.shared.observers.is_debugging() && self.bytes > 0 && claim.is_none();
+        let fill = is_poisoned
+            .then(|| state.unless_asleep(|| poison(self.unshared(), self.stream(), &self.uses)))
+            .flatten();
         // An arena's segments get recorded streams that no view of them has shown.
         self.uses.show(&state.shared.observers, self.address);
         state.shared.observers.freed(self.address);

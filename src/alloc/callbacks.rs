@@ -30,7 +30,7 @@ impl Callbacks {
 
     /// Calls each in turn, until one says that it has freed memory. The caller holds no lock.
     pub fn call(&self, shortage: &Shortage) -> bool {
-        let (all, _fallbacks) = (self.0.lock().unpoisoned().clone(), Fallbacks::none());
+        let (all, _fallbacks) = (self.0.lock().unpoisoned().clone(), Fallbacks::card_only());
         all.iter().filter_map(Weak::upgrade).any(|callback| {
             // Unwinding from here could leave several vectors half grown.
             catch_unwind(AssertUnwindSafe(move || callback(shortage))).unwrap_or(false)

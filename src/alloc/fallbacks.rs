@@ -7,10 +7,12 @@ use std::cell::Cell;
 struct Allowed {
     callbacks: bool,
     overflow: bool,
+    /// The room that is left to libraries. Only a request that will not be made again has it.
+    whole_card: bool,
 }
 
 thread_local! {
-    static ALLOWED: Cell<Allowed> = const { Cell::new(Allowed { callbacks: true, overflow: true }) };
+    static ALLOWED: Cell<Allowed> = const { Cell::new(Allowed { callbacks: true, overflow: true, whole_card: true }) };
 }
 
 /// While it lives, this thread's requests have fewer things to fall back on.
@@ -21,7 +23,12 @@ pub(crate) struct Fallbacks {
 impl Fallbacks {
     /// For a request that can be tried again with a smaller size, or is made under a lock.
     pub fn none() -> Self {
-        Self::restrict(Allowed { callbacks: false, overflow: false })
+        Self::restrict(Allowed { callbacks: false, overflow: false, whole_card: false })
+    }
+
+    /// For a request that must not come back to the callbacks, or go to the host.
+    pub fn card_only() -> Self {
+        Self::restrict(Allowed { callbacks: false, overflow: false, whole_card: true })
     }
 
     /// For a request whose callbacks have had their turn.
@@ -40,6 +47,10 @@ impl Fallbacks {
 
     pub fn allow_overflow() -> bool {
         ALLOWED.get().overflow
+    }
+
+    pub fn allow_whole_card() -> bool {
+        ALLOWED.get().whole_card
     }
 
     fn restrict(allowed: Allowed) -> Self {

@@ -173,6 +173,13 @@ impl StreamState {
         self.tag.as_deref().map_or(Ok(()), TagState::check_awake)
     }
 
+    /// Runs `step`, which queues work on the stream's memory, so that any sleep waits for that work.
+    pub(super) fn unless_asleep<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
+        let mut heap = self.shared.heap.lock();
+        let _change = self.tag.as_ref().map(TagState::begin_change);
+        self.check_awake().ok().and_then(|()| heap.job(step))
+    }
+
     pub(crate) fn has_tag(&self, tag: Option<&Arc<TagState>>) -> bool {
         self.tag.as_ref().map(Arc::as_ptr) == tag.map(Arc::as_ptr)
     }

@@ -291,7 +291,7 @@ impl PoolBuilder {
         }
         if self.premap > 0 {
             let (heap, len) = (&mut heap.lock(), round_up(self.premap, settings.granule));
-            heap.premap(len).map_err(|error| explain(heap, error, len))?;
+            heap.with_whole_card(|heap| heap.premap(len).map_err(|it| explain(heap, it, len)))?;
         } else if self.kind != MemoryKind::Managed {
             try_mapping(&device, settings.granule)?;
         }

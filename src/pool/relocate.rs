@@ -51,7 +51,8 @@ impl Pool {
     }
 
     /// Maps memory under every buffer again, those of every [tag](crate::Tag) included. If it cannot
-    /// have all of that, it takes none, and what slept sleeps on.
+    /// have all of that, it takes none, and what slept sleeps on. Giving the backup back to the system
+    /// may wait for running kernels.
     pub fn wake(&self) -> Result<()> {
         self.wake_chosen(Choice::All)
     }
@@ -70,7 +71,7 @@ impl Pool {
         let heap = &mut self.shared().heap.enter()?;
         let Some(len) = relocate::lack(heap, choice)? else { return Ok(()) };
         // While the whole pool sleeps, nothing that a callback could free is on the card.
-        let _fallbacks = heap.device.is_asleep().then(Fallbacks::none);
+        let _fallbacks = heap.device.is_asleep().then(Fallbacks::card_only);
         let need = Need { kind: Kind::Wake, ..Need::new(len, Drain::Idle) };
         obtain(self.stream.state(), heap, need, |heap, attempt| {
             (attempt.effort > Effort::Held).then(|| relocate::wake(heap, choice)).transpose()

@@ -4,9 +4,12 @@
 //! The parts to keep are copied out first, and only then does the chunk go. A failure after that
 //! leaves the pool asleep with its data whole.
 
+use std::sync::Arc;
+
 use super::backup::{Backup, check_host_has};
+use super::checks::{check_can_begin, check_not_imported};
+use super::cuts::{kept_parts, shared_edges};
 use super::moves::{self, Placed, bring_back, download, put_away, upload};
-use super::rest::{check_not_imported, come_to_rest};
 use crate::driver::{Call, Chunk, Contents, Discards, Mapping, Purpose, SavedChunk, Source, TagId};
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
@@ -18,15 +21,19 @@ use crate::stream::{RawStream, Timeout};
 pub(crate) fn compact(heap: &mut HeapGuard<'_>, stream: &RawStream) -> Result<()> {
     // Also before the wait, which a shortage would otherwise make in vain each time.
     check_not_imported(heap, &moves::on_card(heap))?;
-    if !come_to_rest(heap)? || heap.space.keeps_large_chunks_whole {
+    check_can_begin(heap)?;
+    let device = Arc::clone(&heap.device);
+    heap.unlocked(|| device.synchronize())?;
+    heap.release_all(Timeout::Never)?;
+    heap.wait_for_jobs(|heap| heap.jobs > 0);
+    if device.is_asleep() || heap.space.keeps_large_chunks_whole {
         return Ok(());
     }
     let chunks = moves::on_card(heap);
     check_not_imported(heap, &chunks)?;
     cut_shared_chunks(heap, chunks, stream)?;
-    // Memory is short, and likely to stay so. Without this every peak would compact. But chunks that
-    // sleep have not been cut.
-    heap.space.keeps_large_chunks_whole = heap.device.sleeping() == 0;
+    // Memory is short, and likely to stay so. Without this every peak would compact.
+    heap.space.keeps_large_chunks_whole = true;
     if heap.streams.tagged.iter().next().is_some() {
         // A tag gives up whole chunks only, so it still has the granules that were cut out.
         heap.release_all(Timeout::Never)?;
@@ -47,8 +54,7 @@ fn cut_shared_chunks(
     };
     let mut holes: Vec<_> = ranges.largest(Owner::ANYONE).filter_map(free_granules).collect();
     holes.sort_unstable_by_key(|hole| hole.span.start);
-    let mut edges: Vec<_> = ranges.all().into_iter().map(|it| ranges.span(it).start).collect();
-    edges.retain(|&edge| heap.space.chunks.is_inside_large(edge));
+    let edges = shared_edges(&heap.space);
     let next_edge = |span: Span| edges.get(edges.partition_point(|&edge| edge < span.start));
     chunks.retain(|it| next_edge(it.span).is_some_and(|&edge| it.span.contains(edge)));
     let Some(longest) = chunks.iter().map(|it| it.span.len).max() else { return Ok(()) };
@@ -142,21 +148,6 @@ fn put_back(heap: &mut Heap, saved: &[Placed<SavedChunk>], stream: &RawStream) -
     // SAFETY: the chunks and their contents stay until the wait below.
     let queued = saved.iter().try_for_each(|it| unsafe { upload(stream, it) });
     queued.and(stream.synchronize_before_unmapping()).inspect_err(|_| {
-        chunks.into_iter().zip(saved).for_each(|(chunk, it)| put_away(heap, chunk, &it.chunk));
+        chunks.into_iter().zip(saved).for_each(|(chunk, it)| put_away(heap, chunk, [&it.chunk]));
     })
-}
-
-/// `primary`, cut at the granules around each of `edges`, without `holes`. Both are in order.
-fn kept_parts(primary: Span, edges: &[usize], holes: &[Piece], granule: usize) -> Vec<Span> {
-    let inside = &edges[edges.partition_point(|&edge| edge < primary.start)..];
-    let inside = inside.iter().take_while(|&&edge| edge < primary.end());
-    let cuts = inside.flat_map(|&edge| [round_down(edge, granule), round_up(edge, granule)]);
-    let mut cuts: Vec<_> = cuts.chain([primary.start, primary.end()]).collect();
-    cuts.sort_unstable();
-    let is_free = |part: &Span| {
-        let next = holes.partition_point(|hole| hole.span.end() <= part.start);
-        holes.get(next).is_some_and(|hole| hole.span.covers(*part))
-    };
-    let parts = cuts.windows(2).map(|pair| Span::between(pair[0], pair[1]));
-    parts.filter(|part| part.len > 0 && !is_free(part)).collect()
 }

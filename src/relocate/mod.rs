@@ -4,13 +4,14 @@
 //! A chunk that is gone leaves a place in the page table wherever it was mapped. Those places are
 //! discarded as mappings are, so windows and blocks can go while their memory sleeps.
 //!
-//! A sleep, a wake and a compaction each begin when no job is under way, and let the lock go only
-//! for jobs. So they take turns, and see no range that is pending.
+//! Sleeps and wakes take turns, and let the lock go only for jobs. A compaction, or a sleep of the
+//! whole pool, begins when no job is under way. A tag's sleep waits only for those on its own memory.
 
 mod backup;
+mod checks;
 mod compact;
+mod cuts;
 mod moves;
-mod rest;
 mod sleep;
 mod tags;
 mod wake;

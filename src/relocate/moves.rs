@@ -77,11 +77,19 @@ pub(super) fn batches<T>(items: Vec<T>, len: impl Fn(&T) -> usize) -> impl Itera
     })
 }
 
-/// Unmaps a chunk everywhere, and keeps those places for `saved`. No work may still reach it.
-pub(super) fn put_away(heap: &mut Heap, chunk: Placed<Chunk>, saved: &Arc<SavedChunk>) {
-    let places = chunk.places_now(heap, Mapping::chunk);
+/// Unmaps a chunk everywhere, and keeps those places for `parts`, side by side. No work may still
+/// reach it.
+pub(super) fn put_away<'a>(
+    heap: &mut Heap,
+    chunk: Placed<Chunk>,
+    parts: impl IntoIterator<Item = &'a Arc<SavedChunk>>,
+) {
+    let (places, mut offset) = (chunk.places_now(heap, Mapping::chunk), 0);
     drop(heap.pages.remove(Discards::unmap(places.clone())));
-    heap.pages.insert(places.iter().map(|it| Mapping::place_for(saved, it.start)));
+    for part in parts {
+        heap.pages.insert(places.iter().map(|it| Mapping::place_for(part, it.start + offset)));
+        offset += part.len;
+    }
 }
 
 /// Maps a chunk for each of `saved` at the places that were kept for it, or else none. It neither

@@ -62,9 +62,10 @@ impl Feature<Heap> for Tags {
         let ranges = space.ranges.take_all(&whole, Use::Pending);
         heap.release(&ranges);
 
-        // A free must not wait for kernels, as unpinning may.
-        let mut unused = Self::shed(heap);
-        if !unused.is_empty() && heap.device.keeps_context() {
+        // A free must not wait for kernels, as unpinning may. No thread can outlast a context that the
+        // pool does not keep, so there the pages stay until the next sleep or wake.
+        let mut unused = if heap.device.keeps_context() { Self::shed(heap) } else { Vec::new() };
+        if !unused.is_empty() {
             retry::in_background(move || {
                 unused.clear();
                 true
@@ -102,6 +103,10 @@ impl Tags {
         all.filter(move |tag| choice == Choice::All || choice == Choice::Tag(tag.id))
     }
 
+    pub(super) fn is_any_moving(heap: &Heap) -> bool {
+        Self::chosen(heap, Choice::All).any(|tag| tag.is_moving())
+    }
+
     pub(super) fn backup(heap: &mut Heap, tag: TagId) -> &mut Backup {
         &mut heap.features.get_mut::<Self>().0[tag.0].1
     }
@@ -115,10 +120,12 @@ impl Tags {
     ) -> Result<()> {
         let is_whole_pool = tags.iter().any(|tag| tag.id == TagId::NONE);
         tags.iter().for_each(|tag| tag.begin_move());
-        heap.device.set_asleep(is_whole_pool);
+        // Otherwise the flag is left alone, as a failure on another thread may set it meanwhile.
+        let set_asleep = |heap: &Heap, it| is_whole_pool.then(|| heap.device.set_asleep(it));
+        set_asleep(heap, true);
         let (is_asleep, outcome) = step(heap);
         tags.iter().for_each(|tag| tag.end_move(is_asleep));
-        heap.device.set_asleep(is_whole_pool && is_asleep);
+        set_asleep(heap, is_asleep);
 
         // Blocks may have been freed meanwhile.
         heap.streams.has_sleeping_frees |= is_asleep;

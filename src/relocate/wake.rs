@@ -18,13 +18,11 @@ pub(crate) fn lack(heap: &mut HeapGuard<'_>, choice: Choice) -> Result<Option<us
 
 /// Brings every chosen chunk back, or else none.
 pub(crate) fn wake(heap: &mut HeapGuard<'_>, choice: Choice) -> Result<()> {
-    heap.wait_for_jobs(|heap| heap.jobs > 0);
+    heap.wait_for_jobs(|heap| Tags::is_any_moving(heap));
     let tags = sleeping(heap, choice);
     if tags.is_empty() {
         return Ok(());
     }
-    let len = total(&saved_of(heap, &tags));
-    heap.budget.check_room(len)?;
     Tags::while_moving(heap, &tags, |heap| {
         let outcome = restore(heap, &tags);
         (outcome.is_err(), outcome)
@@ -48,13 +46,13 @@ fn total(saved: &[Placed<SavedChunk>]) -> usize {
     saved.iter().map(|it| it.chunk.lack()).sum()
 }
 
-/// Maps each batch of the chunks of `tags` while the last is being filled. The tags are moving, and
-/// the budget has room for them.
+/// Maps each batch of the chunks of `tags` while the last is being filled. The tags are moving.
 pub(super) fn restore(heap: &mut HeapGuard<'_>, tags: &[Arc<TagState>]) -> Result<()> {
     let saved = saved_of(heap, tags);
     if saved.is_empty() {
         return Ok(());
     }
+    heap.budget.check_room(total(&saved))?;
     // The pool's own stream could be busy by now, or in a capture.
     let stream = RawStream::create(&heap.device)?;
     let (mut lack, mut back) = (total(&saved), Vec::new());
@@ -69,7 +67,7 @@ pub(super) fn restore(heap: &mut HeapGuard<'_>, tags: &[Arc<TagState>]) -> Resul
     });
     let outcome = queued.and(heap.job(|| stream.synchronize_before_unmapping()));
     if outcome.is_err() {
-        back.into_iter().for_each(|(chunk, saved)| put_away(heap, chunk, &saved.chunk));
+        back.into_iter().for_each(|(chunk, saved)| put_away(heap, chunk, [&saved.chunk]));
     }
     outcome
 }

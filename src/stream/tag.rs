@@ -1,6 +1,7 @@
 //! A tag's name, and whether it sleeps.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, Ordering::Relaxed};
 
 use crate::driver::TagId;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,6 +13,17 @@ pub(crate) struct TagState {
     pub name: String,
     is_asleep: AtomicBool,
     is_moving: AtomicBool,
+    changes: AtomicUsize,
+}
+
+/// While it lives, a thread is working on a tag's memory with the heap unlocked, and the tag does not
+/// begin to sleep.
+pub(crate) struct Change(Arc<TagState>);
+
+impl Drop for Change {
+    fn drop(&mut self) {
+        self.0.changes.fetch_sub(1, Ordering::Release);
+    }
 }
 
 impl TagState {
@@ -27,6 +39,16 @@ impl TagState {
     /// Whether its chunks are on their way to the host or back. None may be given up meanwhile.
     pub fn is_moving(&self) -> bool {
         self.is_moving.load(Relaxed)
+    }
+
+    /// Call under the heap's lock.
+    pub fn begin_change(self: &Arc<Self>) -> Change {
+        self.changes.fetch_add(1, Relaxed);
+        Change(Arc::clone(self))
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.changes.load(Ordering::Acquire) > 0
     }
 
     pub fn begin_move(&self) {

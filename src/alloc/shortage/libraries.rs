@@ -75,7 +75,8 @@ fn frees(heap: &mut HeapGuard<'_>) -> Vec<Mark> {
 /// Releases what is known to be finished with. False if waiting for queued work would release more.
 fn pay(heap: &mut HeapGuard<'_>) -> Result<bool> {
     heap.collect(Owner::ANYONE, Timeout::NoDriverCall)?;
-    if heap.space.ranges.has_free_granule(Owner::ANYONE) {
+    // A sleep may have begun while the lock was let go.
+    if Debt::has_garbage(heap) && heap.space.ranges.has_free_granule(Owner::ANYONE) {
         heap.budget.look_at_card()?;
         let lack = heap.budget.lack_for_libraries();
         if heap.release_some(lack) >= lack {

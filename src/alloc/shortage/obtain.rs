@@ -40,8 +40,8 @@ pub(crate) fn obtain<'a, T>(
         }
     };
     let mut outcome = overflow_after(error, state, heap, need, &mut try_with);
-    // A request with fewer fallbacks than it could have is about to be made again.
-    if !Fallbacks::allow_overflow() && barred_from_overflow(state, need).is_none() {
+    // An arena makes a request again only if it can overflow.
+    if !Fallbacks::allow_whole_card() && barred_from_overflow(state, need).is_none() {
         return outcome;
     }
     let is_card_full = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::CardFull);

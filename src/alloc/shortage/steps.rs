@@ -9,7 +9,7 @@ use crate::heap::{Attempt, HeapGuard, Reclaim};
 use crate::placement::{Effort, Owner};
 use crate::relocate;
 use crate::small::Drain;
-use crate::stream::Timeout;
+use crate::stream::{TagState, Timeout};
 use crate::tuning::{
     COARSE_SPLIT_TIMEOUT, FEW_SLAB_BYTES, FEW_SLABS_SHARE, FEW_STREAMS, PAGE_TABLES,
     SHORTAGE_ROUNDS, SLAB_SHARE, SPLIT_TIMEOUT,
@@ -121,6 +121,7 @@ pub(super) fn take_steps<'a, T>(
     stage: Stage,
     try_with: impl FnMut(&mut HeapGuard<'a>, Attempt) -> Result<Option<T>>,
 ) -> Result<T> {
+    let _change = state.tag.as_ref().map(TagState::begin_change);
     heap.requests += 1;
     heap.finally(
         |heap| Search { state, heap, need, stage }.run(try_with),

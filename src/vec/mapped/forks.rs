@@ -7,12 +7,14 @@ use crate::driver::{Address, Contents, Discards, Mapping, SavedChunk, Source, Ta
 use crate::error::Result;
 use crate::heap::{Heap, HeapGuard};
 use crate::span::Span;
+use crate::stream::TagState;
 use crate::tuning::FEW_VECTORS;
 
 impl VectorId {
     /// Maps the whole chunks at `place` in `from` at the end of this vector, which has nothing spare.
     pub fn share(self, heap: &mut HeapGuard<'_>, from: Self, place: Span) -> Result<()> {
         self.check_awake(heap)?;
+        let _change = self.get(heap).tag.as_ref().map(TagState::begin_change);
         let (source, own) = (from.get(heap).addresses.start, self.get(heap).span());
         map_at(heap, &[own.end()], place.moved(0, source))?;
         let parts = from.share_parts(heap, place, own.len);

@@ -64,9 +64,6 @@ impl VectorId {
     /// that memory has passed. If its tag sleeps, there is no memory, and the addresses become vacant.
     pub fn take_back(self, heap: &mut HeapGuard<'_>) -> Result<()> {
         let is_asleep = self.get(heap).is_asleep();
-        if !is_asleep {
-            heap.device.check_awake()?;
-        }
         let vector = self.get(heap);
         let Vector { addresses, given_up, is_dropped, is_in_reservation, .. } = *vector;
         let (keep, primaries) = (vector.capacity(), vector.primaries());
@@ -77,7 +74,10 @@ impl VectorId {
         let copy =
             |it: &Part| heap.pages.aliases(it.place().moved(0, addresses.start), it.primary.start);
         let batch = heap.pages.batch(spare.iter().filter(lacks_primary).flat_map(copy));
-        heap.map(batch)?;
+        if !is_asleep {
+            heap.device.check_awake()?;
+            heap.map(batch)?;
+        }
 
         let stays =
             is_in_reservation && heap.streams.get(given_up.owner).is_some_and(|it| it.is_private);

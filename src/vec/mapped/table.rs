@@ -98,9 +98,10 @@ impl Vector {
         self.tag.as_ref().is_some_and(|tag| tag.is_asleep())
     }
 
-    /// Whether no thread is changing its mappings, for itself or for its tag.
+    /// Whether its spare memory may be taken. A reservation needs what sleeps to come back.
     fn is_idle(&self) -> bool {
-        !self.is_busy && !self.tag.as_ref().is_some_and(|tag| tag.is_moving())
+        let is_kept = |tag: &TagState| tag.is_moving() || tag.is_asleep() && self.is_in_reservation;
+        !self.is_busy && !self.tag.as_deref().is_some_and(is_kept)
     }
 
     /// Its address, and its capacity.
@@ -367,6 +368,7 @@ impl VectorId {
         heap: &mut HeapGuard<'a>,
         step: impl FnOnce(&mut HeapGuard<'a>) -> T,
     ) -> T {
+        let _change = self.get(heap).tag.as_ref().map(TagState::begin_change);
         self.get_mut(heap).is_busy = true;
         heap.finally(step, |heap| {
             Vectors::of_mut(heap).filling.take_if(|id| *id == self);

@@ -1,5 +1,8 @@
 //! The pool leaves other libraries room to start: after it has run out, and before it overflows.
 
+use std::sync::mpsc;
+
+use vmpool::testing::HostCard;
 use vmpool::{DeviceBuffer, DeviceVec, Pool};
 
 use crate::common::*;
@@ -88,4 +91,18 @@ fn overflow_leaves_room_unless_nothing_else_would_do() {
     let _dedicated = pool.stream().alloc_dedicated::<u8>(64 * MIB).unwrap();
     let _past_the_bound = pool.stream().alloc::<u8>(300 * MIB).unwrap();
     assert_eq!(pool.stats().overflow, overflow);
+}
+
+#[test]
+fn a_premap_and_a_callback_may_have_the_room_that_overflow_leaves() {
+    let builder = || Pool::builder().host(HostCard::new(GIB)).overflow(GRANULE);
+    assert_eq!(builder().premap(960 * MIB).build().unwrap().stats().held, 960 * MIB);
+
+    let pool = builder().build().unwrap();
+    let (_full, stream) = (pool.stream().alloc::<u8>(896 * MIB).unwrap(), pool.stream().clone());
+    let (sender, outcomes) = mpsc::channel();
+    let _hook =
+        pool.on_out_of_memory(move |_| sender.send(stream.alloc::<u8>(8 * MIB).is_ok()).is_err());
+    assert!(pool.stream().alloc::<u8>(500 * MIB).is_err());
+    assert_eq!(outcomes.try_recv(), Ok(true));
 }

@@ -318,6 +318,33 @@ fn a_pool_that_may_compact_does_so_while_a_tag_sleeps() {
 }
 
 #[test]
+fn a_wake_keeps_the_promise_in_a_pool_that_may_compact() {
+    let rig = Rig::new();
+    let pool = rig.compacting().limit(64 * MIB).build().unwrap();
+    let (tag, stream) = tagged(&pool, "a");
+    drop(stream.alloc::<u8>(32 * MIB).unwrap());
+    let block = Stamped::new(&stream, 2 * MIB, 1).unwrap();
+    put_tag_to_sleep(&tag, Sleep::KeepContents).unwrap();
+    let _rest = pool.stream().alloc::<u8>(62 * MIB).unwrap();
+    tag.wake().unwrap();
+    block.verify();
+    check(&pool);
+}
+
+#[test]
+fn a_reservation_keeps_a_vector_that_is_dropped_in_its_sleep() {
+    let (_rig, pool) = Rig::with_limit(64 * MIB);
+    let (tag, stream) = tagged(&pool, "a");
+    let reservation = stream.reserve(32 * MIB).unwrap();
+    let vec = DeviceVec::<u8>::with_capacity(reservation.stream(), 30 * MIB).unwrap();
+    put_tag_to_sleep(&tag, Sleep::KeepContents).unwrap();
+    drop(vec);
+    tag.wake().unwrap();
+    let _rest: Vec<_> = std::iter::from_fn(|| pool.stream().alloc::<u8>(GRANULE).ok()).collect();
+    Stamped::new(reservation.stream(), 30 * MIB, 1).unwrap().verify();
+}
+
+#[test]
 fn bad_names_and_other_pools_are_refused() {
     let (rig, pool) = Rig::with_pool();
     for name in ["", "a\nb", &"x".repeat(65)] {

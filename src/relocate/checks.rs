@@ -7,29 +7,15 @@ use rustc_hash::FxHashSet;
 use super::moves::Placed;
 use crate::driver::{Chunk, Mapping};
 use crate::error::{Error, ErrorKind, Result};
-use crate::heap::{Heap, HeapGuard};
+use crate::heap::Heap;
 use crate::ipc;
-use crate::small::Drain;
 use crate::span::Span;
-use crate::stream::Timeout;
 
-/// Waits until no work is queued anywhere and no job is under way, and releases all that is wholly
-/// free. False if the whole pool is asleep.
-pub(super) fn come_to_rest(heap: &mut HeapGuard<'_>) -> Result<bool> {
+/// Fails for a kind of pool that cannot move its chunks, and during a capture.
+pub(super) fn check_can_begin(heap: &Heap) -> Result<()> {
     heap.settings.check_can_move()?;
-    let device = Arc::clone(&heap.device);
-    if !device.is_asleep() {
-        if heap.streams.is_any_capturing()? {
-            let message = "cannot compact or sleep during a capture";
-            return Err(Error::new(ErrorKind::Capturing, message));
-        }
-        heap.unlocked(|| device.synchronize())?;
-        heap.release_all(Timeout::Never)?;
-    }
-    heap.wait_for_jobs(|heap| heap.jobs > 0);
-    // Lists that other threads have filled meanwhile would hand out blocks with no check.
-    heap.drain_some(Drain::All, usize::MAX);
-    Ok(!device.is_asleep())
+    let refusal = || Error::new(ErrorKind::Capturing, "cannot compact or sleep during a capture");
+    if heap.streams.is_any_capturing()? { Err(refusal()) } else { Ok(()) }
 }
 
 /// Fails if an importer has any of `chunks`, since it would not follow one that is replaced.

@@ -1,5 +1,7 @@
 //! What other threads may do while one has let the lock go, shown by acting between its calls.
 
+mod sleep;
+
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -223,11 +225,12 @@ fn the_host_gives_more_if_the_card_refuses_what_it_called_free() {
     let card = HostCard::new(256 * MIB);
     let pool = Pool::builder().host(card.clone()).overflow(GIB).build().unwrap();
     let other = Pool::builder().host(card).build().unwrap();
-    let steal = move || other.stream().alloc::<u8>(2 * MIB).unwrap();
+    // More than the pool leaves to libraries.
+    let steal = move || other.stream().alloc::<u8>(34 * MIB).unwrap();
     let (block, _stolen) =
         interleave(|| pool.stream().alloc::<u8>(300 * MIB), (Call::Create, 0), steal);
     assert_eq!(block.unwrap().len(), pool.stats().held + pool.stats().peak_overflow);
-    assert_eq!(pool.stats().held, 190 * MIB);
+    assert_eq!(pool.stats().held, 126 * MIB);
 }
 
 #[test]
