@@ -93,9 +93,10 @@ fn a_card_that_is_too_small_overflows_and_says_so_once() {
     assert!(text.contains("at its peak, of 1.00 GiB allowed"), "{text}{notes}");
     assert_eq!(notes.matches("overflows to host memory (up to 1.00 GiB)").count(), 1, "{notes}");
     let report = desk.json(&with(&["--overflow=1G"]));
-    assert_eq!((peak_held(&report), &report["overflow_limit_bytes"]), (64 << 20, &json!(1 << 30)));
+    // An eighth of so small a card is left to other libraries.
+    assert_eq!((peak_held(&report), &report["overflow_limit_bytes"]), (56 << 20, &json!(1 << 30)));
     // At most, each large block and each stream's small ones have whole granules to themselves.
-    let in_all = 64 + (report["peak_overflow_bytes"].as_u64().unwrap() >> 20);
+    let in_all = 56 + (report["peak_overflow_bytes"].as_u64().unwrap() >> 20);
     assert!((20 * 5..=20 * 6 + 3 * 2).contains(&in_all), "{in_all} MiB");
 }
 
