@@ -193,9 +193,33 @@ vmpool_status vmpool_alloc_dedicated(const vmpool_pool *pool,
                                      void *stream,
                                      void **block);
 
+// As `vmpool_alloc_aligned`, on the terms of `cudaMallocAsync`: `stream` may be destroyed while the
+// block lives. Free the block with `vmpool_free_async`, and do not export it.
+//
+// On a default stream or a retained one, it is as fast as `vmpool_alloc`. On any other, this call
+// and the free may each record an event.
+//
+// # Safety
+// `stream` must be NULL or a stream. If it is retained, or has a capture scope, it must stay valid
+// until the block is freed.
+vmpool_status vmpool_alloc_async(const vmpool_pool *pool,
+                                 size_t size,
+                                 size_t alignment,
+                                 void *stream,
+                                 void **block);
+
 // Frees a block of any pool, after the work queued so far on the stream it was allocated on.
 // NULL is ignored, and so is every block in a forked child.
 vmpool_status vmpool_free(void *block);
+
+// As `vmpool_free`, on the terms of `cudaFreeAsync`: the memory is not reused before the work queued
+// so far on `stream`, which may be any of the pool's device. The caller has ordered all other work
+// on the block before that, or has recorded its streams. After a failure the block is still live.
+//
+// # Safety
+// `stream` must be NULL or a stream. It may be destroyed as soon as this returns.
+vmpool_status vmpool_free_async(void *block,
+                                void *stream);
 
 // Notes that `stream`, of the same device, uses the block too: once freed, it is not reused before
 // the work that was queued on `stream` by then. Ordering the two streams' work is still up to the
@@ -471,6 +495,9 @@ static inline void *vmpool_named_stream(void *stream) { return stream ? stream :
   vmpool_alloc(pool, size, vmpool_named_stream(stream), block)
 #define vmpool_alloc_aligned(pool, size, alignment, stream, block) \
   vmpool_alloc_aligned(pool, size, alignment, vmpool_named_stream(stream), block)
+#define vmpool_alloc_async(pool, size, alignment, stream, block) \
+  vmpool_alloc_async(pool, size, alignment, vmpool_named_stream(stream), block)
+#define vmpool_free_async(block, stream) vmpool_free_async(block, vmpool_named_stream(stream))
 #define vmpool_try_alloc(pool, size, stream, block) \
   vmpool_try_alloc(pool, size, vmpool_named_stream(stream), block)
 #define vmpool_alloc_dedicated(pool, size, stream, block) \

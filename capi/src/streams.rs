@@ -4,7 +4,7 @@
 //! there, or has retained it. Each such reason is a [`StreamRef`]. With none left the stream is put
 //! to [rest](Stream::rest): it keeps its caches, but the caller may destroy it. The next reference
 //! finds out whether the handle still names the same stream. If not, the old one is *retired*: it
-//! gives up its caches, and is never used again.
+//! gives up its caches, and is never used again. A block of `vmpool_alloc_async` is no such reason.
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
@@ -225,6 +225,13 @@ impl StreamRef {
         self.0.is_retained.load(Relaxed)
     }
 
+    /// Whether the handle is valid with no block on it: it is retained, or a default stream.
+    #[inline]
+    pub(crate) fn lasts(&self) -> bool {
+        // Only the number of a thread's default stream has its top bit set.
+        self.is_retained() || self.0.handle.cast_signed() < 0
+    }
+
     /// A way back to the stream that keeps nothing alive.
     pub(crate) fn downgrade(&self) -> Weak<Adopted> {
         Arc::downgrade(&self.0)
@@ -259,7 +266,8 @@ impl Drop for StreamRef {
             return;
         }
         tagged.lock().unpoisoned().clear();
-        // SAFETY: all memory of the stream has a reference, and only those give out the stream.
+        // SAFETY: only references give out the stream. All of its memory has one but for detached
+        // blocks, which never touch it, and C has no debug mode.
         unsafe { stream.rest() };
         drop(refs);
         // A `close` that found this stream still in use set the flag before it took the lock above.

@@ -14,6 +14,7 @@ use crate::streams::MAX_RESTING;
 use crate::vmpool_status::*;
 use crate::*;
 
+mod detached;
 mod vectors;
 
 const MIB: usize = 1 << 20;

@@ -18,7 +18,7 @@ vmpool_vector *cache;
 vmpool_graph_memory *memory;
 vmpool_capture_scope *scope;
 vmpool_import_handle *import;
-void *stream, *block, *address, *to, *from;
+void *stream, *producer, *consumer, *block, *address, *to, *from;
 size_t bytes = 1 << 20, size = 1 << 20, tokens = 1000, token_bytes = 4096;
 
 static int example(void) {

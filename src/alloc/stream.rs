@@ -69,8 +69,9 @@ impl Stream {
     /// memory. It is for the C interface, and is not part of the stable API.
     ///
     /// # Safety
-    /// No memory, tagged form, reservation or graph memory of this stream is alive. Until
+    /// No vector, tagged form, reservation or graph memory of this stream is alive. Until
     /// [`resume`](Self::resume) gives true, this value and its clones are only dropped or resumed.
+    /// Its buffers, of which the debug mode allows none, only record other streams or are dropped.
     #[doc(hidden)]
     pub unsafe fn rest(&self) {
         let state = self.state();
@@ -88,6 +89,12 @@ impl Stream {
     pub unsafe fn resume(&self) -> Result<bool> {
         self.state().born.check()?;
         self.state().timeline.resume()
+    }
+
+    /// Whether a graph memory serves its allocations now. It is for the C interface too.
+    #[doc(hidden)]
+    pub fn has_scope(&self) -> bool {
+        self.state().scope().is_some()
     }
 
     /// Fails unless work on `user` may touch memory of this stream's pool now.

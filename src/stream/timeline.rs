@@ -3,7 +3,7 @@
 //! A free only notes the open epoch. When someone else wants the memory, a fence is recorded,
 //! which closes that epoch; once the fence passes, so has everything freed in or before it.
 //!
-//! A timeline *rests* while its stream has no block and may be destroyed. It leaves a parting fence
+//! A timeline *rests* while its stream may be destroyed. It leaves a parting fence
 //! and keeps that fence's epoch open, so that the fence also covers what is drained meanwhile.
 
 use std::collections::VecDeque;
@@ -309,7 +309,7 @@ impl Timeline {
     }
 
     /// Leaves a parting fence, and does not touch the stream again before [`resume`](Self::resume).
-    /// The stream is a borrowed one, and nothing is allocated on it.
+    /// The stream is a borrowed one, and nothing is allocated on it meanwhile.
     pub fn rest(&self) {
         let state = &mut *self.lock();
         let Some(stream) = state.stream.take() else { return };

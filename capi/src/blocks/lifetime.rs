@@ -10,14 +10,15 @@ use std::sync::Arc;
 
 use vmpool::{DeviceBuffer, Stream};
 
+use super::queries::with_attached_buffer;
 use super::stream_counts::Key;
-use super::table::{BLOCKS, Entry, OwnShard, Shard, unknown};
+use super::table::{BLOCKS, Block, Entry, OwnShard, Shard, unknown};
 use crate::status::{Failure, Outcome};
 use crate::streams::{Adopted, StreamRef, Streams, handle_of};
 
 /// An entry for a block to come, and its stream. The entry is already counted, which keeps that
 /// stream valid until the entry is recycled.
-type Reserved = (&'static mut Entry, NonNull<Adopted>);
+pub(super) type Reserved = (&'static mut Entry, NonNull<Adopted>);
 
 /// Enters a block of `size` bytes that `take` allocates, and returns its address. With no bytes
 /// it only checks the stream, and returns zero.
@@ -36,16 +37,23 @@ pub(crate) unsafe fn allocate(
         return unsafe { streams.acquire(raw) }.map(|_| 0);
     }
     let own = BLOCKS.own();
-    let (entry, stream) = if let Some(own) = &own
-        // SAFETY: nothing that runs inside a shard enters one.
-        && let Some(mut shard) = unsafe { own.enter() }
-        && let Some(reserved) = reserve(&mut shard, Key::new(streams, handle_of(raw)))
-    {
-        reserved
-    } else {
+    let reserved = match reserve_warm(own.as_ref(), streams, raw, |_| true) {
+        Some(reserved) => reserved,
         // SAFETY: passed on to the caller.
-        unsafe { reserve_cold(streams, raw) }?
+        None => unsafe { reserve_cold(streams, raw) }?,
     };
+    fill(own, streams, reserved, size, take)
+}
+
+/// Gives a reserved entry the block that `take` allocates, and enters it.
+#[inline(always)]
+pub(super) fn fill(
+    own: Option<OwnShard>,
+    streams: &Streams,
+    (entry, stream): Reserved,
+    size: usize,
+    take: impl FnOnce(&Stream, usize) -> vmpool::Result<DeviceBuffer<u8>>,
+) -> Outcome<usize> {
     entry.size = size;
     // SAFETY: the entry is counted.
     let stream = unsafe { stream.as_ref() };
@@ -67,19 +75,27 @@ pub(crate) unsafe fn allocate(
     Ok(address)
 }
 
-/// Frees the block at `address`. Of two threads that try, one finds it.
+/// Frees the block at `address`, in the order of its own stream.
 #[inline(always)]
 pub(crate) fn free(address: usize) -> Outcome {
+    if free_if(address, |block, _| !block.is_detached) { Ok(()) } else { Err(refusal(address)) }
+}
+
+/// Frees the block at `address`, if it `suits` with the handle of the stream that counts it. Of two
+/// threads that try, one finds it.
+#[inline(always)]
+pub(super) fn free_if(address: usize, suits: impl Fn(&Block, usize) -> bool + Copy) -> bool {
     let mut own = BLOCKS.own();
     let entry = if let Some(own) = &own
         // SAFETY: nothing that runs inside a shard enters one.
         && let Some(mut shard) = unsafe { own.enter() }
-        && let Some(entry) = remove(&mut shard, address)
+        && let Some(entry) = remove(&mut shard, address, suits)
     {
         entry
     } else {
         own = None;
-        remove_cold(address).ok_or_else(|| unknown(address))?
+        let Some(entry) = remove_cold(address, suits) else { return false };
+        entry
     };
     // The buffer goes first: a stream may rest only once the pool has taken note of the free.
     entry.value.buffer = None;
@@ -87,7 +103,7 @@ pub(crate) fn free(address: usize) -> Outcome {
         drop_recorded_streams(entry);
     }
     drop(enter_again(own, entry, finish_free));
-    Ok(())
+    true
 }
 
 /// Drops the references that shards have kept to a stream only because it was retained.
@@ -98,20 +114,44 @@ pub(crate) fn forget_released(stream: &StreamRef) {
     }
 }
 
-/// `None` unless the shard has a reference to that stream, and a spare entry.
+/// As [`reserve`], in this thread's shard if that takes no lock.
 #[inline(always)]
-fn reserve(shard: &mut Shard, key: Key) -> Option<Reserved> {
+pub(super) fn reserve_warm(
+    own: Option<&OwnShard>,
+    streams: &Arc<Streams>,
+    raw: *mut c_void,
+    suits: impl FnOnce(&StreamRef) -> bool,
+) -> Option<Reserved> {
+    // SAFETY: nothing that runs inside a shard enters one.
+    let mut shard = unsafe { own?.enter() }?;
+    reserve(&mut shard, Key::new(streams, handle_of(raw)), suits)
+}
+
+/// `None` unless the shard has a reference to that stream which `suits`, and a spare entry.
+#[inline(always)]
+fn reserve(
+    shard: &mut Shard,
+    key: Key,
+    suits: impl FnOnce(&StreamRef) -> bool,
+) -> Option<Reserved> {
     let (index, count) = shard.local.find(key)?;
-    let stream = NonNull::from(count.stream.as_ref()?.adopted());
+    let stream = NonNull::from(count.stream.as_ref().filter(|it| suits(it))?.adopted());
     let entry = shard.entries.take_spare()?;
     count.blocks += 1;
-    entry.value.counted_in = index;
+    (entry.value.counted_in, entry.value.is_detached) = (index, false);
     Some((entry, stream))
 }
 
 #[inline(always)]
-fn remove(shard: &mut Shard, address: usize) -> Option<&'static mut Entry> {
-    shard.entries.remove_if(address, |block| block.buffer.is_some())
+fn remove(
+    Shard { entries, local }: &mut Shard,
+    address: usize,
+    suits: impl Fn(&Block, usize) -> bool,
+) -> Option<&'static mut Entry> {
+    entries.remove_if(address, |block| {
+        block.buffer.is_some()
+            && local.all.get(block.counted_in).is_some_and(|count| suits(block, count.handle()))
+    })
 }
 
 #[inline(always)]
@@ -162,12 +202,12 @@ fn enter_again<R>(
 /// As for [`allocate`].
 #[cold]
 #[inline(never)]
-unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Outcome<Reserved> {
+pub(super) unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Outcome<Reserved> {
     // From here on a forked child knows to keep out of the table.
     streams.pool.open()?;
     let key = Key::new(streams, handle_of(raw));
     let mut shard = BLOCKS.lock_to_insert();
-    if let Some(reserved) = reserve(&mut shard, key) {
+    if let Some(reserved) = reserve(&mut shard, key, |_| true) {
         return Ok(reserved);
     }
     let last_used = shard.local.find(key).and_then(|(_, count)| count.last_used.upgrade());
@@ -179,7 +219,7 @@ unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> Outcome<Rese
     };
     let mut shard = BLOCKS.lock_to_insert();
     shard.local.install(stream);
-    Ok(reserve(&mut shard, key).expect("the shard has just been given all that it needs"))
+    Ok(reserve(&mut shard, key, |_| true).expect("the shard has just been given all that it needs"))
 }
 
 #[cold]
@@ -191,9 +231,18 @@ fn cancel(entry: &'static mut Entry, error: vmpool::Error) -> Failure {
 
 #[cold]
 #[inline(never)]
-fn remove_cold(address: usize) -> Option<&'static mut Entry> {
+fn refusal(address: usize) -> Failure {
+    with_attached_buffer(address, |_| ()).err().unwrap_or_else(|| unknown(address))
+}
+
+#[cold]
+#[inline(never)]
+fn remove_cold(
+    address: usize,
+    suits: impl Fn(&Block, usize) -> bool + Copy,
+) -> Option<&'static mut Entry> {
     // SAFETY: `remove` uses only the shard that it is given.
-    unsafe { BLOCKS.search_quickly(address, |shard| remove(shard, address)) }
+    unsafe { BLOCKS.search_quickly(address, |shard| remove(shard, address, suits)) }
 }
 
 #[cold]

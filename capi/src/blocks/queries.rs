@@ -6,12 +6,26 @@ use std::sync::Arc;
 use vmpool::DeviceBuffer;
 
 use super::table::{BLOCKS, Block, unknown};
-use crate::status::Outcome;
+use crate::status::vmpool_status::VMPOOL_INVALID_ARGUMENT;
+use crate::status::{Failure, Outcome};
 use crate::streams::StreamRef;
 
 /// Shows `look` the block's buffer, with its shard locked.
 pub(crate) fn with_buffer<R>(address: usize, look: impl Fn(&DeviceBuffer<u8>) -> R) -> Outcome<R> {
     find(address, |block, _| block.buffer.as_ref().map(&look))
+}
+
+/// As [`with_buffer`], for a caller who needs the block's stream.
+pub(crate) fn with_attached_buffer<R>(
+    address: usize,
+    look: impl Fn(&DeviceBuffer<u8>) -> R,
+) -> Outcome<R> {
+    let found = find(address, |block, _| {
+        block.buffer.as_ref().map(|buffer| (!block.is_detached).then(|| look(buffer)))
+    })?;
+    let message = "this block is from vmpool_alloc_async, and its stream may be gone: \
+                   it cannot be exported, and only vmpool_free_async frees it";
+    found.ok_or_else(|| Failure::new(VMPOOL_INVALID_ARGUMENT, message))
 }
 
 /// Makes the stream `raw` a user of the block until that is freed.

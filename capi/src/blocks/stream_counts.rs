@@ -36,6 +36,11 @@ pub(super) struct StreamCount {
 }
 
 impl StreamCount {
+    #[inline(always)]
+    pub fn handle(&self) -> usize {
+        self.key.1
+    }
+
     /// Gives up the reference, if nothing needs it any more.
     #[inline(always)]
     pub fn take_needless_stream(&mut self) -> Option<StreamRef> {

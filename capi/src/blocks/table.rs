@@ -20,6 +20,8 @@ pub(super) struct Block {
     pub buffer: Option<DeviceBuffer<u8>>,
     /// Which of the shard's stream counts includes it.
     pub counted_in: usize,
+    /// Its stream may be gone, so it is counted on the pool's own: see [`super::detached`].
+    pub is_detached: bool,
     /// The other streams that have used it.
     pub recorded_streams: Vec<StreamRef>,
     /// An exposed pointer, or zero.

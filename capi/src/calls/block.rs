@@ -118,6 +118,34 @@ pub unsafe extern "C" fn vmpool_alloc_dedicated(
     })
 }
 
+/// As `vmpool_alloc_aligned`, on the terms of `cudaMallocAsync`: `stream` may be destroyed while the
+/// block lives. Free the block with `vmpool_free_async`, and do not export it.
+///
+/// On a default stream or a retained one, it is as fast as `vmpool_alloc`. On any other, this call
+/// and the free may each record an event.
+///
+/// # Safety
+/// `stream` must be NULL or a stream. If it is retained, or has a capture scope, it must stay valid
+/// until the block is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_alloc_async(
+    pool: Option<&vmpool_pool>,
+    size: usize,
+    alignment: usize,
+    stream: *mut c_void,
+    block: Option<&mut MaybeUninit<*mut c_void>>,
+) -> vmpool_status {
+    store_block(
+        block,
+        #[inline(always)]
+        || {
+            let pool = required("pool", pool)?;
+            // SAFETY: passed on to the caller.
+            unsafe { blocks::allocate_async(&pool.0, stream, size, alignment) }
+        },
+    )
+}
+
 /// Stores in `*block` the address that `allocate` gives.
 #[inline(always)]
 pub(super) fn store_block(
@@ -137,12 +165,36 @@ pub(super) fn store_block(
 /// NULL is ignored, and so is every block in a forked child.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_free(block: *mut c_void) -> vmpool_status {
+    free_with(block, blocks::free)
+}
+
+/// As `vmpool_free`, on the terms of `cudaFreeAsync`: the memory is not reused before the work queued
+/// so far on `stream`, which may be any of the pool's device. The caller has ordered all other work
+/// on the block before that, or has recorded its streams. After a failure the block is still live.
+///
+/// # Safety
+/// `stream` must be NULL or a stream. It may be destroyed as soon as this returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_free_async(
+    block: *mut c_void,
+    stream: *mut c_void,
+) -> vmpool_status {
+    free_with(
+        block,
+        #[inline(always)]
+        // SAFETY: passed on to the caller.
+        |address| unsafe { blocks::free_async(address, stream) },
+    )
+}
+
+#[inline(always)]
+fn free_with(block: *mut c_void, free: impl FnOnce(usize) -> Outcome) -> vmpool_status {
     if block.is_null() || PROCESS.is_inherited() {
         return VMPOOL_OK;
     }
     catch(
         #[inline(always)]
-        || blocks::free(block.addr()),
+        || free(block.addr()),
     )
     .map_or_else(Failure::report, |()| VMPOOL_OK)
 }

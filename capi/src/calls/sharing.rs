@@ -55,7 +55,7 @@ fn store_ticket(
     export: fn(&DeviceBuffer<u8>) -> vmpool::Result<Ticket>,
 ) -> vmpool_status {
     store("ticket", ticket, vmpool_ticket { bytes: [0; 64] }, || {
-        Ok(vmpool_ticket { bytes: blocks::with_buffer(block.addr(), export)??.to_bytes() })
+        Ok(vmpool_ticket { bytes: blocks::with_attached_buffer(block.addr(), export)??.to_bytes() })
     })
 }
 

@@ -1,0 +1,225 @@
+//! Frees that name their stream, and streams that are destroyed before their blocks.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use super::*;
+
+/// A small block and a large one.
+const SIZES: [usize; 2] = [128 << 10, 4 * MIB];
+
+fn free_async(block: Block, stream: &Stream) {
+    // SAFETY: the stream is live.
+    assert_eq!(unsafe { vmpool_free_async(block, stream.as_raw()) }, VMPOOL_OK);
+}
+
+fn set_tag(tag: Option<&CStr>) {
+    // SAFETY: it is null or a C string.
+    assert_eq!(unsafe { vmpool_set_tag(tag.map_or(ptr::null(), CStr::as_ptr)) }, VMPOOL_OK);
+}
+
+impl Rig {
+    fn alloc_async_raw(&self, size: usize, raw: *mut c_void) -> Result<Block, vmpool_status> {
+        // SAFETY: the stream is live, and the tests keep one that they retain.
+        stored(|it| unsafe { vmpool_alloc_async(Some(&self.handle), size, 256, raw, it) })
+    }
+
+    fn alloc_async(&self, size: usize, stream: &Stream) -> Block {
+        self.alloc_async_raw(size, stream.as_raw()).unwrap()
+    }
+
+    fn fill_async(&self, size: usize, stream: &Stream) -> Vec<Block> {
+        (0..LIMIT / size).map(|_| self.alloc_async(size, stream)).collect()
+    }
+
+    /// Frees all of the pool on a new stream that is held back and then destroyed. Work on `next`
+    /// must get that memory behind the stream's work, and behind no other.
+    fn assert_frees_in_order(&self, blocks: Vec<Block>, next: &Stream) {
+        let (last, bystander) = (self.stream(), self.stream());
+        let [work, other_work] = [&last, &bystander].map(|it| self.card.block(it).unwrap());
+        blocks.into_iter().for_each(|block| free_async(block, &last));
+        assert!(work.is_closed(), "the free waited");
+        self.destroy(last);
+
+        let all = self.alloc_async(LIMIT, next);
+        next.synchronize().unwrap();
+        assert!(!work.is_closed(), "the memory was reused before the work of its free's stream");
+        assert!(other_work.is_closed(), "the whole context was waited for");
+        free_async(all, next);
+        self.assert_empties();
+    }
+}
+
+#[test]
+fn a_block_outlives_its_stream_and_is_freed_on_one_that_never_allocated() {
+    for size in SIZES {
+        for tag in [None, Some(c"detached")] {
+            let rig = Rig::new();
+            // Later streams get the spares' handles, so that any use of the dead one fails.
+            let (next, spares) = (rig.stream(), [rig.stream(), rig.stream()]);
+            let first = rig.stream();
+            set_tag(tag);
+            let blocks = rig.fill_async(size, &first);
+            set_tag(None);
+            rig.destroy(first);
+            drop(spares);
+            assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
+            rig.assert_frees_in_order(blocks, &next);
+        }
+    }
+}
+
+#[test]
+fn a_free_on_the_handle_of_the_dead_stream_is_on_another_stream() {
+    for size in SIZES {
+        let rig = Rig::new();
+        let (next, first) = (rig.stream(), rig.stream());
+        let (raw, blocks) = (first.as_raw(), rig.fill_async(size, &first));
+        rig.destroy(first);
+        assert_eq!(rig.stream().as_raw(), raw);
+        rig.assert_frees_in_order(blocks, &next);
+    }
+}
+
+#[test]
+fn the_allocating_stream_waits_for_a_free_on_another() {
+    for size in SIZES {
+        for is_retained in [false, true] {
+            let rig = Rig::new();
+            let own = rig.stream();
+            is_retained.then(|| rig.retain(&own));
+            rig.assert_frees_in_order(rig.fill_async(size, &own), &own);
+        }
+    }
+}
+
+#[test]
+fn an_ordinary_block_can_be_freed_on_another_stream() {
+    let rig = Rig::new();
+    let own = rig.stream();
+    rig.assert_frees_in_order(vec![rig.alloc(LIMIT, &own).unwrap()], &own);
+}
+
+#[test]
+fn a_free_on_the_blocks_own_stream_covers_the_work_since_the_allocation() {
+    for size in SIZES {
+        let rig = Rig::new();
+        let (own, next) = (rig.stream(), rig.stream());
+        let blocks = rig.fill_async(size, &own);
+        assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
+        let work = rig.card.block(&own).unwrap();
+        blocks.into_iter().for_each(|block| free_async(block, &own));
+        free_async(rig.alloc_async(size, &own), &own);
+        assert!(work.is_closed(), "a stream reuses its own memory at once");
+        rig.destroy(own);
+        let all = rig.alloc_async(LIMIT, &next);
+        next.synchronize().unwrap();
+        assert!(!work.is_closed());
+        free_async(all, &next);
+        rig.assert_empties();
+    }
+}
+
+#[test]
+fn only_a_stream_that_may_go_costs_driver_calls() {
+    let rig = Rig::new();
+    let (retained, passing) = (rig.stream(), rig.stream());
+    rig.retain(&retained);
+    let [legacy, per_thread] = [0, 2].map(ptr::without_provenance_mut);
+    for (raw, calls) in
+        [(legacy, 0), (per_thread, 0), (retained.as_raw(), 0), (passing.as_raw(), 4)]
+    {
+        for size in SIZES {
+            let cycle = || {
+                let block = rig.alloc_async_raw(size, raw).unwrap();
+                // SAFETY: the stream is live.
+                assert_eq!(unsafe { vmpool_free_async(block, raw) }, VMPOOL_OK);
+            };
+            cycle();
+            assert_eq!(rig.calls_of(cycle), calls, "{raw:?}");
+        }
+    }
+}
+
+#[test]
+fn a_block_outlasts_the_retirement_of_its_stream_and_the_pools_handle() {
+    let rig = Rig::new();
+    let streams: Vec<_> = (0..3 * MAX_RESTING).map(|_| rig.stream()).collect();
+    let blocks: Vec<_> = streams.iter().map(|stream| rig.alloc_async(1000, stream)).collect();
+    assert_eq!(rig.handle.stats().live_blocks, blocks.len());
+    let last = rig.stream();
+    drop(streams);
+    vmpool_destroy(Some(Box::new(rig.handle)));
+    blocks.into_iter().for_each(|block| free_async(block, &last));
+    assert_eq!(rig.card.in_use(), 0);
+}
+
+#[test]
+fn calls_that_need_the_blocks_stream_refuse_it_and_leave_it_live() {
+    let rig = Rig::new();
+    let (last, first) = (rig.stream(), rig.stream());
+    let (dead, block) = (first.as_raw(), rig.alloc_async(4 * MIB, &first));
+    rig.destroy(first);
+    assert_eq!(vmpool_free(block), VMPOOL_INVALID_ARGUMENT);
+    assert_eq!(vmpool_export(block, Some(&mut MaybeUninit::uninit())), VMPOOL_INVALID_ARGUMENT);
+    // SAFETY: the host card refuses a handle that it does not know.
+    assert_eq!(unsafe { vmpool_free_async(block, dead) }, VMPOOL_FAILED);
+    free_async(block, &last);
+    // SAFETY: the stream is live.
+    assert_eq!(unsafe { vmpool_free_async(block, last.as_raw()) }, VMPOOL_UNKNOWN_POINTER);
+    // The entry serves an ordinary block next.
+    rig.cycle(4 * MIB, &last);
+    rig.assert_empties();
+}
+
+#[test]
+fn a_block_can_sleep_and_be_freed_asleep_with_its_stream_gone() {
+    let rig = Rig::new();
+    let (last, first) = (rig.stream(), rig.stream());
+    let blocks = SIZES.map(|size| rig.alloc_async(size, &first));
+    rig.destroy(first);
+    // SAFETY: nothing works on the memory.
+    assert_eq!(unsafe { vmpool_sleep(Some(&rig.handle), true) }, VMPOOL_OK);
+    blocks.into_iter().for_each(|block| free_async(block, &last));
+    assert_eq!(vmpool_wake(Some(&rig.handle)), VMPOOL_OK);
+    rig.assert_empties();
+}
+
+#[test]
+fn a_capture_needs_a_scope_and_then_reuses_its_memory() {
+    let rig = Rig::new();
+    let stream = rig.stream();
+    rig.card.begin_capture(&stream).unwrap();
+    for tag in [Some(c"detached"), None] {
+        set_tag(tag);
+        assert_eq!(rig.alloc_async_raw(MIB, stream.as_raw()), Err(VMPOOL_CAPTURING));
+    }
+    rig.card.end_capture(&stream).unwrap();
+
+    let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+    // SAFETY: the stream outlives the memory and the scope.
+    let scope = unsafe { memory.scope(stream.as_raw()) }.unwrap();
+    rig.card.begin_capture(&stream).unwrap();
+    let first = rig.alloc_async(3 * MIB, &stream);
+    free_async(first, &stream);
+    assert_eq!(rig.cycle(3 * MIB, &stream), first);
+    rig.card.end_capture(&stream).unwrap();
+    drop((scope, memory));
+    rig.assert_empties();
+}
+
+#[test]
+fn threads_whose_streams_end_before_their_blocks_never_touch_a_dead_one() {
+    let rig = Rig::new();
+    let work = || {
+        for round in 0..200 {
+            let block = rig.alloc_async([1000, 100_000, 6 * MIB][round % 3], &rig.stream());
+            if round % 16 == 0 {
+                assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
+            }
+            free_async(block, &rig.stream());
+        }
+    };
+    thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+    rig.assert_empties();
+}
