@@ -13,6 +13,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The release that this header is from.
+#define VMPOOL_VERSION_MAJOR 0
+#define VMPOOL_VERSION_MINOR 1
+#define VMPOOL_VERSION_PATCH 0
+#define VMPOOL_VERSION_STRING "0.1.0"
+
 // The outcome of a call. Later versions may add values.
 enum vmpool_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -459,6 +465,23 @@ vmpool_status vmpool_vector_reserve(const vmpool_vector *vector, size_t capacity
 // Gives the pool as much of the capacity past the size as it can. It does nothing while the vector's
 // stream captures, and fails while another stream that has used it does.
 vmpool_status vmpool_vector_shrink_to_fit(const vmpool_vector *vector);
+
+// Queues a copy of `size` bytes of host memory to `offset` in the vector, on its stream. They must
+// fit within its size. The host memory may be changed as soon as this returns.
+//
+// # Safety
+// `from` must point to `size` readable bytes.
+vmpool_status vmpool_vector_write(const vmpool_vector *vector,
+                                  size_t offset,
+                                  const void *from,
+                                  size_t size);
+
+// Copies `size` bytes at `offset` in the vector to host memory, and waits for that. The copy comes
+// after the work queued so far on the vector's stream, and on the others that have used it.
+//
+// # Safety
+// `to` must point to `size` writable bytes.
+vmpool_status vmpool_vector_read(const vmpool_vector *vector, size_t offset, void *to, size_t size);
 
 // As `vmpool_record_use`, for a vector. Call it again whenever the vector's address has changed.
 //

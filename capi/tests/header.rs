@@ -8,8 +8,18 @@ use std::{env, fs};
 
 const UPDATE: &str = "run `UPDATE_HEADER=1 cargo test -p vmpool-capi`";
 
+#[rustfmt::skip]
+const VERSION_MACROS: &str = concat!(
+    "\n// The release that this header is from.",
+    "\n#define VMPOOL_VERSION_MAJOR ", env!("CARGO_PKG_VERSION_MAJOR"),
+    "\n#define VMPOOL_VERSION_MINOR ", env!("CARGO_PKG_VERSION_MINOR"),
+    "\n#define VMPOOL_VERSION_PATCH ", env!("CARGO_PKG_VERSION_PATCH"),
+    "\n#define VMPOOL_VERSION_STRING \"", env!("CARGO_PKG_VERSION"), "\"",
+);
+
 fn generate() -> String {
-    let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
+    let mut config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
+    config.after_includes = Some(VERSION_MACROS.to_owned());
     let bindings = cbindgen::Builder::new().with_config(config).with_src("src/lib.rs").generate();
     let mut header = Vec::new();
     bindings.unwrap().write(&mut header);

@@ -23,6 +23,14 @@ int main(void) {
   CHECK(!vmpool_vector_create(pool, 100 * MIB, NULL, &bounded));
   CHECK(!vmpool_vector_resize(bounded, 4) && !vmpool_vector_get(bounded, &first, NULL, NULL));
   *(int *)first = 7;
+  short half = 9;
+  CHECK(!vmpool_vector_write(bounded, 2, &half, 2) && !vmpool_vector_read(bounded, 0, &half, 2));
+  CHECK(half == 7 && *(int *)first == (9 << 16 | 7));
+  CHECK(vmpool_vector_write(bounded, 3, &half, 2) == VMPOOL_INVALID_ARGUMENT);
+  CHECK(vmpool_vector_read(bounded, SIZE_MAX, &half, 2) == VMPOOL_INVALID_ARGUMENT);
+  CHECK(vmpool_vector_read(bounded, 0, NULL, 2) == VMPOOL_INVALID_ARGUMENT);
+  CHECK(!vmpool_vector_write(bounded, 4, NULL, 0));
+  *(int *)first = 7;
   CHECK(!vmpool_vector_reserve(bounded, 40 * MIB));
   CHECK(vmpool_vector_resize(bounded, 80 * MIB) == VMPOOL_OUT_OF_MEMORY);
   CHECK(vmpool_vector_resize(bounded, 101 * MIB) == VMPOOL_INVALID_ARGUMENT);

@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex};
 
 use vmpool::DeviceVec;
@@ -158,6 +159,59 @@ pub extern "C" fn vmpool_vector_reserve(
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_vector_shrink_to_fit(vector: Option<&vmpool_vector>) -> vmpool_status {
     run(|| required("vector", vector)?.shrink_to_fit())
+}
+
+/// Queues a copy of `size` bytes of host memory to `offset` in the vector, on its stream. They must
+/// fit within its size. The host memory may be changed as soon as this returns.
+///
+/// # Safety
+/// `from` must point to `size` readable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_vector_write(
+    vector: Option<&vmpool_vector>,
+    offset: usize,
+    from: *const c_void,
+    size: usize,
+) -> vmpool_status {
+    run(|| {
+        let from = host_bytes("from", from.cast_mut(), size)?;
+        required("vector", vector)?.edit(|bytes| {
+            let mut to = bytes.slice_mut(range(offset, size))?;
+            // SAFETY: passed on to the caller.
+            to.upload(unsafe { from.as_ref() })
+        })
+    })
+}
+
+/// Copies `size` bytes at `offset` in the vector to host memory, and waits for that. The copy comes
+/// after the work queued so far on the vector's stream, and on the others that have used it.
+///
+/// # Safety
+/// `to` must point to `size` writable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vmpool_vector_read(
+    vector: Option<&vmpool_vector>,
+    offset: usize,
+    to: *mut c_void,
+    size: usize,
+) -> vmpool_status {
+    run(|| {
+        let mut to = host_bytes("to", to, size)?;
+        let bytes = &required("vector", vector)?.0.lock().unpoisoned().bytes;
+        // SAFETY: passed on to the caller.
+        Ok(bytes.slice(range(offset, size))?.download(unsafe { to.as_mut() })?)
+    })
+}
+
+/// One that overflows ends past any vector.
+fn range(offset: usize, size: usize) -> Range<usize> {
+    offset..offset.saturating_add(size)
+}
+
+/// The memory at the parameter `name`, which may be null if it has no bytes.
+fn host_bytes(name: &str, start: *mut c_void, size: usize) -> Outcome<NonNull<[u8]>> {
+    let start = NonNull::new(start.cast()).or((size == 0).then(NonNull::dangling));
+    Ok(NonNull::slice_from_raw_parts(required(name, start)?, size))
 }
 
 /// As `vmpool_record_use`, for a vector. Call it again whenever the vector's address has changed.
