@@ -1,5 +1,5 @@
-// The memory resource behind CCCL's own interfaces, on the imitation driver. That runs a stream's
-// last piece of work only when it must, so memory that is reused too early is overwritten.
+// The memory resource behind CCCL's own interfaces, on the imitation driver, which counts the calls
+// on dead streams. It cannot hold work back: capi/src/tests/detached.rs tests the order of reuse.
 
 #include <cuda.h>
 
@@ -17,8 +17,11 @@ static_assert(std::is_convertible_v<cuda::stream_ref, vmpool::stream_ref>);
 extern "C" std::size_t imitation_bad_handles();
 
 // The CUDA runtime does not start on that driver, so these stand in for it.
+cudaStream_t awaited;
+cudaError_t outcome_of_waits = cudaSuccess;
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return cudaError_t(cuStreamSynchronize(stream));
+  awaited = stream;
+  return outcome_of_waits;
 }
 const char* cudaGetErrorString(cudaError_t) { return "the runtime failed"; }
 
@@ -36,47 +39,26 @@ CUstream make_stream() {
   return stream;
 }
 
-void fill(void* block, unsigned char value, CUstream stream) {
-  EXPECT(cuMemsetD8Async(CUdeviceptr(block), value, limit, stream) == CUDA_SUCCESS);
-}
-
-unsigned char first_byte(void* block, CUstream stream) {
-  unsigned char value = 0;
-  EXPECT(cuMemcpyDtoHAsync(&value, CUdeviceptr(block), 1, stream) == CUDA_SUCCESS);
-  EXPECT(cuStreamSynchronize(stream) == CUDA_SUCCESS);
-  return value;
-}
-
-void memory_is_reused_after_the_stream_of_its_free_though_both_streams_are_gone() {
+void memory_is_reused_though_both_of_its_streams_are_gone() {
   cuda::mr::any_resource<device_accessible> resource{vmpool::memory_resource(make_pool())};
   const CUstream producer = make_stream(), consumer = make_stream(), next = make_stream();
   void* block = resource.allocate(producer, limit, 256);
   cuStreamDestroy(producer);
-  fill(block, 1, consumer);
+  EXPECT(cuMemsetD8Async(CUdeviceptr(block), 1, limit, consumer) == CUDA_SUCCESS);
   resource.deallocate(consumer, block, limit, 256);
   cuStreamDestroy(consumer);
-
-  block = resource.allocate(next, limit, 256);
-  fill(block, 2, next);
-  cuStreamSynchronize(next);
-  cuCtxSynchronize();
-  EXPECT(first_byte(block, next) == 2);
-  resource.deallocate(next, block, limit, 256);
+  resource.deallocate(next, resource.allocate(next, limit, 256), limit, 256);
+  EXPECT(imitation_bad_handles() == 0);
 }
 
-void any_stream_may_use_a_synchronous_block_at_once() {
-  vmpool::memory_resource resource(make_pool());
-  void* block = resource.allocate_sync(limit);
-  fill(block, 1, nullptr);
-  resource.deallocate_sync(block, limit);
-
-  const CUstream stream = make_stream();
-  block = resource.allocate_sync(limit);
-  fill(block, 2, stream);
-  cuStreamSynchronize(stream);
-  cuCtxSynchronize();
-  EXPECT(first_byte(block, stream) == 2);
-  resource.deallocate_sync(block, limit);
+void a_synchronous_allocation_waits_and_leaks_nothing_if_that_fails() {
+  const auto pool = make_pool();
+  vmpool::memory_resource resource(pool);
+  resource.deallocate_sync(resource.allocate_sync(limit), limit);
+  EXPECT(awaited == cudaStreamLegacy);
+  outcome_of_waits = cudaErrorLaunchFailure;
+  EXPECT_THROWS(vmpool::error, resource.allocate_sync(limit));
+  EXPECT(pool.stats().live_blocks == 0);
 }
 
 void a_stream_may_be_destroyed_once_it_is_no_longer_retained() {
@@ -112,13 +94,26 @@ void references_keep_the_resources_identity_and_its_errors() {
   EXPECT(pool.stats().live_blocks == 0);
 }
 
+void a_free_on_a_bad_stream_leaves_the_block_allocated() {
+  const auto pool = make_pool();
+  vmpool::memory_resource resource(pool);
+  const CUstream stream = make_stream(), dead = make_stream();
+  void* block = resource.allocate(stream, MiB);
+  cuStreamDestroy(dead);
+  resource.deallocate(dead, block, MiB);
+  EXPECT(pool.stats().live_blocks == 1);
+  resource.deallocate(stream, block, MiB);
+  EXPECT(pool.stats().live_blocks == 0);
+}
+
 int main() {
   CUcontext context;
   EXPECT(cuInit(0) == CUDA_SUCCESS && cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS);
   EXPECT(cuCtxSetCurrent(context) == CUDA_SUCCESS);
-  memory_is_reused_after_the_stream_of_its_free_though_both_streams_are_gone();
-  any_stream_may_use_a_synchronous_block_at_once();
+  memory_is_reused_though_both_of_its_streams_are_gone();
+  a_synchronous_allocation_waits_and_leaks_nothing_if_that_fails();
   a_stream_may_be_destroyed_once_it_is_no_longer_retained();
   references_keep_the_resources_identity_and_its_errors();
   EXPECT(imitation_bad_handles() == 0);
+  a_free_on_a_bad_stream_leaves_the_block_allocated();
 }
