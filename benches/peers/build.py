@@ -56,11 +56,13 @@ def build(folder: Path) -> None:
     flags = ["-std=c++20", "-O3", "-DNDEBUG", "-Wall", "-Wextra", "-pthread", "-s"]
     flags += [f"-isystem{path}" for path in includes]
     flags += [f"-L{path}" for path in library_path().split(":")]
+    ours = [f"-I{ROOT}/capi/include", f"-L{folder}", "-lvmpool_c", "-Wl,-rpath,$ORIGIN"]
     for name, libraries in {
         "async": [],
         "torch": ["-lc10_cuda", "-lc10", "-l:libcudart.so.13"],
         "rmm": ["-lrmm", "-lrapids_logger", "-l:libcudart.so.13"],
-        "vmpool_c": [f"-I{ROOT}/capi/include", f"-L{folder}", "-lvmpool_c", "-Wl,-rpath,$ORIGIN"],
+        "vmpool_c": ours,
+        "vmpool_resource": ours,
     }.items():
         files = [str(HERE / f"{name}.cpp"), "-o", str(folder / name)]
         subprocess.run(
