@@ -262,7 +262,8 @@ class device_buffer : public detail::elements<T> {
 
 // Elements that grow by mapping more memory after them, for work on a stream that must outlive
 // them. New ones are uninitialized. A change of capacity may change their address, unless the
-// vector was made by `with_max_size`. A call that throws leaves the elements as they were.
+// vector was made by `with_max_size`. A call that throws leaves the elements as they were. A
+// vector that was moved from is empty, and cannot grow until it is assigned.
 template <class T>
 class device_vector : public detail::elements<T> {
   static_assert(alignof(T) <= detail::alignment, "a vector is aligned to 256 bytes");
@@ -291,7 +292,9 @@ class device_vector : public detail::elements<T> {
     update(vmpool_vector_reserve(get(), detail::bytes_of<T>(capacity)));
   }
   void shrink_to_fit() { update(vmpool_vector_shrink_to_fit(get())); }
-  void clear() { resize(0); }
+  void clear() {
+    if (handle_) resize(0);
+  }
 
   // Queues a copy of `count` elements of host memory, which may be changed as soon as this returns.
   void append(const T* values, std::size_t count) {
@@ -317,10 +320,15 @@ class device_vector : public detail::elements<T> {
   }
 
   std::vector<T> to_host() const {
-    std::vector<T> values(this->size_);
+    // A `std::vector<bool>` packs its elements, so those are read as bytes.
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> values(this->size_);
     if (!values.empty())
       check(vmpool_vector_read(get(), 0, values.data(), values.size() * sizeof(T)));
-    return values;
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
   }
 
   // Makes `other` wait for the work on the vector so far, and keeps the memory from reuse until

@@ -253,7 +253,8 @@ impl Block {
             return unsafe { ManuallyDrop::drop(&mut self.source) };
         }
         self.uses.void_ticket();
-        if let Some(graph) = state.scope().filter(|graph| !graph.has_made(self)) {
+        let scope = self.uses.take_scope().or_else(|| state.scope());
+        if let Some(graph) = scope.filter(|graph| !graph.has_made(self)) {
             let mut kept = self.grant().into_block(self.bytes);
             mem::swap(&mut kept.uses, &mut self.uses);
             graph.kept.lock().unpoisoned().push(Box::new(kept));
@@ -265,7 +266,7 @@ impl Block {
             state.shared.observers.is_debugging() && self.bytes > 0 && claim.is_none();
         let fill = is_poisoned
             .then(|| state.unless_asleep(|| poison(self.unshared(), self.stream(), &self.uses)))
-            .flatten();
+            .and_then(|fill| fill.ok().flatten());
         // An arena's segments get recorded streams that no view of them has shown.
         self.uses.show(&state.shared.observers, self.address);
         state.shared.observers.freed(self.address);

@@ -42,6 +42,7 @@ impl Block {
         let (stream, shared) = (self.stream(), &self.state().shared);
         // SAFETY: the slack is this block's alone, and the fill is waited for or comes before its free.
         let fill = |on: &RawStream| unsafe { on.fill(slack, Pattern::U8(0), shared.fill_step()) };
+        let fill = |on: &RawStream| self.state().unless_asleep(|| fill(on))?;
         if slack.start >= self.address + self.bytes {
             // No work has ever touched it, so the export need not wait for the block's stream.
             let aside = RawStream::create(&shared.device)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::state::{Graph, Shared, Stream};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::placement::Stamp;
 use crate::stream::{Role, TagState};
 use crate::sync::Unpoisoned;
@@ -69,6 +69,27 @@ impl Graph {
         own.state().timeline.set_frozen(true);
         streams.push(own.clone());
         own
+    }
+}
+
+impl Block {
+    /// Makes the coming free one on `stream`: if that has a scope, its graph memory keeps the block.
+    pub fn join_scope_of(&self, stream: &Stream) -> Result<()> {
+        let (ours, theirs) = (self.state(), stream.state());
+        if !Arc::ptr_eq(&ours.shared, &theirs.shared) {
+            return Err(Error::invalid("this memory and this stream belong to different pools"));
+        }
+        let Some(graph) = theirs.scope().filter(|graph| !graph.has_made(self)) else {
+            return Ok(());
+        };
+        // It would keep the block's stream in use, which its owner may destroy after the free.
+        if ours.parent.is_some() && ours.raw.is_borrowed() && !Arc::ptr_eq(&ours.raw, &theirs.raw) {
+            let message = "a capture scope cannot take over what another stream has under a tag \
+                           or in a graph memory: free it after the scope";
+            return Err(Error::new(ErrorKind::Capturing, message));
+        }
+        self.uses.set_scope(graph);
+        Ok(())
     }
 }
 

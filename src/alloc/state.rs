@@ -174,10 +174,10 @@ impl StreamState {
     }
 
     /// Runs `step`, which queues work on the stream's memory, so that any sleep waits for that work.
-    pub(super) fn unless_asleep<T>(&self, step: impl FnOnce() -> Option<T>) -> Option<T> {
+    pub(super) fn unless_asleep<T>(&self, step: impl FnOnce() -> T) -> Result<T> {
         let mut heap = self.shared.heap.lock();
         let _change = self.tag.as_ref().map(TagState::begin_change);
-        self.check_awake().ok().and_then(|()| heap.job(step))
+        self.check_awake().map(|()| heap.job(step))
     }
 
     pub(crate) fn has_tag(&self, tag: Option<&Arc<TagState>>) -> bool {

@@ -97,6 +97,13 @@ impl Stream {
         self.state().scope().is_some()
     }
 
+    /// Refuses `what` if the stream is in a capture. It is for the C interface too.
+    #[doc(hidden)]
+    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        self.state().born.check()?;
+        self.state().raw.refuse_in_capture(what)
+    }
+
     /// Fails unless work on `user` may touch memory of this stream's pool now.
     pub(crate) fn admit(&self, user: &Self) -> Result<()> {
         let (shared, theirs) = (&self.state().shared, user.state().shared.device.backend());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use once_cell::race::OnceBox;
 
-use super::state::Stream;
+use super::state::{Graph, Stream};
 use crate::driver::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ipc::Export;
@@ -51,6 +51,8 @@ struct Recorded {
     export: Mutex<Option<Export>>,
     /// Why no work may be queued on the memory.
     refusal: OnceLock<Error>,
+    /// The graph memory whose scope is on the stream that the coming free has named.
+    scope: Mutex<Option<Arc<Graph>>>,
 }
 
 impl Recorded {
@@ -97,6 +99,14 @@ impl StreamUses {
 
     pub(super) fn take_export(&self) -> Option<Export> {
         self.0.get()?.export.lock().unpoisoned().take()
+    }
+
+    pub(super) fn set_scope(&self, graph: Arc<Graph>) {
+        *self.0.get_or_init(Box::default).scope.lock().unpoisoned() = Some(graph);
+    }
+
+    pub(super) fn take_scope(&self) -> Option<Arc<Graph>> {
+        self.0.get()?.scope.lock().unpoisoned().take()
     }
 
     pub fn add(&self, stream: &Stream) {

@@ -146,6 +146,14 @@ impl<T: Pod> DeviceBuffer<T> {
         self.block.export(self.len * size_of::<T>(), Beside::Neighbours)
     }
 
+    /// Makes the drop that follows a free on `stream`, even while the memory sleeps. It is for the C
+    /// interface, and is not part of the stable API.
+    #[doc(hidden)]
+    pub fn record_free_on(&self, stream: &Stream) -> Result<()> {
+        stream.state().born.check()?;
+        self.block.join_scope_of(stream).map(|()| self.view().add_user(stream))
+    }
+
     #[cfg(feature = "cudarc")]
     pub(crate) fn address_field(&self) -> &usize {
         &self.block.address

@@ -45,7 +45,10 @@ impl<'a> View<'a> {
 
     /// Keeps the memory from reuse until `stream`'s work on it is done.
     pub fn record_use(self, stream: &Stream) -> Result<()> {
-        self.admit(stream)?;
+        self.admit(stream).map(|()| self.add_user(stream))
+    }
+
+    pub fn add_user(self, stream: &Stream) {
         let owner = self.owner.state();
         let is_owner = |stream: &Stream| Arc::ptr_eq(&owner.raw, &stream.state().raw);
         // A view on another stream waits only for recorded streams, so the owner must be recorded too.
@@ -53,7 +56,6 @@ impl<'a> View<'a> {
             self.uses.add(stream);
             self.uses.show(&owner.shared.observers, self.address);
         }
-        Ok(())
     }
 
     /// Gets `stream` ready to work on the memory: after all that is known to have come before.

@@ -9,6 +9,13 @@ use crate::placement::Stamp;
 use crate::stream::{Mark, Timeout};
 use crate::tuning::JOB_POLL;
 
+#[cfg(test)]
+thread_local! {
+    /// Tells a test that this thread has begun to wait for another's job.
+    pub(crate) static BEFORE_PAUSE: std::cell::Cell<Option<std::sync::mpsc::Sender<()>>> =
+        const { std::cell::Cell::new(None) };
+}
+
 impl HeapGuard<'_> {
     /// Runs `step` with the heap unlocked. The heap cannot go to sleep meanwhile, and a thread that
     /// finds no memory waits for the outcome before it gives up.
@@ -72,6 +79,8 @@ impl HeapGuard<'_> {
     }
 
     pub fn pause(&mut self) {
+        #[cfg(test)]
+        BEFORE_PAUSE.take().map(|test| test.send(()));
         self.unlocked(|| thread::sleep(JOB_POLL));
     }
 }

@@ -22,6 +22,8 @@ mod state;
 
 pub(crate) use self::deferred::DeferredFree;
 pub(crate) use self::feature::{Feature, FeatureId, Key, Reclaim, SharedPart, Usage};
+#[cfg(test)]
+pub(crate) use self::jobs::BEFORE_PAUSE;
 pub(crate) use self::last_work::LastWork;
 pub(crate) use self::lock::HeapLock;
 pub(crate) use self::origin::Origin;

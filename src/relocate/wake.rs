@@ -18,7 +18,10 @@ pub(crate) fn lack(heap: &mut HeapGuard<'_>, choice: Choice) -> Result<Option<us
 
 /// Brings every chosen chunk back, or else none.
 pub(crate) fn wake(heap: &mut HeapGuard<'_>, choice: Choice) -> Result<()> {
-    heap.wait_for_jobs(|heap| Tags::is_any_moving(heap));
+    // A job that fails while the pool sleeps may leave more chunks to bring back.
+    heap.wait_for_jobs(|heap| {
+        Tags::is_any_moving(heap) || heap.device.is_asleep() && heap.jobs > 0
+    });
     let tags = sleeping(heap, choice);
     if tags.is_empty() {
         return Ok(());

@@ -8,11 +8,12 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use vmpool::DeviceBuffer;
+
 use super::lifetime::{allocate, fill, free_if, reserve_cold, reserve_warm};
-use super::queries::record_use;
+use super::queries::record_stream;
 use super::table::{BLOCKS, unknown};
 use crate::status::Outcome;
-use crate::status::vmpool_status::VMPOOL_ASLEEP;
 use crate::streams::{StreamRef, Streams, handle_of};
 use crate::tag::current_tag;
 
@@ -88,10 +89,16 @@ unsafe fn allocate_cold(
 /// As for [`free_async`].
 #[inline(never)]
 unsafe fn free_cold(address: usize, raw: *mut c_void) -> Outcome {
+    let record = |buffer: &DeviceBuffer<u8>, named: &StreamRef| {
+        // It would come to rest with no fence, and only a wait for the whole context could follow.
+        if !named.lasts() && !named.get().has_scope() {
+            named
+                .get()
+                .refuse_in_capture("free on a stream that is neither retained nor in a scope")?;
+        }
+        buffer.record_free_on(named.get())
+    };
     // SAFETY: the block is freed in this call.
-    match unsafe { record_use(address, raw) } {
-        // Memory that sleeps has no work to wait for.
-        Err(failure) if failure.0.0 != VMPOOL_ASLEEP => Err(failure),
-        _ => free_if(address, |_, _| true).then_some(()).ok_or_else(|| unknown(address)),
-    }
+    unsafe { record_stream(address, raw, record) }?;
+    free_if(address, |_, _| true).then_some(()).ok_or_else(|| unknown(address))
 }

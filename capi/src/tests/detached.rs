@@ -223,3 +223,96 @@ fn threads_whose_streams_end_before_their_blocks_never_touch_a_dead_one() {
     thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
     rig.assert_empties();
 }
+
+/// A dedicated block stays on the card while its tag sleeps, so it can have work.
+#[test]
+fn a_free_in_a_sleep_is_still_in_its_streams_order() {
+    let rig = Rig::new();
+    let (own, last, tag) = (rig.stream(), rig.stream(), c"dedicated");
+    set_tag(Some(tag));
+    // SAFETY: the stream is live.
+    let block = stored(|it| unsafe {
+        vmpool_alloc_dedicated(Some(&rig.handle), 4 * MIB, own.as_raw(), it)
+    });
+    set_tag(None);
+    // SAFETY: it is a C string, and nothing works on the tag's memory.
+    assert_eq!(
+        unsafe { vmpool_sleep_tag(Some(&rig.handle), tag.as_ptr(), true, false) },
+        VMPOOL_OK
+    );
+    let work = rig.card.block(&last).unwrap();
+    free_async(block.unwrap(), &last);
+    assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
+    assert_eq!((rig.pool().stats().held, work.is_closed()), (0, false));
+}
+
+#[test]
+fn a_scope_keeps_the_older_blocks_that_are_freed_on_its_stream() {
+    for (tag, is_own, is_late) in [
+        (None, true, false),
+        (None, true, true),
+        (None, false, false),
+        (Some(c"kept"), true, false),
+        (Some(c"kept"), false, true),
+    ] {
+        let rig = Rig::new();
+        let (stream, other) = (rig.stream(), rig.stream());
+        set_tag(tag);
+        let block = rig.alloc_async(LIMIT, if is_own { &stream } else { &other });
+        set_tag(None);
+        let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+        // SAFETY: the stream outlives the memory.
+        let open = || unsafe { memory.scope(stream.as_raw()) }.unwrap();
+        let early = (!is_late).then(open);
+        rig.card.begin_capture(&stream).unwrap();
+        let scope = early.unwrap_or_else(open);
+        free_async(block, &stream);
+        rig.card.end_capture(&stream).unwrap();
+        drop(scope);
+        assert_eq!(rig.alloc_async_raw(LIMIT, other.as_raw()), Err(VMPOOL_OUT_OF_MEMORY));
+        drop(memory);
+        free_async(rig.alloc_async(LIMIT, &other), &other);
+        rig.assert_empties();
+    }
+}
+
+#[test]
+fn a_scope_refuses_a_block_that_would_keep_another_stream_in_use() {
+    let rig = Rig::new();
+    let (stream, other) = (rig.stream(), rig.stream());
+    set_tag(Some(c"refused"));
+    let block = rig.alloc(MIB, &other).unwrap();
+    set_tag(None);
+    let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+    // SAFETY: the stream outlives the memory.
+    let scope = unsafe { memory.scope(stream.as_raw()) }.unwrap();
+    // SAFETY: the stream is live.
+    assert_eq!(unsafe { vmpool_free_async(block, stream.as_raw()) }, VMPOOL_CAPTURING);
+    drop((scope, memory));
+    free_async(block, &stream);
+    rig.assert_empties();
+}
+
+#[test]
+fn calls_in_a_capture_with_no_scope_ruin_neither_that_capture_nor_a_later_one() {
+    for (is_retained, status) in [(true, VMPOOL_OK), (false, VMPOOL_CAPTURING)] {
+        let rig = Rig::new();
+        let (stream, other) = (rig.stream(), rig.stream());
+        is_retained.then(|| rig.retain(&stream));
+        let block = rig.alloc_async(LIMIT, &stream);
+        rig.card.begin_capture(&stream).unwrap();
+        assert_eq!(rig.alloc_async_raw(MIB, stream.as_raw()), Err(VMPOOL_CAPTURING));
+        // SAFETY: the stream is live.
+        assert_eq!(unsafe { vmpool_free_async(block, stream.as_raw()) }, status);
+        assert_eq!(rig.alloc_async_raw(LIMIT, other.as_raw()), Err(VMPOOL_OUT_OF_MEMORY));
+        rig.card.end_capture(&stream).unwrap();
+        (!is_retained).then(|| free_async(block, &stream));
+
+        let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+        // SAFETY: the stream outlives the memory.
+        let _scope = unsafe { memory.scope(other.as_raw()) }.unwrap();
+        rig.card.begin_capture(&other).unwrap();
+        assert_eq!((vmpool_trim(Some(&rig.handle)), rig.pool().stats().held), (VMPOOL_OK, 0));
+        rig.card.end_capture(&other).unwrap();
+    }
+}

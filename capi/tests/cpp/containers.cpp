@@ -124,9 +124,16 @@ void a_moved_vector_is_empty_and_can_be_assigned() {
   EXPECT(first.size() == 20 && second.size() == 10);
   first = std::move(second);
   EXPECT(second.empty() && second.capacity() == 0 && pool.stats().live_blocks == 1);
+  second.clear();
   EXPECT_THROWS(vmpool::error, second.resize(1));
   second = std::move(first);
   EXPECT(second.size() == 10);
+}
+
+void a_vector_of_bools_reaches_the_host() {
+  device_vector<bool> flags(0, stream, make_pool());
+  for (const bool flag : {true, false, true}) flags.push_back(flag);
+  EXPECT(flags.to_host() == (std::vector{true, false, true}));
 }
 
 void failures_throw_and_change_nothing() {
@@ -175,6 +182,7 @@ int main() {
   a_vector_keeps_its_elements_as_it_grows();
   a_vector_with_a_maximum_stays_in_place();
   a_moved_vector_is_empty_and_can_be_assigned();
+  a_vector_of_bools_reaches_the_host();
   failures_throw_and_change_nothing();
   the_allocator_is_a_standard_one();
 }

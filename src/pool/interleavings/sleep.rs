@@ -2,13 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::mpsc::channel;
+use std::thread::{self, JoinHandle};
 
 use super::interleave;
 use crate::Stream;
 use crate::bytes::{GIB, MIB};
 use crate::driver::host::HostCard;
-use crate::driver::{Call, Probe};
-use crate::error::Result;
+use crate::driver::{BEFORE_CALL, Call, Probe};
+use crate::error::{ErrorKind, Result};
+use crate::heap::BEFORE_PAUSE;
 use crate::pool::{Pool, PoolBuilder, Tag};
 use crate::relocate::Sleep;
 use crate::vec::DeviceVec;
@@ -111,4 +114,78 @@ fn a_tag_sleeps_and_wakes_in_the_middle_of_another_threads_job() {
     let (other, released) = interleave(|| base.alloc::<u8>(8 * MIB), (Call::Create, 0), meanwhile);
     assert_eq!((other.unwrap().len(), released.unwrap().unwrap()), (8 * MIB, 2 * MIB));
     assert_eq!(block.get(0).unwrap(), 7);
+}
+
+/// Starts `step` on another thread, and returns once it has ended or has begun to wait for jobs.
+fn run_until_it_waits<T: Send + 'static>(
+    step: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let (waits, is_waiting) = channel();
+    let thread = thread::spawn(move || {
+        BEFORE_PAUSE.set(Some(waits));
+        step()
+    });
+    _ = is_waiting.recv();
+    thread
+}
+
+#[test]
+fn a_sleep_waits_for_an_exports_fill() {
+    let (_pool, tag, _base, tagged) = with_tag(Pool::builder().host(HostCard::new(GIB)));
+    let mut vec = DeviceVec::new(&tagged);
+    vec.resize(3 * MIB, 7_u8).unwrap();
+    let block = vec.into_buffer().unwrap();
+    let meanwhile = move || {
+        let tag = tag.clone();
+        run_until_it_waits(move || sleep(&tag))
+    };
+    let (ticket, sleeper) = interleave(|| block.export(), (Call::Fill, 0), meanwhile);
+    sleeper.join().unwrap().unwrap();
+    assert!(ticket.err().is_none_or(|error| error.kind() == ErrorKind::Asleep));
+    tagged.synchronize().unwrap();
+}
+
+#[test]
+fn a_wake_waits_for_a_write_whose_failure_leaves_more_to_bring_back() {
+    let mut tried = 0;
+    for n in 0..40 {
+        let (probe, builder) = (Probe::new(), Pool::builder().host(HostCard::new(GIB)));
+        let pool = builder.probe(probe.clone()).build().unwrap();
+        let [(mut first, _a), (mut second, _b)] = [(); 2].map(|()| {
+            let mut vec = DeviceVec::new(&pool.create_stream().unwrap());
+            vec.resize(2 * MIB, 7_u8).unwrap();
+            let fork = vec.fork().unwrap();
+            (vec, fork)
+        });
+        let ((stopped, has_stopped), (go, may_go)) = (channel(), channel::<()>());
+        // It stops between the unmap and the map of its write.
+        let writer = thread::spawn(move || {
+            let stage = Cell::new(0);
+            BEFORE_CALL.set(Some(Box::new(move |call| match (stage.get(), call) {
+                (0, Call::Unmap) => stage.set(1),
+                (1, Call::Map) => _ = (stage.set(2), stopped.send(()), may_go.recv()),
+                _ => {}
+            })));
+            _ = second.set(0, 1);
+            drop(BEFORE_CALL.take());
+            second
+        });
+        has_stopped.recv().unwrap();
+        probe.fail_from(n);
+        _ = first.set(0, 1);
+        probe.heal();
+        _ = pool.shared().device.retry_owed();
+        tried += usize::from(pool.is_asleep());
+        let (waking, is_asleep) = (pool.clone(), pool.is_asleep());
+        let waker = run_until_it_waits(move || waking.wake());
+        assert_eq!(pool.is_asleep(), is_asleep, "the wake did not wait for the write");
+        probe.fail_from(0);
+        go.send(()).unwrap();
+        let second = writer.join().unwrap();
+        probe.heal();
+        _ = waker.join().unwrap();
+        pool.wake().unwrap();
+        assert_eq!(second.get(1).unwrap(), 7);
+    }
+    assert!(tried > 0);
 }
