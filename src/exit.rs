@@ -1,5 +1,6 @@
 //! Keeps the library's own threads out of a driver that is being shut down.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -11,6 +12,10 @@ use crate::tuning::EXIT_TIMEOUT;
 static WATCHED: OnceLock<Process> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static STEPS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Call as such a thread starts. The driver has by then, so this handler runs before the driver's.
 pub fn watch() {
@@ -35,9 +40,15 @@ pub fn is_exiting() -> bool {
     IS_EXITING.load(SeqCst)
 }
 
+/// Whether this is such a thread, which runs whatever the program is doing.
+pub fn is_own_thread() -> bool {
+    IS_OWN_THREAD.get()
+}
+
 /// Runs a step of such a thread, which holds no lock. Once the process is exiting, it never
 /// returns instead.
 pub fn unless_exiting<R>(step: impl FnOnce() -> R) -> R {
+    IS_OWN_THREAD.set(true);
     STEPS.fetch_add(1, SeqCst);
     if is_exiting() {
         STEPS.fetch_sub(1, SeqCst);

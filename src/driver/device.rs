@@ -11,8 +11,8 @@ use super::backend::{
 use super::probe::Probe;
 use crate::driver::backend::cuda::{CaptureCheck, Cuda};
 use crate::error::{Error, ErrorKind, Result};
-use crate::retry;
 use crate::sync::Unpoisoned;
+use crate::{exit, retry};
 
 /// A call that gives something back to the driver.
 #[derive(Clone, Copy)]
@@ -122,6 +122,9 @@ impl Device {
         if !call.is_transfer() && call != Call::IsCapturing {
             self.calls.fetch_add(1, Relaxed);
         }
+        if exit::is_own_thread() {
+            self.backend.downcast::<Cuda>().inspect(|cuda| cuda.context.look_for_reset());
+        }
         let was_in_call = IS_IN_CALL.replace(true);
         let outcome = match &self.probe {
             Some(probe) => probe.watch(call, || make(&*self.backend)),
@@ -140,6 +143,11 @@ impl Device {
     /// False if the caller may destroy the context as soon as the pool is dropped.
     pub fn keeps_context(&self) -> bool {
         self.backend.downcast::<Cuda>().is_none_or(|cuda| cuda.context.is_kept())
+    }
+
+    /// Call before the program's reset or end of the context. No later call reaches that.
+    pub fn end_context(&self) {
+        self.backend.downcast::<Cuda>().inspect(|cuda| cuda.context.end());
     }
 
     pub fn memory_info(&self) -> Result<MemoryInfo> {

@@ -59,7 +59,7 @@ impl HeapGuard<'_> {
 
     /// Waits for the free that `stamp` names, and says whether it has passed.
     pub fn wait_on_host(&mut self, stamp: Stamp, timeout: Timeout) -> Result<bool> {
-        self.streams.mark(stamp).map_or(Ok(true), |mark| self.job(|| mark.wait_on_host(timeout)))
+        self.streams.mark(stamp).map_or(Ok(true), |mark| self.wait(|| mark.wait_on_host(timeout)))
     }
 
     /// Waits for `marks`. Each is then known to have passed, if it has.
@@ -67,8 +67,14 @@ impl HeapGuard<'_> {
         if marks.is_empty() {
             Ok(())
         } else {
-            self.job(|| Mark::wait_on_host_for_all(marks, timeout))
+            self.wait(|| Mark::wait_on_host_for_all(marks, timeout))
         }
+    }
+
+    /// A job that maps nothing, and may last for as long as the program's work does.
+    fn wait<R>(&mut self, step: impl FnOnce() -> R) -> R {
+        self.waits += 1;
+        self.finally(|heap| heap.job(step), |heap| heap.waits -= 1)
     }
 
     /// Lets other threads go on with their jobs for as long as `is_waiting`.

@@ -28,6 +28,8 @@ pub(crate) struct Heap {
     pub features: Features<Self>,
     /// How many threads have let the lock go in the middle of a change.
     pub jobs: usize,
+    /// How many of those only wait for the GPU.
+    pub waits: usize,
     /// How many requests are looking for memory.
     pub requests: usize,
     pub settings: Settings,
@@ -53,6 +55,7 @@ impl Heap {
             pages: PageTable::new(device),
             features: Features::new(),
             jobs: 0,
+            waits: 0,
             requests: 0,
             settings,
             device: Arc::clone(device),

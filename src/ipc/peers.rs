@@ -44,7 +44,7 @@ impl Peers {
         heap.unlocked(|| imports.into_iter().try_for_each(|import| import.open_to(&peers)))?;
         heap.pages.peers.push(peer);
         // A batch of mappings that is under way knows nothing of the peer.
-        heap.wait_for_jobs(|heap| heap.jobs > 0);
+        heap.wait_for_jobs(|heap| heap.jobs > heap.waits);
         let mut done_up_to = 0;
         while let Some(end) =
             heap.pages.open_next(done_up_to).inspect_err(|_| _ = heap.pages.peers.pop())?

@@ -114,6 +114,26 @@ impl Pool {
         self.trim_by(|heap| heap.release_all(Timeout::Brief))
     }
 
+    /// For the launchers alone. As [`try_trim`](Self::try_trim), but only down to about `keep` bytes held.
+    #[doc(hidden)]
+    pub fn try_trim_to(&self, keep: usize) -> Result<usize> {
+        self.release_by(|heap| {
+            heap.wait_for_frees(Timeout::Brief)?;
+            let excess = heap.budget.held().saturating_sub(keep);
+            heap.release_some(excess);
+            Ok(())
+        })
+    }
+
+    /// For the launchers alone, which call the result just before the program ends the context. From
+    /// then on no thread touches that, and the pool can only take frees and give memory back. The
+    /// result keeps nothing alive.
+    #[doc(hidden)]
+    pub fn context_ender(&self) -> impl FnOnce() + use<> {
+        let device = Arc::downgrade(&self.shared().device);
+        move || _ = device.upgrade().inspect(|device| device.end_context())
+    }
+
     /// Changes the most that the pool may hold, up to the [limit](crate::PoolBuilder::limit) that
     /// it was built with. If it holds more, it [trims](Self::trim). Live blocks are left alone.
     pub fn set_limit(&self, bytes: usize) -> Result<()> {

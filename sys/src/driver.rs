@@ -117,6 +117,7 @@ functions! {
     cuDriverGetVersion(version: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetCount(count: *mut c_int);
+    cuDeviceTotalMem "_v2" (bytes: *mut usize, device: CUdevice);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
     cuDeviceGetUuid "_v2" (uuid: *mut [u8; 16], device: CUdevice);
     cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);

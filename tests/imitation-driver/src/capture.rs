@@ -4,7 +4,7 @@
 
 use std::ffi::{c_uint, c_void};
 
-use vmpool_sys::CUstream;
+use vmpool_sys::{CU_STREAM_CAPTURE_MODE_RELAXED, CUresult, CUstream};
 
 use crate::backend::host::Task;
 use crate::backend::{Code, Outcome, StreamHandle};
@@ -68,8 +68,27 @@ export!(
         Ok(())
     }
 
+    /// It leaves the old graph alone.
+    fn cuStreamBeginRecaptureToGraph(
+        &mut self,
+        on: CUstream,
+        mode: c_uint,
+        graph: usize,
+    ) -> Outcome {
+        self.graph(graph)?;
+        // SAFETY: it takes no pointer.
+        unsafe { self.cuStreamBeginCapture_v2(on, mode) }
+    }
+
+    /// Only a relaxed capture can be ended by a thread that has not begun it.
     fn cuStreamEndCapture(&mut self, stream: CUstream, graph: Out<usize>) -> Outcome {
-        let stream = self.stream(stream)?;
+        const WRONG_THREAD: CUresult = CUresult(908);
+        let (stream, thread) = (self.stream(stream)?, self.thread_number());
+        let may_end =
+            |it: Capture| it.thread == thread || it.mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+        if !self.capture_slot(stream)?.is_none_or(may_end) {
+            return Code::check(WRONG_THREAD);
+        }
         *self.capture_slot(stream)? = None;
         let tasks = self.card_for(stream).on(stream, |work, id, _| work.end_capture(id))?;
         if graph.is_wanted() { graph.set(self.graphs.insert(tasks) + 1) } else { Ok(()) }

@@ -42,6 +42,11 @@ export!(
         Ok(())
     }
 
+    fn cuDeviceTotalMem_v2(&mut self, bytes: Out<usize>, device: CUdevice) -> Outcome {
+        check_device(device)?;
+        bytes.set(self.card_of(device).memory_info()?.total)
+    }
+
     fn cuDeviceGetUuid_v2(&mut self, uuid: Out<[u8; 16]>, device: CUdevice) -> Outcome {
         check_device(device)?;
         let own = self.card_of(device).card_id()?;

@@ -41,6 +41,7 @@ pub struct Driver {
     pub mempools: HashMap<CUdevice, usize>,
     /// How many calls have named a stream or an event that does not exist.
     pub bad_handles: usize,
+    pub creations: usize,
     /// The chunks that were created with a flag that the device lacks.
     pub spoilt: HashSet<u64>,
     /// Where those are mapped.
@@ -126,6 +127,7 @@ impl Driver {
                 allocations: BTreeMap::new(),
                 mempools: HashMap::new(),
                 bad_handles: 0,
+                creations: 0,
                 spoilt: HashSet::new(),
                 spoilt_at: HashSet::new(),
                 graphs: Slab::new(),

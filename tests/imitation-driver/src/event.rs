@@ -2,10 +2,10 @@
 
 use std::ffi::c_uint;
 
-use vmpool_sys::CUstream;
+use vmpool_sys::{CUresult, CUstream};
 
 use crate::backend::{Backend, Code, EventHandle, Outcome};
-use crate::driver::{Driver, Out, export, require};
+use crate::driver::{Driver, Out, export, require, serve};
 
 impl Driver {
     /// A live event.
@@ -13,6 +13,16 @@ impl Driver {
         require(self.event_owners.contains_key(&raw), Code::INVALID_HANDLE)?;
         Ok(EventHandle(raw - 1))
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventSynchronize(event: usize) -> CUresult {
+    crate::inspect::begin_wait();
+    serve(|driver| {
+        driver.refuse_during_captures()?;
+        // SAFETY: `event` gives only live handles.
+        unsafe { driver.card.synchronize_event(driver.event(event)?) }
+    })
 }
 
 export!(
@@ -41,12 +51,6 @@ export!(
         self.refuse_during_captures()?;
         // SAFETY: `event` gives only live handles.
         require(unsafe { self.card.has_passed(self.event(event)?) }?, Code::NOT_READY)
-    }
-
-    fn cuEventSynchronize(&mut self, event: usize) -> Outcome {
-        self.refuse_during_captures()?;
-        // SAFETY: `event` gives only live handles.
-        unsafe { self.card.synchronize_event(self.event(event)?) }
     }
 
     fn cuStreamWaitEvent(&mut self, stream: CUstream, event: usize, _flags: c_uint) -> Outcome {

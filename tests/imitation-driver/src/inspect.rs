@@ -26,6 +26,12 @@ extern "C" fn imitation_bytes() -> usize {
     ask(|driver| driver.card.memory_info().map_or(0, |memory| memory.total - memory.free))
 }
 
+/// How many chunks have been created so far.
+#[unsafe(no_mangle)]
+extern "C" fn imitation_creations() -> usize {
+    ask(|driver| driver.creations)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn imitation_streams() -> usize {
     ask(|driver| driver.streams.len())
@@ -41,7 +47,7 @@ thread_local! {
     static DURING_WAIT: Cell<Option<extern "C" fn()>> = const { Cell::new(None) };
 }
 
-/// Has this thread's next `cuCtxSynchronize` last for as long as `step` runs.
+/// Has this thread's next wait for a context or an event last for as long as `step` runs.
 #[unsafe(no_mangle)]
 extern "C" fn imitation_during_next_wait(step: extern "C" fn()) {
     DURING_WAIT.set(Some(step));

@@ -68,6 +68,7 @@ export!(
         let maker = self.maker(properties)?;
         self.check_others_leave(&maker, len)?;
         let handle = maker.create(len, Purpose::General)?.0;
+        self.creations += 1;
         if properties.allocFlags.gpuDirectRDMACapable != 0 && lacks("rdma")
             || properties.requestedHandleTypes != 0 && lacks("export")
         {

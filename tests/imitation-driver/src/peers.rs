@@ -4,6 +4,7 @@
 //! memory to be open to its stream's card. The peer form does not, but cannot be captured.
 
 use std::env;
+use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use vmpool_sys::{CUdevice, CUstream};
@@ -31,6 +32,18 @@ impl Driver {
 }
 
 export!(
+    fn cuMemcpyPeer(
+        &mut self,
+        to: Address,
+        to_context: ContextHandle,
+        from: Address,
+        from_context: ContextHandle,
+        len: usize,
+    ) -> Outcome {
+        // SAFETY: passed on to the caller.
+        unsafe { self.cuMemcpyPeerAsync(to, to_context, from, from_context, len, null_mut()) }
+    }
+
     /// It waits for the stream and copies at once, since a queued task is of one card.
     fn cuMemcpyPeerAsync(
         &mut self,

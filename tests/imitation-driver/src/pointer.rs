@@ -10,6 +10,7 @@ use crate::driver::{Driver, Out, export, require};
 
 const CONTEXT: c_uint = sys::CU_POINTER_ATTRIBUTE_CONTEXT;
 const MEMORY_TYPE: c_uint = sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+const SYNC_MEMOPS: c_uint = 6;
 const BUFFER_ID: c_uint = 7;
 const IS_MANAGED: c_uint = sys::CU_POINTER_ATTRIBUTE_IS_MANAGED;
 const DEVICE_ORDINAL: c_uint = sys::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
@@ -17,6 +18,9 @@ const RANGE_START: c_uint = 11;
 const RANGE_SIZE: c_uint = 12;
 const ALLOWED_HANDLE_TYPES: c_uint = 14;
 const MEMPOOL: c_uint = 17;
+
+#[repr(C)]
+struct IpcHandle([u8; 64]);
 
 impl Driver {
     fn range_around(&self, address: Address) -> Option<(Address, usize)> {
@@ -33,7 +37,7 @@ impl Driver {
         let (start, len) = self.range_around(address).unwrap_or_default();
         let allocation = self.allocation_around(address).map(|(_, it)| it);
         let word = match which {
-            MEMORY_TYPE | IS_MANAGED | DEVICE_ORDINAL => {
+            MEMORY_TYPE | SYNC_MEMOPS | IS_MANAGED | DEVICE_ORDINAL => {
                 let is_set = which == MEMORY_TYPE && len > 0;
                 let value = if is_set { sys::CU_MEMORYTYPE_DEVICE } else { 0 };
                 // SAFETY: passed on to the caller. These have 32 bits.
@@ -95,8 +99,23 @@ export!(
     }
 
     /// No process can open the handle.
-    fn cuIpcGetMemHandle(&mut self, to: Out<[u8; 64]>, at: Address) -> Outcome {
-        self.allocation_around(at).ok_or(Code::INVALID_VALUE).and_then(|_| to.set([0; 64]))
+    fn cuIpcGetMemHandle(&mut self, to: Out<IpcHandle>, at: Address) -> Outcome {
+        self.allocation_around(at)
+            .ok_or(Code::INVALID_VALUE)
+            .and_then(|_| to.set(IpcHandle([0; 64])))
+    }
+
+    fn cuIpcOpenMemHandle_v2(
+        &mut self,
+        _to: Out<Address>,
+        _handle: IpcHandle,
+        _flags: c_uint,
+    ) -> Outcome {
+        self.current().and(Err(Code::INVALID_VALUE))
+    }
+
+    fn cuIpcCloseMemHandle(&mut self, _at: Address) -> Outcome {
+        Err(Code::INVALID_VALUE)
     }
 
     /// No call accepts the handle.

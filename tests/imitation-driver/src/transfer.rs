@@ -1,6 +1,7 @@
 //! Copies and fills. Pageable memory is read or written before a call returns, and any other later.
 
 use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
 use std::slice;
 
 use vmpool_sys::{CUdevice, CUstream};
@@ -10,6 +11,12 @@ use crate::backend::{Address, Backend, Code, Outcome, Pattern};
 use crate::driver::{Driver, export, require};
 
 impl Driver {
+    /// The driver knows the size of its own allocations only.
+    fn refuse_overrun(&self, at: Address, len: usize) -> Outcome {
+        let fits = self.allocation_around(at).is_none_or(|(start, it)| len <= start + it.len - at);
+        require(fits, Code::INVALID_VALUE)
+    }
+
     fn fill(
         &mut self,
         to: Address,
@@ -20,6 +27,7 @@ impl Driver {
     ) -> Outcome {
         let (stream, len) = (self.working_stream(on)?, count * size);
         require(to.is_multiple_of(size), Code::INVALID_VALUE)?;
+        self.refuse_overrun(to, len)?;
         self.card.lock().space.check_fill(to, len)?;
         self.submit(stream, Task::Fill { to, len, with })
     }
@@ -69,7 +77,7 @@ export!(
         stream: CUstream,
     ) -> Outcome {
         let stream = self.working_stream(stream)?;
-        refuse_null(to, from.addr(), len)?;
+        refuse_null(to, from.addr(), len).and(self.refuse_overrun(to, len))?;
         if self.knows(from.addr()) {
             return self.submit(stream, Task::Copy { to, from: from.addr(), len });
         }
@@ -85,7 +93,7 @@ export!(
         stream: CUstream,
     ) -> Outcome {
         let stream = self.working_stream(stream)?;
-        refuse_null(to.addr(), from, len)?;
+        refuse_null(to.addr(), from, len).and(self.refuse_overrun(from, len))?;
         if self.knows(to.addr()) {
             return self.submit(stream, Task::Copy { to: to.addr(), from, len });
         }
@@ -102,8 +110,20 @@ export!(
     ) -> Outcome {
         let stream = self.working_stream(stream)?;
         refuse_null(to, from, len)?;
+        self.refuse_overrun(to, len).and(self.refuse_overrun(from, len))?;
         self.refuse_closed(stream, to).and(self.refuse_closed(stream, from))?;
         self.submit(stream, Task::Copy { to, from, len })
+    }
+
+    /// Like every copy within a card, it does not wait.
+    fn cuMemcpyDtoD_v2(&mut self, to: Address, from: Address, len: usize) -> Outcome {
+        // SAFETY: passed on to the caller.
+        unsafe { self.cuMemcpyDtoDAsync_v2(to, from, len, null_mut()) }
+    }
+
+    /// Nor does a fill.
+    fn cuMemsetD8_v2(&mut self, to: Address, value: u8, count: usize) -> Outcome {
+        self.fill(to, count, 1, Pattern::U8(value), null_mut())
     }
 
     fn cuMemcpy2DAsync_v2(&mut self, copy: &Rectangle, stream: CUstream) -> Outcome {

@@ -49,14 +49,22 @@ macro_rules! cu {
     }};
 }
 
-fn push_green_context() {
-    const NAME: &CStr = c"imitation_push_green_context";
-    // SAFETY: the library is loaded, and the function has this signature.
-    let push: extern "C" fn(c_int) -> CUresult = unsafe {
+/// Calls a function that `Driver` lacks.
+///
+/// # Safety
+/// It takes a device or nothing, and returns a `T`.
+unsafe fn call_on_device_0<T>(name: &CStr) -> T {
+    // SAFETY: the library is loaded, and the rest is passed on to the caller.
+    unsafe {
         let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        std::mem::transmute::<*mut c_void, _>(libc::dlsym(library, NAME.as_ptr()))
-    };
-    push(0).ok().unwrap();
+        let function = libc::dlsym(library, name.as_ptr());
+        std::mem::transmute::<*mut c_void, extern "C" fn(c_int) -> T>(function)(0)
+    }
+}
+
+fn push_green_context() {
+    // SAFETY: that is its signature.
+    unsafe { call_on_device_0::<CUresult>(c"imitation_push_green_context") }.ok().unwrap();
 }
 
 /// Holds the current context's null stream back until something waits for it.
@@ -247,5 +255,22 @@ fn nothing_is_reused_early_during_a_capture_in_a_green_context() {
         let reused = pool.stream().alloc_zeros::<u8>(4 * MIB).unwrap();
         cu!(cuStreamSynchronize(null_mut()));
         assert_eq!(reused.get(0).unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_background_thread_keeps_out_of_a_context_that_has_been_reset() {
+    on_drivers_that_lack(&[""], |_| {
+        // SAFETY: both functions return a count.
+        let count = |name| unsafe { call_on_device_0::<usize>(name) };
+        let pool = Pool::new(0).unwrap();
+        let in_use = count(c"imitation_bytes");
+        drop(pool.stream().alloc::<u8>(64 * MIB).unwrap());
+        // SAFETY: that is its signature.
+        unsafe { call_on_device_0::<CUresult>(c"cuDevicePrimaryCtxReset_v2") }.ok().unwrap();
+        let _: *mut c_void = cu!(cuDevicePrimaryCtxRetain(context, 0) => context);
+        // Each of the library's threads takes its steps in this way.
+        thread::spawn(|| vmpool::internal::unless_exiting(|| drop(pool))).join().unwrap();
+        assert_eq!([c"imitation_bad_handles", c"imitation_bytes"].map(count), [0, in_use]);
     });
 }

@@ -5,12 +5,14 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use vmpool_sys::{self as sys, CUcontext, CUdevice, CUresult, Driver};
 
 use super::super::{Code, MemoryInfo, Outcome, available_host_memory};
 use super::green;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::Backoff;
 
 /// Keeps another library's handle alive for as long as the pool uses it.
 pub(crate) type Keeper = Box<dyn Keep>;
@@ -34,6 +36,10 @@ pub(crate) struct Context {
     lifetime: Lifetime,
     /// Whether this value started the context, so that no kernel was running in it.
     pub is_new: bool,
+    /// The program has reset or destroyed it, so the handles that were made in it are stale.
+    has_ended: AtomicBool,
+    /// How many calls are using such handles just now.
+    users: AtomicUsize,
 }
 
 thread_local! {
@@ -42,8 +48,10 @@ thread_local! {
 }
 
 enum Lifetime {
-    /// We hold a count on the device's primary context.
-    Retained,
+    /// We hold a count on the device's primary context, which a reset ends all the same.
+    Retained {
+        id: Option<u64>,
+    },
     Borrowed {
         _keeper: Option<Keeper>,
     },
@@ -88,8 +96,12 @@ impl Context {
         // SAFETY: as above.
         let handle = out(|handle| unsafe { driver.cuDevicePrimaryCtxRetain(handle, device) })
             .map_err(|code| unusable("cuDevicePrimaryCtxRetain", code))?;
+        // SAFETY: as above.
+        let id = out(|id| unsafe { driver.cuCtxGetId(handle, id) }).ok();
+        let lifetime = Lifetime::Retained { id };
         let (handle, is_new) = (handle as usize, is_active == Ok(0));
-        Ok(Self { driver, device, handle, lifetime: Lifetime::Retained, is_new })
+        let (has_ended, users) = Default::default();
+        Ok(Self { driver, device, handle, lifetime, is_new, has_ended, users })
     }
 
     /// # Safety
@@ -100,8 +112,8 @@ impl Context {
         }
         let driver = start_driver()?;
         let lifetime = Lifetime::Borrowed { _keeper: keeper };
-        let mut context =
-            Self { driver, device: 0, handle: handle as usize, lifetime, is_new: false };
+        let (handle, (device, is_new, has_ended, users)) = (handle as usize, Default::default());
+        let mut context = Self { driver, device, handle, lifetime, is_new, has_ended, users };
         context.device = context
             // SAFETY: `out` passes a pointer to a `CUdevice`.
             .enter(|driver| out(|device| unsafe { driver.cuCtxGetDevice(device) }))
@@ -118,11 +130,43 @@ impl Context {
         !matches!(self.lifetime, Lifetime::Borrowed { _keeper: None })
     }
 
+    /// Waits for the calls that are using the context, and refuses all later ones.
+    pub fn end(&self) {
+        self.has_ended.store(true, SeqCst);
+        let mut backoff = Backoff::default();
+        while self.users.load(SeqCst) > 0 {
+            backoff.pause();
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(SeqCst)
+    }
+
+    /// Finds out whether the program has reset a primary context, which keeps its handle.
+    pub fn look_for_reset(&self) {
+        let Lifetime::Retained { id: Some(first) } = self.lifetime else { return };
+        // SAFETY: our count keeps the handle valid, and `out` passes a pointer to an id.
+        let is_reset = match out(|id| unsafe { self.driver.cuCtxGetId(self.handle(), id) }) {
+            Ok(id) => id != first,
+            Err(code) => [Code::INVALID_CONTEXT, Code::CONTEXT_IS_DESTROYED].contains(&code),
+        };
+        self.has_ended.fetch_or(is_reset, SeqCst);
+    }
+
+    /// Runs `call`, which uses handles of this context, unless that has ended.
+    pub fn unless_ended<T>(&self, call: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+        self.users.fetch_add(1, SeqCst);
+        let outcome = if self.has_ended() { Err(Code::CONTEXT_IS_DESTROYED) } else { call() };
+        self.users.fetch_sub(1, SeqCst);
+        outcome
+    }
+
     #[cfg(feature = "cudarc")]
     pub fn keeper(&self) -> Option<&Keeper> {
         match &self.lifetime {
             Lifetime::Borrowed { _keeper: keeper } => keeper.as_ref(),
-            Lifetime::Retained => None,
+            Lifetime::Retained { .. } => None,
         }
     }
 
@@ -165,6 +209,18 @@ impl Context {
     /// The thread is in relaxed capture mode meanwhile. In the default mode, an event query here
     /// would ruin a capture that any other thread has under way.
     pub fn enter<T>(&self, call: impl FnOnce(&'static Driver) -> Outcome<T>) -> Outcome<T> {
+        self.unless_ended(|| self.switch_for(call))
+    }
+
+    /// As [`enter`](Self::enter), for a call on chunks or addresses, which outlast the context.
+    pub fn enter_if_alive(&self, call: impl Fn(&'static Driver) -> Outcome) -> Outcome {
+        match self.enter(&call) {
+            Err(Code::CONTEXT_IS_DESTROYED) if self.has_ended() => call(self.driver),
+            outcome => outcome,
+        }
+    }
+
+    fn switch_for<T>(&self, call: impl FnOnce(&'static Driver) -> Outcome<T>) -> Outcome<T> {
         let driver = self.driver;
         let is_current = self.current()?.0 == self.handle();
         if !is_current {
@@ -193,7 +249,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if matches!(self.lifetime, Lifetime::Retained) {
+        if matches!(self.lifetime, Lifetime::Retained { .. }) {
             // SAFETY: gives back the count taken in `primary`. It fails only at exit.
             let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease(self.device) };
         }

@@ -44,7 +44,12 @@ struct Sharing {
 }
 
 /// Makes one driver call in the backend's context. `=> value` names a result written by pointer.
+/// A `lasting` call is made even once the context has ended.
 macro_rules! call {
+    (lasting $cuda:ident.$function:ident($($argument:expr),*)) => {
+        // SAFETY: as below.
+        $cuda.context.enter_if_alive(|driver| Code::check(unsafe { driver.$function($($argument),*) }))
+    };
     ($cuda:ident.$function:ident($($argument:expr),*)) => {
         // SAFETY: handles and ranges are valid by the contract of `Backend`, and the other
         // pointers are to locals of the types that the function expects.
@@ -189,6 +194,12 @@ impl Cuda {
         queue().and(green.map_or(Ok(()), GreenWork::resume))
     }
 
+    /// Gives `value` if the context has ended. Its work, streams and events have then gone with it,
+    /// so the pool can still take frees and give its memory back.
+    fn or_ended<T>(&self, outcome: Outcome<T>, value: T) -> Outcome<T> {
+        outcome.or_else(|code| self.context.has_ended().then_some(value).ok_or(code))
+    }
+
     /// Waits for the work on `stream`, whether or not all of it could be `queued`.
     fn outwait(&self, queued: Outcome, stream: CUstream) -> Outcome {
         let waited = call!(self.cuStreamSynchronize(stream));
@@ -250,7 +261,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn unreserve(&self, address: Address, len: usize) -> Outcome {
-        call!(self.cuMemAddressFree(address as u64, len))
+        call!(lasting self.cuMemAddressFree(address as u64, len))
     }
 
     fn create(&self, len: usize, purpose: Purpose) -> Outcome<ChunkHandle> {
@@ -265,7 +276,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn release(&self, chunk: ChunkHandle) -> Outcome {
-        call!(self.cuMemRelease(chunk.0))
+        call!(lasting self.cuMemRelease(chunk.0))
     }
 
     unsafe fn export(&self, chunk: ChunkHandle) -> Outcome<(OwnedFd, u64)> {
@@ -297,7 +308,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn unmap(&self, address: Address, len: usize) -> Outcome {
-        call!(self.cuMemUnmap(address as u64, len))
+        call!(lasting self.cuMemUnmap(address as u64, len))
     }
 
     fn allocate_managed(&self, len: usize) -> Outcome<Address> {
@@ -314,7 +325,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn unpin(&self, start: Address) -> Outcome {
-        call!(self.cuMemHostUnregister(start as *mut c_void))
+        self.or_ended(call!(self.cuMemHostUnregister(start as *mut c_void)), ())
     }
 
     fn create_stream(&self) -> Outcome<StreamHandle> {
@@ -323,7 +334,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Outcome {
-        call!(self.cuStreamDestroy(stream.as_raw()))
+        self.or_ended(call!(self.cuStreamDestroy(stream.as_raw())), ())
     }
 
     unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
@@ -352,11 +363,15 @@ impl Backend for Cuda {
                 && !green::is_outside_captures(self.context.driver, stream)
         };
         // Only the default streams need a current context.
-        match if is_default { self.context.enter(ask) } else { ask(self.context.driver) } {
+        let status = match is_default {
+            true => self.context.enter(ask),
+            false => self.context.unless_ended(|| ask(self.context.driver)),
+        };
+        match status {
             Ok(sys::CU_STREAM_CAPTURE_STATUS_NONE) => Ok(is_default && is_green_capturing()),
             Ok(_) => Ok(true),
             Err(Code::STREAM_CAPTURE_IMPLICIT) => Ok(true),
-            Err(code) => Err(code),
+            Err(code) => self.or_ended(Err(code), false),
         }
     }
 
@@ -371,37 +386,37 @@ impl Backend for Cuda {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Outcome {
-        GreenWork::follow(&self.context, stream)?;
-        call!(self.cuStreamSynchronize(stream.as_raw()))
+        let followed = GreenWork::follow(&self.context, stream);
+        self.or_ended(followed.and_then(|_| call!(self.cuStreamSynchronize(stream.as_raw()))), ())
     }
 
     fn synchronize(&self) -> Outcome {
-        call!(self.cuCtxSynchronize())
+        self.or_ended(call!(self.cuCtxSynchronize()), ())
     }
 
     fn create_event(&self) -> Outcome<EventHandle> {
-        let event = call!(self.cuEventCreate(event, sys::CU_EVENT_DISABLE_TIMING) => event)?;
-        Ok(EventHandle(event as usize))
+        let event = call!(self.cuEventCreate(event, sys::CU_EVENT_DISABLE_TIMING) => event);
+        Ok(EventHandle(self.or_ended(event, null_mut())? as usize))
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Outcome {
-        call!(self.cuEventDestroy(event.as_raw()))
+        self.or_ended(call!(self.cuEventDestroy(event.as_raw())), ())
     }
 
     unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome {
-        GreenWork::follow(&self.context, stream)?;
-        call!(self.cuEventRecord(event.as_raw(), stream.as_raw()))
+        let record = |_| call!(self.cuEventRecord(event.as_raw(), stream.as_raw()));
+        self.or_ended(GreenWork::follow(&self.context, stream).and_then(record), ())
     }
 
     unsafe fn has_passed(&self, event: EventHandle) -> Outcome<bool> {
-        match call!(self.cuEventQuery(event.as_raw())) {
+        match self.or_ended(call!(self.cuEventQuery(event.as_raw())), ()) {
             Err(Code::NOT_READY) => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }
 
     unsafe fn synchronize_event(&self, event: EventHandle) -> Outcome {
-        call!(self.cuEventSynchronize(event.as_raw()))
+        self.or_ended(call!(self.cuEventSynchronize(event.as_raw())), ())
     }
 
     unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Outcome {
