@@ -16,6 +16,7 @@
 //! | `blocks` | the live blocks by address |
 //! | `calls` | the functions of the header |
 //! | `internal` | the functions that only the PyTorch shim calls |
+//! | `launcher` | what the Python package's pools offer to the preloaded library |
 
 #![allow(non_camel_case_types)]
 
@@ -24,6 +25,8 @@ mod blocks;
 mod calls;
 /// cbindgen:ignore
 mod internal;
+/// cbindgen:ignore
+mod launcher;
 mod options;
 mod pool;
 /// cbindgen:ignore
@@ -41,6 +44,7 @@ mod versioned;
 pub use blocks::user_data;
 pub use calls::*;
 pub use internal::*;
+pub use launcher::Guest;
 pub use options::*;
 pub use put_off::vmpool_complete_trims;
 pub use status::*;

@@ -11,8 +11,6 @@ mod tests;
 mod timer;
 mod trims;
 
-use std::ffi::c_void;
-use std::mem;
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
@@ -53,11 +51,7 @@ impl PutOff {
         {
             let mut neighbours = Neighbours::of(pool);
             *state = Some((Trims::new(pool.clone(), move || neighbours.look()), timer));
-            let all = ALL.get_or_init(|| {
-                subscribe_to_launcher();
-                Mutex::default()
-            });
-            all.lock().unpoisoned().push(self);
+            ALL.get_or_init(Mutex::default).lock().unpoisoned().push(self);
         }
         let Some((trims, timer)) = &mut *state else { return pool.trim().map(drop) };
         trims.request(place, usage, Instant::now())?;
@@ -98,15 +92,4 @@ pub extern "C" fn vmpool_complete_trims() {
         all.into_iter().for_each(PutOff::notice);
         Ok(())
     });
-}
-
-/// Asks the library that `vmpool run` preloads, if it is there, to complete our trims too.
-fn subscribe_to_launcher() {
-    type Subscribe = extern "C" fn(extern "C" fn());
-    // SAFETY: `crates/preload` defines the symbol with this signature, and is never unloaded.
-    let subscribe = unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
-        mem::transmute::<*mut c_void, Option<Subscribe>>(symbol)
-    };
-    subscribe.inspect(|subscribe| subscribe(vmpool_complete_trims));
 }

@@ -42,7 +42,8 @@ pub fn run(args: Args) -> Result<()> {
     let Args { limit, overflow, share, trace, report, command } = args;
     let trace = trace.map(|path| writable(&path).map_err(|why| Error::in_file(&path, why)));
     let (program, trace) = (process::id(), trace.transpose()?);
-    let settings = RunSettings { program, limit, overflow, share, trace, report };
+    let settings =
+        RunSettings { program, limit, overflow, share, trace, report, ..Default::default() };
 
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).env("LD_PRELOAD", preloads_with(&library::install()?));

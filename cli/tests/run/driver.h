@@ -39,7 +39,32 @@ typedef struct {
   unsigned flags;
 } access_grant;
 
+typedef struct {
+  unsigned kind, handle_types, location_kind;
+  int device;
+  uint64_t unused[2];
+} chunk_properties;
+
+typedef struct {
+  size_t x, y;
+  unsigned kind;
+  void *host;
+  address device;
+  void *array;
+  size_t pitch;
+} rectangle_side;
+
+typedef struct {
+  rectangle_side from, to;
+  size_t width, rows;
+} rectangle;
+
+typedef struct {
+  char bytes[64];
+} ipc_handle;
+
 int cuInit(unsigned);
+int cuDeviceTotalMem_v2(size_t *, int);
 int cuDevicePrimaryCtxRetain(handle *, int);
 int cuDevicePrimaryCtxRelease_v2(int);
 int cuDevicePrimaryCtxReset_v2(int);
@@ -66,7 +91,15 @@ int cuMemGetAddressRange_v2(address *, size_t *, address);
 int cuPointerGetAttribute(void *, unsigned, address);
 int cuPointerGetAttributes(unsigned, unsigned *, void **, address);
 int cuPointerSetAttribute(void *, unsigned, address);
-int cuIpcGetMemHandle(void *, address);
+int cuIpcGetMemHandle(ipc_handle *, address);
+int cuIpcOpenMemHandle_v2(address *, ipc_handle, unsigned);
+int cuIpcCloseMemHandle(address);
+
+int cuMemAddressReserve(address *, size_t, size_t, address, uint64_t);
+int cuMemCreate(uint64_t *, size_t, chunk_properties *, uint64_t);
+int cuMemRelease(uint64_t);
+int cuMemMap(address, size_t, size_t, uint64_t, uint64_t);
+int cuMemUnmap(address, size_t);
 int cuMemRetainAllocationHandle(uint64_t *, address);
 
 int cuDeviceGetDefaultMemPool(handle *, int);
@@ -82,6 +115,8 @@ int cuStreamCreate(handle *, unsigned);
 int cuStreamDestroy_v2(handle);
 int cuStreamSynchronize(handle);
 int cuStreamBeginCapture_v2(handle, unsigned);
+int cuStreamBeginRecaptureToGraph(handle, unsigned, handle, void *, void *);
+int cuGraphLaunch(handle, handle);
 int cuStreamEndCapture(handle, handle *);
 int cuThreadExchangeStreamCaptureMode(unsigned *);
 int cuEventCreate(handle *, unsigned);
@@ -89,6 +124,12 @@ int cuEventRecord(handle, handle);
 int cuEventQuery(handle);
 int cuMemsetD8Async(address, unsigned char, size_t, handle);
 int cuMemcpyDtoHAsync_v2(void *, address, size_t, handle);
+int cuMemsetD8_v2(address, unsigned char, size_t);
+int cuMemsetD32Async(address, unsigned, size_t, handle);
+int cuMemcpyHtoDAsync_v2(address, const void *, size_t, handle);
+int cuMemcpyDtoD_v2(address, address, size_t);
+int cuMemcpyDtoDAsync_v2(address, address, size_t, handle);
+int cuMemcpy2DAsync_v2(rectangle *, handle);
 int cuModuleLoadData(handle *, const void *);
 int cuModuleGetFunction(handle *, handle, const char *);
 int cuLaunchKernel(handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
@@ -97,6 +138,7 @@ int cuLaunchKernel(handle, unsigned, unsigned, unsigned, unsigned, unsigned, uns
 // Only the imitation driver has these: see its inspect.rs.
 bool imitation_owns(address);
 size_t imitation_bytes(void);
+size_t imitation_creations(void);
 size_t imitation_streams(void);
 size_t imitation_bad_handles(void);
 void imitation_during_next_wait(void (*)(void));

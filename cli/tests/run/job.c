@@ -13,12 +13,17 @@ int main(void) {
   OK(cuDevicePrimaryCtxRetain(&context, 0));
   OK(cuCtxSetCurrent(context));
 
+  // Only a mempool's threshold keeps a cache for long.
+  handle mempool;
+  OK(cuDeviceGetDefaultMemPool(&mempool, 0));
+  OK(cuMemPoolSetAttribute(mempool, 4, &(uint64_t){UINT64_MAX}));
+
   address block = 0;
   char line[64], name[16];
   while (fgets(line, sizeof line, stdin)) {
     size_t size, answer = 0;
     if (sscanf(line, "alloc %zu", &size) == 1) {
-      answer = cuMemAlloc_v2(&block, size * GIB);
+      answer = cuMemAllocAsync(&block, size * GIB, NULL);
     } else if (sscanf(line, "name %15s", name) == 1) {
       OK(prctl(PR_SET_NAME, name));
     } else if (!strcmp(line, "free\n")) {

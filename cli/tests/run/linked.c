@@ -1,86 +1,12 @@
 // A program that links the driver. Its argument names one of the cases, which run under the pool.
-// Each case is a function that is not static, so that `main` can find it by its name.
+// More are in the files that are linked with this one.
 #include <dlfcn.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "driver.h"
+#include "cases.h"
 
-static handle context;
-
-static handle enter(int device) {
-  handle primary;
-  OK(cuDevicePrimaryCtxRetain(&primary, device));
-  OK(cuCtxSetCurrent(primary));
-  return primary;
-}
-
-static handle new_stream(void) {
-  handle stream;
-  OK(cuStreamCreate(&stream, NON_BLOCKING));
-  return stream;
-}
-
-static address from_pool(address block) {
-  CHECK(block != 0 && block % 512 == 0 && !imitation_owns(block));
-  return block;
-}
-
-static address plain(size_t size) {
-  address block;
-  OK(cuMemAlloc_v2(&block, size));
-  return from_pool(block);
-}
-
-static address ordered(size_t size, handle stream) {
-  address block;
-  OK(cuMemAllocAsync(&block, size, stream));
-  return from_pool(block);
-}
-
-static int first_byte(address block, handle stream) {
-  unsigned char byte;
-  OK(cuMemcpyDtoHAsync_v2(&byte, block, 1, stream));
-  return byte;
-}
-
-static void check_usable(address block, handle stream) {
-  OK(cuMemsetD8Async(block, 7, 1, stream));
-  CHECK(first_byte(block, stream) == 7);
-}
-
-// Holds a stream back until the host waits for it. The event tells whether that has happened.
-static handle hold_back(handle stream) {
-  handle module, spin, event;
-  OK(cuModuleLoadData(&module, ""));
-  OK(cuModuleGetFunction(&spin, module, "spin"));
-  OK(cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
-  OK(cuEventCreate(&event, 0));
-  OK(cuEventRecord(event, stream));
-  return event;
-}
-
-static size_t free_bytes(void) {
-  size_t free, total;
-  OK(cuMemGetInfo_v2(&free, &total));
-  return free;
-}
-
-static uint64_t attribute(address at, unsigned which) {
-  uint64_t value = 0;
-  OK(cuPointerGetAttribute(&value, which, at));
-  return value;
-}
-
-static uint64_t figure(handle mempool, unsigned which) {
-  uint64_t value;
-  OK(cuMemPoolGetAttribute(mempool, which, &value));
-  return value;
-}
+handle context;
 
 void every_kind_comes_from_the_pool(void) {
   address blocks[5] = {plain(1), plain(3 * MIB), ordered(100, NULL)};
@@ -171,10 +97,8 @@ static void *free_late_on_own_stream(void *block) {
 // The limit is 64 MiB here too.
 void each_thread_has_its_own_null_stream(void) {
   address old, new;
-  pthread_t thread;
   OK(cuMemAllocAsync_ptsz(&old, 64 * MIB, NULL));
-  OK(pthread_create(&thread, NULL, free_late_on_own_stream, (void *)old));
-  OK(pthread_join(thread, NULL));
+  on_another_thread(free_late_on_own_stream, (void *)old);
   OK(cuMemAllocAsync_ptsz(&new, 64 * MIB, NULL));
   check_usable(new, PER_THREAD);
   OK(cuCtxSynchronize());
@@ -220,7 +144,7 @@ void queries_describe_the_block(void) {
   CHECK(id == attribute(large + 4 * MIB, ID) && id != attribute(small, ID));
   CHECK(cuMemRetainAllocationHandle(&chunk, large) == INVALID_VALUE);
   OK(cuMemFree_v2(large));
-  CHECK(plain(5 * MIB + 1) == large && attribute(large, ID) != id);
+  CHECK(attribute(plain(5 * MIB + 1), ID) != id);
 
   handle mempool;
   OK(cuDeviceGetDefaultMemPool(&mempool, 0));
@@ -232,7 +156,9 @@ void the_cache_is_free_and_the_driver_can_have_it(void) {
   address block = plain(50 * GIB), managed;
   CHECK(free_bytes() == all - 50 * GIB);
   OK(cuMemFree_v2(block));
-  CHECK(free_bytes() == all && imitation_bytes() == in_use + 50 * GIB);
+  CHECK(free_bytes() == all);
+  hoard(0, 50 * GIB);
+  CHECK(imitation_bytes() == in_use + 50 * GIB);
   OK(cuMemAllocManaged(&managed, 50 * GIB, 1));
   CHECK(cuMemAllocManaged(&managed, 50 * GIB, 1) == OUT_OF_MEMORY);
 }
@@ -261,7 +187,6 @@ void the_host_makes_up_for_the_limit(void) {
 }
 
 void only_ordinary_mempools_are_served(void) {
-  enum { RESERVED = 5, RESERVED_HIGH, USED, USED_HIGH };
   mempool_properties ordinary = {.kind = 1, .location_kind = 1};
   mempool_properties special[] = {ordinary, ordinary, ordinary};
   special[0].handle_types = 1, special[1].max_size = GIB, special[2].location_kind = 3;
@@ -281,13 +206,14 @@ void only_ordinary_mempools_are_served(void) {
 
   size_t in_use = imitation_bytes();
   OK(cuMemPoolCreate(&mempool, &ordinary));
+  OK(cuMemPoolSetAttribute(mempool, THRESHOLD, &(uint64_t){UINT64_MAX}));
   OK(cuMemAllocFromPoolAsync(&block, 8 * MIB, mempool, NULL));
   OK(cuDeviceSetMemPool(0, mempool));
   OK(cuMemFreeAsync(ordered(4 * MIB, NULL), NULL));
-  CHECK(figure(mempool, USED) == 8 * MIB && figure(mempool, RESERVED) == 8 * MIB);
+  CHECK(figure(mempool, USED) == 8 * MIB && figure(mempool, RESERVED) == 32 * MIB);
   CHECK(figure(mempool, USED_HIGH) == 12 * MIB);
   OK(cuMemPoolSetAttribute(mempool, USED_HIGH, &(uint64_t){0}));
-  CHECK(figure(mempool, USED_HIGH) == 8 * MIB && figure(mempool, RESERVED_HIGH) == 12 * MIB);
+  CHECK(figure(mempool, USED_HIGH) == 8 * MIB && figure(mempool, RESERVED_HIGH) == 32 * MIB);
   OK(cuMemPoolTrimTo(mempool, GIB));
   CHECK(imitation_bytes() == in_use + 12 * MIB);
   OK(cuMemPoolTrimTo(mempool, 0));
@@ -369,7 +295,7 @@ void a_free_beside_a_capture_waits_for_a_peer_whose_card_is_full(void) {
   enter(1);
   OK(cuCtxEnablePeerAccess(context, 0));
   handle busy = new_stream();
-  OK(cuMemFree_v2(plain(free_bytes())));
+  hoard(1, free_bytes());
   handle passed = hold_back(busy);
   OK(cuCtxSetCurrent(context));
   OK(cuStreamBeginCapture_v2(capturing, RELAXED_CAPTURE));
@@ -404,9 +330,7 @@ static void *use_another_device(void *is_done) {
 static bool is_collective_done;
 
 static void wait_for_another_thread(void) {
-  pthread_t thread;
-  OK(pthread_create(&thread, NULL, use_another_device, &is_collective_done));
-  OK(pthread_join(thread, NULL));
+  on_another_thread(use_another_device, &is_collective_done);
 }
 
 // As in a collective, the work that the free waits for ends only when another thread has gone on.
@@ -499,7 +423,7 @@ static bool is_primary_active(void) {
 void a_pool_ends_with_its_context(void) {
   size_t in_use = imitation_bytes();
   enter(0);
-  OK(cuMemFree_v2(plain(GIB)));
+  hoard(0, GIB);
   OK(cuDevicePrimaryCtxRelease_v2(0));
   CHECK(imitation_bytes() == in_use + GIB);
   OK(cuDevicePrimaryCtxRelease_v2(0));
@@ -566,17 +490,6 @@ void a_mempool_is_opened_to_a_peer_before_its_first_block(void) {
   check_usable(block, NULL);
 }
 
-void what_cannot_work_fails(void) {
-  char ipc[64];
-  address block = plain(MIB), managed;
-  for (int round = 0; round < 2; round++) {
-    CHECK(cuIpcGetMemHandle(ipc, block + 1) == INVALID_VALUE);
-    CHECK(cuPointerSetAttribute(&(unsigned){1}, 6, block) == NOT_SUPPORTED);
-  }
-  OK(cuMemAllocManaged(&managed, MIB, 1));
-  OK(cuIpcGetMemHandle(ipc, managed));
-}
-
 // Three blocks of 6 MiB at most, and a forked child that exits in the usual way.
 void allocate_a_little(void) {
   address blocks[] = {plain(4 * MIB), ordered(2 * MIB, NULL)};
@@ -592,6 +505,8 @@ void the_driver_serves_all(void) {
   OK(cuMemAlloc_v2(&block, MIB));
   CHECK(imitation_owns(block));
   OK(cuMemFree_v2(block));
+  OK(cuMemAllocAsync(&block, MIB, NULL));
+  CHECK(imitation_owns(block));
 }
 
 int main(int count, char **arguments) {

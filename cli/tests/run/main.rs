@@ -12,7 +12,7 @@ use std::os::unix::process::ExitStatusExt;
 use common::{Desk, output};
 use rig::{notes, run};
 
-/// A test for each of these cases of `linked.c`, with the command's flags.
+/// A test for each of these cases of the program `linked`, with the words that come before it.
 macro_rules! cases {
     ($($name:ident $($flag:literal)*;)*) => {$(
         #[test]
@@ -49,6 +49,33 @@ cases! {
     one_context_can_have_the_cache_of_another "--limit=1024GiB";
     peers_reach_blocks_of_before_and_after;
     a_mempool_is_opened_to_a_peer_before_its_first_block;
+
+    freed_memory_goes_back_though_the_program_stays_busy;
+    an_idle_program_keeps_only_its_release_threshold;
+    a_loop_of_allocations_and_frees_stops_asking_the_driver;
+    a_mempool_reserves_what_it_has_used_until_a_wait_or_a_trim;
+    the_limit_is_the_size_of_the_card "--limit=64MiB";
+    the_limit_binds_memory_that_the_program_maps_itself "--limit=64MiB";
+    the_limit_binds_all_contexts_of_a_device_together "--limit=64MiB";
+    the_limit_holds_during_a_capture "--limit=64MiB";
+    what_has_survived_a_reset_goes_back_as_it_is_freed;
+
+    the_buffers_of_nccl_and_ucx_stay_the_drivers;
+    an_old_ucx_gets_the_drivers_memory_from_then_on;
+
+    processes_share_blocks_by_legacy_handles;
+    an_import_that_ends_after_a_reset_touches_no_dead_context;
+    a_child_can_have_what_its_parent_has_freed "env" "IMITATION_SHARED_CARD=card";
+
+    a_rectangle_must_end_within_its_block;
+    a_copy_between_cards_can_be_captured_and_a_free_waits_for_it;
+    sync_memops_makes_synchronous_calls_on_its_block_wait;
+
+    a_free_that_waits_holds_up_no_capture;
+    a_wait_for_memory_holds_up_no_peer_and_no_capture "--limit=64MiB";
+    a_free_beside_a_capture_needs_no_room;
+    a_capture_ends_though_another_thread_destroys_its_stream;
+    a_free_spares_a_recapture;
 }
 
 #[test]
@@ -69,12 +96,30 @@ fn the_limit_is_kept_and_named_once() {
 }
 
 #[test]
-fn what_cannot_work_names_a_way_out_that_does() {
-    let desk = Desk::new();
-    let said = notes(&mut run(&desk, &["linked", "what_cannot_work_fails"]));
-    assert!(said.contains("IPC handle") && said.contains("SYNC_MEMOPS"), "{said}");
-    assert_eq!(said.matches("`env -u VMPOOL_RUN`").count(), 2, "{said}");
-    notes(&mut run(&desk, &["env", "-u", "VMPOOL_RUN", "linked", "the_driver_serves_all"]));
+fn a_copy_or_fill_that_is_longer_than_its_block_is_refused_as_without_the_pool() {
+    let case = "a_copy_or_fill_that_is_longer_than_its_block_is_refused";
+    notes(&mut run(&Desk::new(), &["linked", case]));
+    notes(&mut run(&Desk::new(), &["env", "-u", "VMPOOL_RUN", "linked", case]));
+}
+
+#[test]
+fn cards_copy_to_each_other_with_no_peer_access_and_even_with_no_link() {
+    let case = "cards_copy_to_each_other_with_no_peer_access";
+    notes(&mut run(&Desk::new(), &["linked", case]));
+    notes(&mut run(&Desk::new(), &["env", "IMITATION_UNLINKED=1", "linked", case]));
+}
+
+#[test]
+fn a_process_without_the_variable_is_left_to_the_driver() {
+    notes(&mut run(&Desk::new(), &["env", "-u", "VMPOOL_RUN", "linked", "the_driver_serves_all"]));
+}
+
+#[test]
+fn compute_sanitizer_gets_the_drivers_memory_and_one_line_says_so() {
+    let sanitizer = "NV_SANITIZER_INJECTION_PORT_BASE=1";
+    let said =
+        notes(&mut run(&Desk::new(), &["env", sanitizer, "linked", "the_driver_serves_all"]));
+    assert!(said.contains("compute-sanitizer") && said.lines().count() == 1, "{said}");
 }
 
 #[test]

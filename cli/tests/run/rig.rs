@@ -17,8 +17,12 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let scratch = TempDir::new_in(&target).unwrap();
     let driver = env::current_exe().unwrap().with_file_name("libimitation_driver.so");
     fs::copy(driver, scratch.path().join("libcuda.so.1")).unwrap();
-    for (source, flags) in [
-        ("linked.c", "-o linked -rdynamic -pthread -l:libcuda.so.1"),
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run");
+    let linked = "linked.c cache.c libraries.c processes.c transfers.c waits.c";
+    for (sources, flags) in [
+        (linked, "-o linked -rdynamic -pthread -l:libcuda.so.1"),
+        ("libraries.c", "-o libucp-old.so -shared -DSTAND_IN=17"),
+        ("libraries.c", "-o libucp-new.so -shared -DSTAND_IN=18"),
         ("job.c", "-o job -l:libcuda.so.1"),
         ("opened.c", "-o opened"),
         ("scopes.c", "-o libfirst.so -shared -DLINK=1"),
@@ -29,11 +33,14 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         notes(
             Command::new("cc")
                 .current_dir(&scratch)
-                .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run").join(source))
+                .args(sources.split(' ').map(|source| folder.join(source)))
                 .args(["-Wall", "-Wextra", "-Werror", "-fPIC", "-L."])
                 .args(flags.split(' '))
                 .arg("-ldl"),
         );
+    }
+    for name in ["libnccl.so.2", "libuct_cuda.so.0"] {
+        fs::copy(scratch.path().join("libucp-new.so"), scratch.path().join(name)).unwrap();
     }
     for file in fs::read_dir(&scratch).unwrap().map(Result::unwrap) {
         fs::rename(file.path(), target.join(file.file_name())).unwrap();

@@ -20,7 +20,7 @@ thread_local! {
 }
 
 /// Runs `body`, unless this process has no pool or this thread is in a hook already. So whatever
-/// the pool or the driver calls or looks up meanwhile is the driver's own function.
+/// the pool or the driver calls or looks up meanwhile goes to the driver.
 #[inline]
 pub fn enter(body: impl FnOnce() -> Outcome) -> Option<Outcome> {
     if PROCESS.is_inherited() || SETTINGS.is_none() || IS_INSIDE.replace(true) {
@@ -38,6 +38,12 @@ pub fn is_inside() -> bool {
 /// For code that runs under [`enter`].
 pub fn settings() -> &'static RunSettings {
     SETTINGS.as_ref().expect("`enter` has seen them")
+}
+
+/// The limit on each device, for code that also runs outside [`enter`].
+#[inline]
+pub fn limit() -> Option<usize> {
+    if PROCESS.is_inherited() { None } else { SETTINGS.as_ref()?.limit }
 }
 
 /// Keeps later forked children out. Call it before a lock is taken. A child that is forked earlier

@@ -4,23 +4,33 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// The library does nothing in a process that lacks this variable.
 const PROGRAM: &str = "VMPOOL_RUN";
+const NO_POOL: &str = "VMPOOL_RUN_NO_POOL";
 const LIMIT: &str = "VMPOOL_RUN_LIMIT";
+const HEADROOM: &str = "VMPOOL_RUN_HEADROOM";
+const MAX_CHUNK: &str = "VMPOOL_RUN_MAX_CHUNK";
 const OVERFLOW: &str = "VMPOOL_RUN_OVERFLOW";
 const SHARE: &str = "VMPOOL_RUN_SHARE";
 const TRACE: &str = "VMPOOL_RUN_TRACE";
 const REPORT: &str = "VMPOOL_RUN_REPORT";
 
 /// What the command tells the library that it preloads.
+#[derive(Default)]
 pub struct RunSettings {
     /// The ID of the process that the command became.
     pub program: u32,
-    /// The most bytes that each pool may hold.
+    /// Whether allocations stay the driver's, as they do under `python -m vmpool`.
+    pub no_pool: bool,
+    /// The most bytes that each process may have of each device.
     pub limit: Option<usize>,
+    /// The bytes that each pool leaves free on its card.
+    pub headroom: Option<usize>,
+    /// The largest chunk that a pool asks the driver for.
+    pub max_chunk: Option<usize>,
     /// The most bytes of host memory that each pool may use.
     pub overflow: Option<usize>,
     /// Whether each pool shares its cache with those of other processes.
@@ -34,21 +44,36 @@ pub struct RunSettings {
 impl RunSettings {
     /// Every variable, with `None` for one that must not be set.
     pub fn to_environment(&self) -> Vec<(&'static str, Option<OsString>)> {
+        let size = |bytes: Option<usize>| bytes.map(|bytes| bytes.to_string().into());
         vec![
             (PROGRAM, Some(self.program.to_string().into())),
-            (LIMIT, self.limit.map(|bytes| bytes.to_string().into())),
-            (OVERFLOW, self.overflow.map(|bytes| bytes.to_string().into())),
+            (NO_POOL, self.no_pool.then(|| "1".into())),
+            (LIMIT, size(self.limit)),
+            (HEADROOM, size(self.headroom)),
+            (MAX_CHUNK, size(self.max_chunk)),
+            (OVERFLOW, size(self.overflow)),
             (SHARE, self.share.then(|| "1".into())),
             (TRACE, self.trace.clone().map(OsString::from)),
             (REPORT, self.report.then(|| "1".into())),
         ]
     }
 
+    /// The path of a trace, with this device and this process's rank for `{device}` and `{rank}`.
+    pub fn fill_in(trace: &Path, device: i32) -> PathBuf {
+        let rank = env::var("RANK").unwrap_or_else(|_| "0".into());
+        let fill =
+            |text: &str| text.replace("{device}", &device.to_string()).replace("{rank}", &rank);
+        trace.to_str().map_or_else(|| trace.into(), |text| fill(text).into())
+    }
+
     /// `None` in a process that is not under `vmpool run`.
     pub fn from_environment() -> Option<Self> {
         Some(Self {
             program: number(PROGRAM)?,
+            no_pool: env::var_os(NO_POOL).is_some(),
             limit: number(LIMIT),
+            headroom: number(HEADROOM),
+            max_chunk: number(MAX_CHUNK),
             overflow: number(OVERFLOW),
             share: env::var_os(SHARE).is_some(),
             trace: env::var_os(TRACE).map(PathBuf::from),

@@ -61,7 +61,9 @@ impl RawPool {
             // `compact` on to its caller.
             unsafe { vmpool_pool::new(options) }
         })?;
-        Ok(Self(Box::leak(Box::new(pool))))
+        let pool: &'static vmpool_pool = Box::leak(Box::new(pool));
+        pool.offer_to_launcher();
+        Ok(Self(pool))
     }
 
     /// The address of the `vmpool_pool`, for the PyTorch shim.

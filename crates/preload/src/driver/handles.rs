@@ -5,8 +5,9 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::OnceLock;
 
-use vmpool_sys::{self as sys, CUresult, Driver};
+use vmpool_sys::{self as sys, CUdeviceptr, CUresult, Driver};
 
 use super::loader::driver_function;
 use crate::report::say_once;
@@ -73,7 +74,43 @@ pub fn find_all() {
     _ = load().and_then(|_| extras());
 }
 
+/// One end of a copy between cards.
+pub type PeerEnd = (CUdeviceptr, Context);
+
+/// Copies between cards that need not reach each other's memory. With no stream, it is ordered with
+/// the default streams of both, as a plain copy is.
+pub fn copy_between(to: PeerEnd, from: PeerEnd, len: usize, on: Option<Stream>) -> Outcome {
+    // SAFETY: those are their signatures, and the program answers for the ranges.
+    let result = unsafe {
+        match on {
+            None => driver_function!(cuMemcpyPeer(u64, Context, u64, Context, usize))
+                .map(|copy| copy(to.0, to.1, from.0, from.1, len)),
+            Some(on) => {
+                driver_function!(cuMemcpyPeerAsync(u64, Context, u64, Context, usize, Stream))
+                    .map(|copy| copy(to.0, to.1, from.0, from.1, len, on))
+            }
+        }
+    };
+    result.unwrap_or(CUresult::NOT_SUPPORTED).ok()
+}
+
 impl Device {
+    /// How many there are. Ask only once the driver has started.
+    pub fn count() -> c_int {
+        static COUNT: OnceLock<c_int> = OnceLock::new();
+        let ask = || call!(cuDeviceGetCount(to) => to);
+        COUNT
+            .get()
+            .copied()
+            .unwrap_or_else(|| ask().map_or(0, |count| *COUNT.get_or_init(|| count)))
+    }
+
+    /// Whether it has a link to the memory of `owner`.
+    pub fn can_reach(self, owner: Self) -> bool {
+        let ask = || call!(cuDeviceCanAccessPeer(to, self.0, owner.0) => to);
+        ask() != Ok(0)
+    }
+
     /// The primary context with one more count on it, unless that would have to create it.
     pub fn retain_if_active(self) -> Option<Context> {
         let ((get_state, _), mut flags, mut is_active) = (extras().ok()?, 0, 0);
@@ -108,8 +145,7 @@ impl Device {
 impl MemPoolHandle {
     /// The device whose default mempool this is.
     pub fn default_of(self) -> Option<Device> {
-        let count = || call!(cuDeviceGetCount(to) => to);
-        (0..count().ok()?).map(Device).find(|device| device.default_mempool() == Ok(self))
+        (0..Device::count()).map(Device).find(|device| device.default_mempool() == Ok(self))
     }
 }
 
@@ -125,6 +161,26 @@ impl Context {
     pub fn current() -> Outcome<Self> {
         let context = Self::new(call!(cuCtxGetCurrent(to) => to)?);
         if context.0 == 0 { Err(CUresult::INVALID_CONTEXT) } else { Ok(context) }
+    }
+
+    /// A context on the card where the driver has allocated `address`. `None` for any other memory.
+    pub fn holding(address: CUdeviceptr) -> Option<Self> {
+        let mut which = [
+            sys::CU_POINTER_ATTRIBUTE_CONTEXT,
+            sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            sys::CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            sys::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ];
+        // Each is wide enough for any of the four.
+        let mut values = [0_usize; 4];
+        let mut to = values.each_mut().map(|value| (&raw mut *value).cast());
+        let mut ask =
+            || call!(cuPointerGetAttributes(4, which.as_mut_ptr(), to.as_mut_ptr(), address));
+        ask().ok()?;
+        let [context, kind, is_managed, device] = values;
+        let found =
+            || if context == 0 { Device(device as c_int).primary() } else { Some(Self(context)) };
+        (kind == sys::CU_MEMORYTYPE_DEVICE as usize && is_managed == 0).then(found)?
     }
 
     pub fn device(self) -> Outcome<Device> {
@@ -162,7 +218,7 @@ impl Context {
 
 impl Stream {
     const NULL: Self = Self(0);
-    const LEGACY: Self = Self(1);
+    pub const LEGACY: Self = Self(1);
     pub const PER_THREAD: Self = Self(2);
 
     pub fn of(stream: &vmpool::Stream) -> Self {
@@ -173,19 +229,24 @@ impl Stream {
         without_provenance_mut(self.0)
     }
 
-    /// Gives the null stream its usual meaning.
-    pub fn or_legacy(self) -> Self {
-        if self == Self::NULL { Self::LEGACY } else { self }
+    /// Spreads streams over `0..places`.
+    pub fn place(self, places: usize) -> usize {
+        (self.0.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) % places
     }
 
-    /// Gives the null stream the meaning that it has in a `_ptsz` function.
-    pub fn or_per_thread(self) -> Self {
-        if self == Self::NULL { Self::PER_THREAD } else { self }
+    /// Gives the null stream the meaning that it has in the function that was called.
+    pub fn or(self, null: Self) -> Self {
+        if self == Self::NULL { null } else { self }
     }
 
     /// Whether it is one of those that are never created or destroyed.
     pub fn is_default(self) -> bool {
         self <= Self::PER_THREAD
+    }
+
+    /// Its context. Some questions about a stream ruin its capture, so in one it is the current context.
+    pub fn likely_context(self) -> Outcome<Context> {
+        if self.is_capturing() == Ok(false) { self.context() } else { Context::current() }
     }
 
     pub fn context(self) -> Outcome<Context> {

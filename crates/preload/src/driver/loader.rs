@@ -75,11 +75,11 @@ fn in_driver(name: &CStr, flags: c_int) -> Option<Address> {
 /// It must be used in an `unsafe` block, whose author vouches for their types.
 macro_rules! driver_function {
     ($name:ident($($type:ty),*)) => {{
-        use $crate::driver::loader::{Address, Remembered, symbol, to_call};
+        use $crate::driver::loader::{self, Remembered, symbol, to_call};
         type Function = unsafe extern "C" fn($($type),*) -> vmpool_sys::CUresult;
         static FOUND: Remembered = Remembered::new();
         let found = FOUND.or_find(|| to_call(symbol!($name)));
-        found.map(|address| std::mem::transmute::<Address, Function>(address))
+        found.map(|address| std::mem::transmute::<loader::Address, Function>(address))
     }};
 }
 

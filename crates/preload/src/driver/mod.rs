@@ -3,4 +3,4 @@
 mod handles;
 pub mod loader;
 
-pub use self::handles::{Context, Device, MemPoolHandle, Outcome, Stream, find_all};
+pub use self::handles::{Context, Device, MemPoolHandle, Outcome, Stream, copy_between, find_all};

@@ -9,7 +9,8 @@ use super::shortage::retry;
 use crate::driver::{Context, Device, Outcome};
 use crate::entry::watch_forks;
 use crate::state::context_lock::{self, Exclusive};
-use crate::state::{self, pools};
+use crate::state::ledger::{self, Until};
+use crate::state::{self, guest, pools};
 
 /// The counts that the program has been seen to take on each primary context.
 fn counts() -> MutexGuard<'static, BTreeMap<Device, isize>> {
@@ -45,11 +46,16 @@ fn end(guard: &Exclusive, driver: impl Fn() -> Outcome) -> Outcome {
 }
 
 fn forget(ended: Context) {
+    ledger::expire(Until::EndOf(ended));
     let mut state = state::write();
     state.created.retain(|&it| it != ended);
     state.failed.retain(|&it| it != ended);
     state.grants.retain(|grant| grant.context != Some(ended));
+    state.late_frees.retain(|block| block.context != Some(ended));
     state.captures.retain(|capture| capture.context != ended);
+    if state.captures.is_empty() {
+        ledger::expire(Until::CapturesEnd);
+    }
 }
 
 /// `cuCtxAttach`, which takes another count on the current context.
@@ -85,6 +91,7 @@ pub fn detach(context: Context, driver: impl Fn() -> Outcome) -> Outcome {
 /// `cuDevicePrimaryCtxReset`.
 pub fn reset(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     let Some(context) = device.primary() else { return driver() };
+    guest::end_context(device);
     let guard = context_lock::exclusive(context);
     pools::close(&guard, |_| true);
     driver()?;
@@ -113,7 +120,7 @@ pub fn release(device: Device, driver: impl Fn() -> Outcome) -> Outcome {
     };
     let guard = context_lock::exclusive(context);
     if !state::has_capture() {
-        pools::close(&guard, |pool| pool.is_empty());
+        pools::close(&guard, |pool| pool.is_empty() && pool.imports().is_empty());
     }
     if device.primary().is_none() {
         forget(context);

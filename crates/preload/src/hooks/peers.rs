@@ -26,9 +26,8 @@ pub unsafe fn set_access(
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     driver()?;
-    // PyTorch grants before it allocates, when a default mempool is not yet in the list.
-    let known = state::read().mempool(mempool).map(|it| it.device);
-    let Some(owner) = known.or_else(|| mempool.default_of()) else { return Ok(()) };
+    let served = state::mempool(mempool).filter(|it| it.is_ordinary);
+    let Some(owner) = served.map(|it| it.device) else { return Ok(()) };
     // SAFETY: the driver has just read that many.
     (0..count)
         .map(|index| unsafe { *list.add(index) })
@@ -36,15 +35,15 @@ pub unsafe fn set_access(
         .try_for_each(|it| grant(Grant { owner, peer: Device(it.location.id), context: None }))
 }
 
-fn grant(grant: Grant) -> Outcome {
-    let mut state = state::write();
-    if !state.grants.contains(&grant) {
-        state.grants.push(grant);
+/// Opens the owner's pools to the peer, and has their plain frees wait for its context.
+pub fn grant(grant: Grant) -> Outcome {
+    // Two threads may both list it, which costs only a second wait.
+    if !state::read().grants.contains(&grant) {
+        state::write().grants.push(grant);
     }
-    drop(state);
-    // PyTorch grants again before each copy, and should then wait for no context's lock.
+    // Each copy may grant again, and should then wait for no context's lock.
     let mut owners =
-        pools::lock_each(|pool| pool.device == grant.owner && !pool.is_open_to(grant.peer));
+        pools::lock_each(|pool| pool.device == grant.owner && !pool.has_peer(grant.peer));
     owners.try_for_each(|pool| pool.allow_peer(grant.peer)).map_err(|error| {
         state::write().grants.retain(|&it| it != grant);
         say(format_args!("cannot open the pool to another device: {error}"));

@@ -4,17 +4,16 @@ use std::ffi::{c_uint, c_void};
 
 use vmpool_sys::{CUdeviceptr, CUresult};
 
-use super::shortage::complete_put_off_trims;
 use crate::driver::{Context, MemPoolHandle, Outcome};
-use crate::entry::settings;
-use crate::report::say_once;
-use crate::state;
+use crate::entry::limit;
 use crate::state::blocks::{self, Block};
+use crate::state::{self, guest, ledger};
 
 // The attributes of a pointer that differ between a block and a chunk.
 const CONTEXT: c_uint = 1;
 const MEMORY_TYPE: c_uint = 2;
 const HOST_POINTER: c_uint = 4;
+const SYNC_MEMOPS: c_uint = 6;
 const BUFFER_ID: c_uint = 7;
 const DEVICE_ORDINAL: c_uint = 9;
 const RANGE_START: c_uint = 11;
@@ -24,24 +23,45 @@ const MEMPOOL: c_uint = 17;
 
 const DEVICE_MEMORY: c_uint = 2;
 
-const WAY_OUT: &str = "start this process with `env -u VMPOOL_RUN`, which leaves it to the driver";
-
-/// `cuMemGetInfo`. The cache is free, and nothing beyond the limit is.
+/// `cuMemGetInfo`. The card is no larger than the limit. The cache is free, but for the mempools'
+/// claims on it.
 ///
 /// # Safety
-/// `free` is the pointer that `driver` passes.
-pub unsafe fn free_memory(free: *mut usize, driver: impl Fn() -> Outcome) -> Outcome {
-    complete_put_off_trims();
+/// The pointers are the ones that `driver` passes.
+pub unsafe fn memory(free: *mut usize, total: *mut usize, driver: impl Fn() -> Outcome) -> Outcome {
+    // Those trims wait for the GPU, so during a capture they stay put off.
+    if !state::has_capture() {
+        guest::complete_trims();
+    }
     driver()?;
-    // SAFETY: the driver has just written it, unless it is null.
-    let Some(free) = (unsafe { free.as_mut() }) else { return Ok(()) };
     let Ok(context) = Context::current() else { return Ok(()) };
     let Ok(device) = context.device() else { return Ok(()) };
     let state = state::read();
-    let neighbours = state.pools.iter().filter(|pool| pool.device == device);
-    *free += neighbours.map(|pool| pool.cache()).sum::<usize>();
-    if let Some(room) = state.pool_of(context).map_or(settings().limit, |pool| pool.room()) {
-        *free = room.min(*free);
+    let own = state.pool_of(context);
+    // SAFETY: the driver has just written it, unless it is null.
+    if let Some(total) = unsafe { total.as_mut() } {
+        *total = own.and_then(|pool| pool.limit()).or(limit()).unwrap_or(*total).min(*total);
+    }
+    // SAFETY: as above.
+    if let Some(free) = unsafe { free.as_mut() } {
+        let neighbours = state.pools.iter().filter(|pool| pool.device == device);
+        let cache = neighbours.map(|pool| pool.cache()).sum::<usize>();
+        *free = ledger::room(device).unwrap_or(*free).min(*free) + cache;
+        *free = own.and_then(|pool| pool.room()).unwrap_or(*free).min(*free);
+        *free = free.saturating_sub(state.claims_on(device).min(cache));
+    }
+    Ok(())
+}
+
+/// `cuDeviceTotalMem`.
+///
+/// # Safety
+/// `total` is the pointer that `driver` passes.
+pub unsafe fn total_memory(total: *mut usize, driver: impl Fn() -> Outcome) -> Outcome {
+    driver()?;
+    // SAFETY: the driver has just written it, unless it is null.
+    if let Some((total, limit)) = unsafe { total.as_mut() }.zip(limit()) {
+        *total = limit.min(*total);
     }
     Ok(())
 }
@@ -56,11 +76,14 @@ pub unsafe fn address_range(
     address: CUdeviceptr,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
-    let Some(block) = blocks::containing(address) else { return driver() };
+    let own = blocks::containing(address).map(|it| it.start..it.start + it.len as u64);
+    let imported =
+        || state::read().pools.iter().find_map(|pool| pool.imports().containing(address));
+    let Some(range) = own.or_else(imported) else { return driver() };
     // SAFETY: passed on to the caller.
     unsafe {
-        put(start.cast(), block.start);
-        put(len.cast(), block.len);
+        put(start.cast(), range.start);
+        put(len.cast(), range.end - range.start);
     }
     Ok(())
 }
@@ -104,32 +127,21 @@ pub unsafe fn attributes(
     Ok(())
 }
 
-/// `cuPointerSetAttribute`, which drivers refuse for mapped memory.
-pub fn set_attribute(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    let outcome = driver();
-    if outcome == Err(CUresult::NOT_SUPPORTED) && blocks::containing(address).is_some() {
-        say_once!(
-            "SYNC_MEMOPS cannot be set on the pool's memory. Set it on the context, or {WAY_OUT}"
-        );
-    }
-    outcome
-}
-
-/// `cuIpcGetMemHandle`.
-pub fn ipc_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    if blocks::containing(address).is_none() {
-        return driver();
-    }
-    say_once!(
-        "the pool's memory has no legacy IPC handle. Share memory from cuMemCreate, or {WAY_OUT}"
-    );
-    Err(CUresult::INVALID_VALUE)
-}
-
-/// `cuMemRetainAllocationHandle`. It fails as for the driver's own allocations: a library that got
-/// a chunk's handle would take it for the whole block, and share the wrong bytes.
-pub fn chunk_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    if blocks::containing(address).is_some() { Err(CUresult::INVALID_VALUE) } else { driver() }
+/// `cuPointerSetAttribute`. Drivers refuse `SYNC_MEMOPS` for mapped memory, so the hooks on copies
+/// and fills see to it.
+///
+/// # Safety
+/// `value` is null, or holds the attribute.
+pub unsafe fn set_attribute(
+    value: *const u8,
+    which: c_uint,
+    address: CUdeviceptr,
+    driver: impl Fn() -> Outcome,
+) -> Outcome {
+    // SAFETY: passed on to the caller. The first byte tells 0 from 1, whatever the width.
+    let is_set = (which == SYNC_MEMOPS && !value.is_null()).then(|| unsafe { *value } != 0);
+    let set = |is_set| blocks::with_containing(address, |block| block.syncs_memops = is_set);
+    is_set.and_then(set).map_or_else(driver, Ok)
 }
 
 /// Writes an attribute, and says so, if it is one for us to answer.
@@ -137,7 +149,7 @@ pub fn chunk_handle(address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outco
 /// # Safety
 /// `to` is null, or has room for the attribute.
 unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block) -> bool {
-    let mempool = || block.mempool.as_ref().map_or(MemPoolHandle::default(), |it| it.handle);
+    let mempool = || block.mempool.map_or(MemPoolHandle::default(), |it| it.handle);
     // SAFETY: each value has its attribute's type.
     unsafe {
         match which {
@@ -152,6 +164,8 @@ unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block) -> bool {
                 put(to, 0_usize);
                 return false;
             }
+            // A boolean whose width is not documented. The driver has cleared the rest of it.
+            SYNC_MEMOPS => put(to, block.syncs_memops),
             BUFFER_ID => put(to, block.id),
             RANGE_START => put(to, block.start),
             RANGE_SIZE => put(to, block.len),

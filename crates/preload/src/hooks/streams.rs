@@ -1,6 +1,9 @@
 //! The hooks on streams: their end, and the captures on them.
 
+use vmpool_lock::Thread;
+
 use crate::driver::{Context, Outcome, Stream};
+use crate::state::ledger::{self, Until};
 use crate::state::{self, Capture, context_lock, pools};
 
 /// `cuStreamDestroy`.
@@ -12,8 +15,12 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     if capture_on(stream).is_some() {
         _ = end_capture(stream, || stream.abandon_capture());
     }
-    match pools::lock_each(|pool| pool.streams().knows(stream)).next() {
-        Some(pool) if !pool.end_stream_use(stream) => return Ok(()),
+    match pools::lock_each(|pool| pool.streams.knows(stream)).next() {
+        Some(pool) if !pool.end_stream_use(stream) => {
+            let captures = &mut state::write().captures;
+            captures.iter_mut().for_each(|it| it.is_orphan |= it.stream == stream);
+            return Ok(());
+        }
         Some(_) => {}
         None => pools::wait_for_closing(stream),
     }
@@ -22,12 +29,26 @@ pub fn destroy(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     driver().map(|()| unended.into_iter().for_each(forget))
 }
 
-/// `cuStreamBeginCapture` and `cuStreamBeginCaptureToGraph`.
+/// Ends this thread's captures whose streams another has destroyed, and forgets those whose streams
+/// have gone with their last block.
+pub fn end_orphans() {
+    let orphans = Vec::from_iter(state::read().captures.iter().copied().filter(|it| it.is_orphan));
+    for capture @ Capture { stream, .. } in orphans {
+        let pool = pools::lock(capture.context);
+        if !pool.as_ref().is_some_and(|pool| pool.streams.knows(stream)) {
+            forget(capture);
+        } else if capture.thread == Thread::current().number() {
+            _ = end_capture(stream, || stream.abandon_capture());
+        }
+    }
+}
+
+/// Each call that begins a capture into a graph.
 pub fn begin_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     let context = stream.context().unwrap_or_default();
     let _guard = context_lock::exclusive(context);
     // Listed first, so that the other contexts keep clear of it from its start.
-    let capture = Capture { context, stream };
+    let capture = Capture { context, stream, thread: Thread::current().number(), is_orphan: false };
     state::write().captures.push(capture);
     driver().inspect_err(|_| forget(capture))
 }
@@ -35,7 +56,6 @@ pub fn begin_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
 /// `cuStreamEndCapture`. Some of its errors end the capture and some do not, so the stream is asked.
 pub fn end_capture(stream: Stream, driver: impl Fn() -> Outcome) -> Outcome {
     let Some(capture) = capture_on(stream) else { return driver() };
-    let _guard = context_lock::exclusive(capture.context);
     let was_capturing = stream.is_capturing() == Ok(true);
     let outcome = driver();
     if was_capturing && stream.is_capturing() != Ok(true) {
@@ -56,5 +76,8 @@ fn forget(capture: Capture) {
     let captures = &mut state::write().captures;
     if let Some(index) = captures.iter().position(|&it| it == capture) {
         captures.swap_remove(index);
+    }
+    if captures.is_empty() {
+        ledger::expire(Until::CapturesEnd);
     }
 }

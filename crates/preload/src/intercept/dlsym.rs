@@ -1,56 +1,29 @@
 //! `dlsym`, which gives a hook to a program that has opened the driver itself.
 //!
-//! What `RTLD_NEXT` and `RTLD_DEFAULT` find depends on who asks, which the C library tells by the
-//! return address. So the exported function *jumps* to the one that answers, and only assembly can
-//! promise that.
+//! What `RTLD_NEXT` and `RTLD_DEFAULT` find depends on who asks, so the exported function jumps to
+//! the one that answers.
 
-use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use super::exports::HOOKS;
+use super::exports;
 use super::hook::Hook;
+use super::jump::export_jump;
 use crate::driver::loader::{self, Dlsym, real_dlsym};
 use crate::entry::is_inside;
+use crate::state::libraries;
 
-// SAFETY: it keeps both arguments, the stack and the return address as they came, with the stack
-// aligned for the call in between. So `route`'s result runs as if it had been called in its place.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!(
-        "endbr64",
-        "push rdi",
-        "push rsi",
-        "sub rsp, 8",
-        "call {route}",
-        "add rsp, 8",
-        "pop rsi",
-        "pop rdi",
-        "jmp rax",
-        route = sym route,
-    );
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!(
-        "stp x29, x30, [sp, #-32]!",
-        "stp x0, x1, [sp, #16]",
-        "bl {route}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, #16]",
-        "ldp x29, x30, [sp], #32",
-        "br x16",
-        route = sym route,
-    );
-}
+export_jump!(dlsym, route);
 
 /// Picks the function that answers.
 ///
 /// # Safety
 /// `name` is a C string.
 unsafe extern "C" fn route(library: *mut c_void, name: *const c_char) -> Dlsym {
+    libraries::note_lookup();
     // SAFETY: passed on to the caller.
-    let Some(hook) = unsafe { hook_named(name) }.filter(|_| !is_inside()) else {
+    let Some(hook) = unsafe { hook_named(name) }.filter(|it| it.is_for_pools || !is_inside())
+    else {
         return real_dlsym();
     };
     // A search of all libraries meets the exported hook by itself. That is wrong only if there is
@@ -85,5 +58,5 @@ unsafe extern "C" fn find_and_replace(library: *mut c_void, name: *const c_char)
 unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
     // SAFETY: passed on to the caller.
     let name = unsafe { CStr::from_ptr(name) };
-    name.to_bytes().starts_with(b"cu").then(|| HOOKS.iter().find(|hook| hook.symbol == name))?
+    name.to_bytes().starts_with(b"cu").then(|| exports::all().find(|hook| hook.symbol == name))?
 }

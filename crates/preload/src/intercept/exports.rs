@@ -1,26 +1,29 @@
-//! Every driver function that is replaced, with the CUDA version that gave it this signature.
-//!
-//! A program built with `--default-stream per-thread` calls the `_ptsz` functions, whose null
-//! stream is the thread's own.
+//! The driver functions that are replaced, with the CUDA version that gave each this signature. Those
+//! that work on a stream are in `stream_exports`.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use vmpool_sys::{CUdeviceptr, CUmemAccessDesc, CUresult};
+use vmpool_sys::{CUdeviceptr, CUmemAccessDesc, CUmemAllocationProp, CUresult};
 
 use super::hook::{Hook, get_proc_address, hooks};
+use super::stream_exports;
 use crate::driver::{Context, Device, MemPoolHandle, Stream};
 use crate::hooks::mempools::{self, Properties};
-use crate::hooks::{allocate, contexts, free, peers, queries, streams};
+use crate::hooks::{allocate, chunks, contexts, free, ipc, peers, queries, streams};
 
 /// A pointer or a handle that is only passed on.
 type Opaque = *mut c_void;
 
+pub fn all() -> impl Iterator<Item = &'static Hook> {
+    HOOKS.iter().chain(stream_exports::HOOKS)
+}
+
 hooks! {
     cuGetProcAddress 11030 (name: *const c_char, to: *mut Opaque, version: c_int, flags: u64)
-        => |driver| get_proc_address(HOOKS, name, to, driver);
+        => |driver| get_proc_address(all(), name, to, driver);
     cuGetProcAddress_v2 12000
         (name: *const c_char, to: *mut Opaque, version: c_int, flags: u64, status: Opaque)
-        => |driver| get_proc_address(HOOKS, name, to, driver);
+        => |driver| get_proc_address(all(), name, to, driver);
 
     // Allocating and freeing.
     cuMemAlloc_v2 3020 (to: *mut CUdeviceptr, len: usize)
@@ -28,25 +31,25 @@ hooks! {
     cuMemAllocPitch_v2 3020
         (to: *mut CUdeviceptr, pitch: *mut usize, width: usize, rows: usize, element: c_uint)
         => |driver| allocate::pitched(to, pitch, width, rows, element, driver);
-    cuMemAllocAsync 11020 (to: *mut CUdeviceptr, len: usize, on: Stream)
-        => |driver| allocate::ordered(to, len, None, on.or_legacy(), driver);
-    cuMemAllocAsync_ptsz 11020 (to: *mut CUdeviceptr, len: usize, on: Stream)
-        => |driver| allocate::ordered(to, len, None, on.or_per_thread(), driver);
-    cuMemAllocFromPoolAsync 11020
-        (to: *mut CUdeviceptr, len: usize, from: MemPoolHandle, on: Stream)
-        => |driver| allocate::ordered(to, len, Some(from), on.or_legacy(), driver);
-    cuMemAllocFromPoolAsync_ptsz 11020
-        (to: *mut CUdeviceptr, len: usize, from: MemPoolHandle, on: Stream)
-        => |driver| allocate::ordered(to, len, Some(from), on.or_per_thread(), driver);
     cuMemFree_v2 3020 (address: CUdeviceptr) => |driver| free::plain(address, driver);
-    cuMemFreeAsync 11020 (address: CUdeviceptr, on: Stream)
-        => |driver| free::ordered(address, on.or_legacy(), driver);
-    cuMemFreeAsync_ptsz 11020 (address: CUdeviceptr, on: Stream)
-        => |driver| free::ordered(address, on.or_per_thread(), driver);
+
+    // Chunks.
+    cuMemCreate 10020 (to: *mut u64, len: usize, properties: *const CUmemAllocationProp, flags: u64)
+        always |driver| chunks::create(to, len, properties, driver);
+    cuMemRelease 10020 (chunk: u64)
+        always |driver| chunks::release(chunk, driver) => |driver| driver();
+    cuMemMap 10020 (address: CUdeviceptr, len: usize, offset: usize, chunk: u64, flags: u64)
+        always |driver| chunks::map(address, chunk, driver) => |driver| driver();
+    cuMemUnmap 10020 (address: CUdeviceptr, len: usize)
+        always |driver| chunks::unmap(address, len, driver) => |driver| driver();
+    cuMemRetainAllocationHandle 11000 (to: *mut u64, address: CUdeviceptr)
+        => |driver| chunks::retain(to, address, driver);
 
     // Questions about memory.
     cuMemGetInfo_v2 3020 (free: *mut usize, total: *mut usize)
-        => |driver| queries::free_memory(free, driver);
+        => |driver| queries::memory(free, total, driver);
+    cuDeviceTotalMem_v2 3020 (total: *mut usize, device: Device)
+        => |driver| queries::total_memory(total, driver);
     cuMemGetAddressRange_v2 3020 (start: *mut CUdeviceptr, len: *mut usize, address: CUdeviceptr)
         => |driver| queries::address_range(start, len, address, driver);
     cuPointerGetAttribute 4000 (to: Opaque, which: c_uint, address: CUdeviceptr)
@@ -54,12 +57,17 @@ hooks! {
     cuPointerGetAttributes 7000
         (count: c_uint, which: *const c_uint, to: *const Opaque, address: CUdeviceptr)
         => |driver| queries::attributes(count, which, to, address, driver);
-    cuPointerSetAttribute 6000 (value: Opaque, which: c_uint, address: CUdeviceptr)
-        => |driver| queries::set_attribute(address, driver);
-    cuIpcGetMemHandle 4010 (to: Opaque, address: CUdeviceptr)
-        => |driver| queries::ipc_handle(address, driver);
-    cuMemRetainAllocationHandle 11000 (to: Opaque, address: CUdeviceptr)
-        => |driver| queries::chunk_handle(address, driver);
+    cuPointerSetAttribute 6000 (value: *const u8, which: c_uint, address: CUdeviceptr)
+        => |driver| queries::set_attribute(value, which, address, driver);
+
+    // Other processes.
+    cuIpcGetMemHandle 4010 (to: *mut ipc::Handle, address: CUdeviceptr)
+        => |driver| ipc::get(to, address, driver);
+    cuIpcOpenMemHandle 4010 (to: *mut CUdeviceptr, handle: ipc::Handle, flags: c_uint)
+        => |driver| ipc::open(to, handle, flags, driver);
+    cuIpcOpenMemHandle_v2 11000 (to: *mut CUdeviceptr, handle: ipc::Handle, flags: c_uint)
+        => |driver| ipc::open(to, handle, flags, driver);
+    cuIpcCloseMemHandle 4010 (address: CUdeviceptr) => |driver| ipc::close(address, driver);
 
     // The driver's own pools.
     cuMemPoolCreate 11020 (to: *mut MemPoolHandle, properties: *const Properties)
@@ -71,7 +79,10 @@ hooks! {
     cuMemPoolGetAttribute 11020 (mempool: MemPoolHandle, which: c_uint, to: Opaque)
         => |driver| mempools::attribute(mempool, which, to, driver);
     cuMemPoolSetAttribute 11020 (mempool: MemPoolHandle, which: c_uint, value: Opaque)
-        => |driver| mempools::set_attribute(mempool, which, driver);
+        => |driver| mempools::set_attribute(mempool, which, value, driver);
+    cuCtxSynchronize 2000 () => |driver| mempools::synchronize(driver);
+    cuCtxSynchronize_v2 13000 (context: Context) => |driver| mempools::synchronize(driver);
+    cuEventSynchronize 2000 (event: Opaque) => |driver| mempools::synchronize(driver);
 
     // Other devices.
     cuCtxEnablePeerAccess 4000 (owner: Context, flags: c_uint)
@@ -99,28 +110,13 @@ hooks! {
     cuDevicePrimaryCtxReset 7000 (device: Device) => |driver| contexts::reset(device, driver);
     cuDevicePrimaryCtxReset_v2 11000 (device: Device) => |driver| contexts::reset(device, driver);
 
-    // Streams and captures.
+    // Streams.
     cuStreamDestroy 2000 (stream: Stream) => |driver| streams::destroy(stream, driver);
     cuStreamDestroy_v2 4000 (stream: Stream) => |driver| streams::destroy(stream, driver);
-    cuStreamBeginCapture_v2 10010 (on: Stream, mode: c_uint)
-        => |driver| streams::begin_capture(on.or_legacy(), driver);
-    cuStreamBeginCapture_v2_ptsz 10010 (on: Stream, mode: c_uint)
-        => |driver| streams::begin_capture(on.or_per_thread(), driver);
-    cuStreamBeginCaptureToGraph 12030
-        (on: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_uint)
-        => |driver| streams::begin_capture(on.or_legacy(), driver);
-    cuStreamBeginCaptureToGraph_ptsz 12030
-        (on: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_uint)
-        => |driver| streams::begin_capture(on.or_per_thread(), driver);
-    cuStreamEndCapture 10000 (on: Stream, to: Opaque)
-        => |driver| streams::end_capture(on.or_legacy(), driver);
-    cuStreamEndCapture_ptsz 10000 (on: Stream, to: Opaque)
-        => |driver| streams::end_capture(on.or_per_thread(), driver);
 
     // Calls that take memory from the card, and so may need what the pool has cached. With no body
     // given, a hook makes its call again after a trim if it was out of memory.
     cuMemAllocManaged 6000 (to: Opaque, len: usize, flags: c_uint);
-    cuMemCreate 10020 (to: Opaque, len: usize, properties: Opaque, flags: u64);
     cuArrayCreate_v2 3020 (to: Opaque, shape: Opaque);
     cuArray3DCreate_v2 3020 (to: Opaque, shape: Opaque);
     cuMipmappedArrayCreate 5000 (to: Opaque, shape: Opaque, levels: c_uint);
@@ -143,26 +139,4 @@ hooks! {
     cuLibraryGetModule 12000 (to: Opaque, library: Opaque);
     cuKernelGetFunction 12000 (to: Opaque, kernel: Opaque);
     cuGraphInstantiateWithFlags 11040 (to: Opaque, graph: Opaque, flags: u64);
-    cuGraphInstantiateWithParams 12000 (to: Opaque, graph: Opaque, parameters: Opaque);
-    cuGraphInstantiateWithParams_ptsz 12000 (to: Opaque, graph: Opaque, parameters: Opaque);
-    cuGraphUpload 11010 (graph: Opaque, on: Stream);
-    cuGraphUpload_ptsz 11010 (graph: Opaque, on: Stream);
-    cuGraphLaunch 10000 (graph: Opaque, on: Stream);
-    cuGraphLaunch_ptsz 10000 (graph: Opaque, on: Stream);
-
-    // A first launch loads the kernel's code, and may enlarge every thread's stack.
-    cuLaunchKernel 4000
-        (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque);
-    cuLaunchKernel_ptsz 7000
-        (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque, extra: Opaque);
-    cuLaunchKernelEx 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque);
-    cuLaunchKernelEx_ptsz 11060 (config: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque);
-    cuLaunchCooperativeKernel 9000
-        (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque);
-    cuLaunchCooperativeKernel_ptsz 9000
-        (kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint,
-         z: c_uint, shared: c_uint, on: Stream, arguments: Opaque);
 }

@@ -2,8 +2,10 @@
 //!
 //! Only this file sets or takes that data, so it is always a `Box<Block>`.
 
+use std::cell::Cell;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use vmpool_c::user_data::{self, UserData};
 use vmpool_sys::CUdeviceptr;
@@ -11,7 +13,7 @@ use vmpool_sys::CUdeviceptr;
 use super::mempool::MemPool;
 use crate::driver::{Context, Device, Stream};
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Block {
     pub start: CUdeviceptr,
     pub len: usize,
@@ -23,7 +25,28 @@ pub struct Block {
     /// The program's stream, or the pool's own for a plain block.
     pub stream: Stream,
     /// Where a stream-ordered block was asked for. `None` for a plain one.
-    pub mempool: Option<Arc<MemPool>>,
+    pub mempool: Option<&'static MemPool>,
+    /// The program has set `SYNC_MEMOPS`: a synchronous copy or fill must be over when it returns.
+    pub syncs_memops: bool,
+}
+
+impl Block {
+    /// Whether it has the `len` bytes from `address`, which lies in it.
+    pub fn has_room(&self, address: CUdeviceptr, len: usize) -> bool {
+        len <= self.len - (address - self.start) as usize
+    }
+}
+
+/// Far above the numbers that the driver gives to its own allocations. Each thread takes a batch at
+/// a time, so that threads share no counter.
+pub fn fresh_id() -> u64 {
+    const BATCH: u64 = 1 << 16;
+    static NEXT_BATCH: AtomicU64 = AtomicU64::new(1 << 62);
+    thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
+    let is_spent = NEXT.get().is_multiple_of(BATCH);
+    let id = if is_spent { NEXT_BATCH.fetch_add(BATCH, Relaxed) } else { NEXT.get() };
+    NEXT.set(id + 1);
+    id
 }
 
 /// Describes a block that the C interface has just allocated.
@@ -45,8 +68,13 @@ pub fn remove(start: CUdeviceptr, context: Option<Context>) -> Option<Box<Block>
 
 /// The block that `address` lies in.
 pub fn containing(address: CUdeviceptr) -> Option<Block> {
+    with_containing(address, |block| *block)
+}
+
+/// Shows `change` the block that `address` lies in, with part of the table locked.
+pub fn with_containing<T>(address: CUdeviceptr, change: impl Fn(&mut Block) -> T) -> Option<T> {
     // SAFETY: the table is locked.
-    user_data::containing(address as usize, |data| unsafe { block_at(data) }.clone())
+    user_data::containing(address as usize, |data| change(unsafe { block_at(data) }))
 }
 
 /// For a context that is ending: parts its stream-ordered blocks from it, since they stay valid,

@@ -5,12 +5,17 @@
 
 pub mod blocks;
 pub mod context_lock;
+pub mod guest;
+mod imports;
+pub mod ledger;
+pub mod libraries;
 mod mempool;
 mod pool;
 pub mod pools;
 mod process;
 mod stream_uses;
+pub mod sweeper;
 
 pub use self::mempool::MemPool;
 pub use self::pool::{ALIGNMENT, ContextPool, Refusal};
-pub use self::process::{Capture, Grant, State, has_capture, read, write};
+pub use self::process::{Capture, Grant, State, has_capture, mempool, read, write};

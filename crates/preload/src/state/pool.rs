@@ -1,30 +1,32 @@
 //! The pool of one context.
 
-use std::mem;
 use std::path::{Path, PathBuf};
 use std::ptr::without_provenance_mut;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use vmpool::Pool;
+use vmpool::{Pool, Ticket};
 use vmpool_c::vmpool_status::{VMPOOL_OK, VMPOOL_OUT_OF_MEMORY};
 use vmpool_c::{self as c, vmpool_pool};
 use vmpool_lock::sync::Unpoisoned;
+use vmpool_settings::RunSettings;
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use super::blocks::{self, Block};
+use super::imports::Imports;
 use super::mempool::MemPool;
 use super::stream_uses::StreamUses;
 use crate::driver::{Context, Device, Outcome, Stream};
 use crate::entry::settings;
-use crate::report::{say, say_once};
+use crate::report::say;
 
 /// What textures need of an address or a pitch. Programs count on the driver to give it.
 pub const ALIGNMENT: usize = 512;
 
-/// Far above the numbers that the driver gives to its own allocations.
-static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 62);
+/// A pool in use keeps this much beyond its recent peak, and an eighth of that peak. Blocks do not
+/// pack exactly, and a loop should not have to map the difference again in each period.
+const SLACK: usize = 64 << 20;
 
 pub struct ContextPool {
     pub context: Context,
@@ -36,15 +38,28 @@ pub struct ContextPool {
     pub left_to_driver: AtomicU64,
     pool: Pool,
     handle: vmpool_pool,
-    streams: Mutex<StreamUses>,
-    /// The devices that it is open to.
+    /// The program's own, which it may destroy.
+    pub streams: StreamUses,
+    imports: Mutex<Imports>,
+    /// The devices that it has been opened to, as far as they have a link.
     peers: Mutex<Vec<Device>>,
+    earlier_periods: Periods,
+}
+
+/// The figures of the sweeper's periods that have ended.
+#[derive(Default)]
+struct Periods {
+    allocations: AtomicUsize,
+    peak_live: AtomicUsize,
+    peak_held: AtomicUsize,
 }
 
 /// Why the pool did not serve a request.
 pub enum Refusal {
-    /// There is no room, and the driver could not be kept to the limit.
-    Limit,
+    /// There is no room under the pool's limit, with the pool's own words for that.
+    Limit(String),
+    /// There is none on the card.
+    CardFull,
     /// The driver may serve it, or else gives its own reason.
     AskTheDriver,
 }
@@ -76,15 +91,19 @@ impl ContextPool {
         if let Some(bytes) = settings().limit {
             builder = builder.limit(bytes);
         }
-        if let Some(bytes) = settings().overflow {
-            builder = builder.overflow(bytes);
+        if let Some(bytes) = settings().max_chunk {
+            builder = builder.max_chunk(bytes);
         }
+        builder = builder.overflow(settings().overflow.unwrap_or(0));
+        builder = builder.headroom(settings().headroom.unwrap_or(0));
         if let Some(path) = &settings().trace {
             builder = builder.record_trace(trace_path(path, device, earlier));
         }
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
-        let (left_to_driver, streams, peers) = Default::default();
+        // SAFETY: the pool's own stream lasts as long as the handle. A failure only costs time later.
+        unsafe { c::vmpool_retain_stream(Some(&handle), pool.stream().as_raw()) };
+        let (left_to_driver, streams, imports, peers, earlier_periods) = Default::default();
         Ok(Self {
             context,
             device,
@@ -94,12 +113,18 @@ impl ContextPool {
             pool,
             handle,
             streams,
+            imports,
             peers,
+            earlier_periods,
         })
     }
 
-    pub fn streams(&self) -> MutexGuard<'_, StreamUses> {
-        self.streams.lock().unpoisoned()
+    pub fn imports(&self) -> MutexGuard<'_, Imports> {
+        self.imports.lock().unpoisoned()
+    }
+
+    pub fn import(&self, ticket: Ticket) -> vmpool::Result<CUdeviceptr> {
+        self.imports().open(&self.pool, ticket)
     }
 
     /// A block that any stream may use at once.
@@ -116,21 +141,20 @@ impl ContextPool {
         &self,
         len: usize,
         stream: Stream,
-        mempool: Option<Arc<MemPool>>,
+        mempool: Option<&'static MemPool>,
     ) -> Result<CUdeviceptr, Refusal> {
         // SAFETY: the stream is not destroyed while a block is counted on it.
         let allocated = unsafe { self.handle.alloc(len, ALIGNMENT, stream.as_raw()) };
         let start = allocated.map_err(|failure| match *failure.0 {
-            (VMPOOL_OUT_OF_MEMORY, why) if self.pool.limit().is_some() => {
-                say_once!("{why}");
-                Refusal::Limit
-            }
+            // The driver could not be kept to a headroom, or to a limit that was set from outside.
+            (VMPOOL_OUT_OF_MEMORY, why) if self.is_bounded() => Refusal::Limit(why),
+            (VMPOOL_OUT_OF_MEMORY, _) => Refusal::CardFull,
             _ => Refusal::AskTheDriver,
         })? as CUdeviceptr;
-        let id = NEXT_ID.fetch_add(1, Relaxed);
-        let (device, context) = (self.device, Some(self.context));
-        blocks::insert(Block { start, len, id, device, context, stream, mempool });
-        if self.streams().add(stream) && stream != Stream::PER_THREAD {
+        let (id, device, context) = (blocks::fresh_id(), self.device, Some(self.context));
+        let block = Block { start, len, id, device, context, stream, mempool, syncs_memops: false };
+        blocks::insert(block);
+        if is_on_created_stream(&block) && self.streams.add(stream) {
             // SAFETY: it is released before it is destroyed. A failure only costs time later.
             unsafe { c::vmpool_retain_stream(Some(&self.handle), stream.as_raw()) };
         }
@@ -154,7 +178,7 @@ impl ContextPool {
         // It is forgotten first, since another thread may get the address at once.
         let block = blocks::remove(start, Some(self.context)).ok_or(CUresult::INVALID_VALUE)?;
         let is_freed = c::vmpool_free(pointer) == VMPOOL_OK;
-        if self.end_stream_use(block.stream) {
+        if is_on_created_stream(&block) && self.end_stream_use(block.stream) {
             // The program has been told that this worked.
             _ = self.context.destroy_stream(block.stream);
         }
@@ -164,7 +188,7 @@ impl ContextPool {
     /// Notes that a block of `stream` is gone, or that the program has destroyed the stream. Says
     /// whether the driver may now destroy it.
     pub fn end_stream_use(&self, stream: Stream) -> bool {
-        let is_last = self.streams().remove(stream);
+        let is_last = self.streams.remove(stream);
         if is_last {
             c::vmpool_release_stream(Some(&self.handle), stream.as_raw());
         }
@@ -180,6 +204,42 @@ impl ContextPool {
     pub fn cache(&self) -> usize {
         let stats = self.pool.stats();
         stats.cached + stats.waiting
+    }
+
+    fn is_bounded(&self) -> bool {
+        self.limit().is_some() || settings().headroom.is_some_and(|bytes| bytes > 0)
+    }
+
+    /// Its own, which another process may have lowered.
+    pub fn limit(&self) -> Option<usize> {
+        self.pool.limit()
+    }
+
+    /// Starts the sweeper's next period, and gives the cache that the last has shown a need for.
+    pub fn end_period(&self) -> usize {
+        let (stats, earlier) = (self.handle.stats(), &self.earlier_periods);
+        earlier.peak_live.fetch_max(stats.peak_live_bytes, Relaxed);
+        earlier.peak_held.fetch_max(stats.peak_held_bytes, Relaxed);
+        _ = self.handle.reset_peaks();
+        let allocations = self.handle.usage.allocations();
+        let is_in_use = earlier.allocations.swap(allocations, Relaxed) != allocations;
+        let slack = if is_in_use { SLACK + stats.peak_live_bytes / 8 } else { 0 };
+        stats.peak_live_bytes - stats.live_bytes + slack
+    }
+
+    /// Gives back the cache beyond `keep` bytes, with no wait for the GPU. Says whether that is done.
+    pub fn try_shed(&self, keep: usize) -> bool {
+        let stats = self.pool.stats();
+        let excess = (stats.cached + stats.waiting).saturating_sub(keep);
+        if excess < self.pool.granule() {
+            return true;
+        }
+        let released = self.pool.try_trim_to(stats.held.saturating_sub(excess)).unwrap_or(0);
+        if released > 0 && keep == 0 {
+            // This also lets idle addresses go, and makes the pool cheaper to fill again.
+            self.try_trim();
+        }
+        released + self.pool.granule() > excess
     }
 
     /// The most that a request could have under the limit, if there is one.
@@ -199,12 +259,15 @@ impl ContextPool {
         self.pool.try_trim().is_ok_and(|bytes| bytes > 0)
     }
 
-    pub fn is_open_to(&self, peer: Device) -> bool {
+    pub fn has_peer(&self, peer: Device) -> bool {
         self.peers.lock().unpoisoned().contains(&peer)
     }
 
+    /// It leaves out a device that has no link to this one.
     pub fn allow_peer(&self, peer: Device) -> vmpool::Result<()> {
-        self.pool.allow_peer(peer.0.unsigned_abs())?;
+        if peer.can_reach(self.device) {
+            self.pool.allow_peer(peer.0.unsigned_abs())?;
+        }
         self.peers.lock().unpoisoned().push(peer);
         Ok(())
     }
@@ -220,7 +283,9 @@ impl ContextPool {
         let stats = self.pool.stats();
         let (served, left) = (self.handle.usage.allocations(), self.left_to_driver.load(Relaxed));
         let mib = |bytes| bytes as f64 / f64::from(1 << 20);
-        let (live, held) = (mib(self.handle.stats().peak_live_bytes), mib(stats.peak_held));
+        let Periods { peak_live, peak_held, .. } = &self.earlier_periods;
+        let live = mib(peak_live.load(Relaxed).max(self.handle.stats().peak_live_bytes));
+        let held = mib(peak_held.load(Relaxed).max(stats.peak_held));
         let lines = [
             format!("process {}, device {}", std::process::id(), self.pool.device()),
             format!("  allocations  {served} from the pool, {left} left to the driver"),
@@ -230,36 +295,41 @@ impl ContextPool {
         say(lines.join("\n"));
     }
 
-    /// Frees what the end of the context frees. The stream-ordered blocks stay mapped until the
-    /// process ends.
-    pub fn close(self) {
-        let plain = blocks::end_context(self.context);
-        if !plain.is_empty() {
+    /// Frees what the end of the context frees, and parts the pool from that. Gives it back if
+    /// stream-ordered blocks still need it, since those stay valid.
+    pub fn close(self: Arc<Self>) -> Option<Arc<Self>> {
+        if !self.is_empty() {
             // It fails if the context is dead, and then nothing runs.
             _ = self.context.synchronize();
         }
-        plain.into_iter().for_each(|start| _ = self.free(start));
-        let (device, is_primary) = (self.device, self.is_primary);
-        if self.is_empty() {
-            drop(self);
-        } else {
-            self.trim();
-            // Its streams and events are about to go, so it can never be called again.
-            mem::forget(self);
-        }
+        blocks::end_context(self.context).into_iter().for_each(|start| _ = self.free(start));
+        drop(self.imports().take_all());
+        // Even a pool that is dropped lives on while another process has one of its blocks.
+        let (end, device, is_primary) = (self.pool.context_ender(), self.device, self.is_primary);
+        self.trim();
+        let survivor = Some(self).filter(|pool| !pool.is_empty());
+        end();
         if is_primary {
             _ = device.release();
         }
+        survivor
     }
+}
+
+/// Whether the block's stream is one that the program can destroy.
+fn is_on_created_stream(block: &Block) -> bool {
+    block.mempool.is_some() && !block.stream.is_default()
 }
 
 /// `run.trace`, or at most `run.pid42.device1.context2.trace`.
 fn trace_path(path: &Path, device: Device, earlier: usize) -> PathBuf {
+    let names_device = path.to_string_lossy().contains("{device}");
+    let path = RunSettings::fill_in(path, device.0);
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     if std::process::id() != settings().program {
         name.push(format!(".pid{}", std::process::id()));
     }
-    if device.0 != 0 {
+    if device.0 != 0 && !names_device {
         name.push(format!(".device{}", device.0));
     }
     if earlier > 0 {

@@ -1,12 +1,12 @@
 //! Opens, locks and closes the pools, each under its context's lock.
 
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 use super::context_lock::{self, Exclusive};
-use super::mempool::MemPool;
 use super::pool::ContextPool;
 use super::process::{self, State};
 use crate::driver::{Context, Device, Stream};
@@ -15,10 +15,10 @@ use crate::report::say;
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
-/// A pool that stays open, in a context where no capture begins or ends.
+/// A pool that stays open, in a context where no capture begins unless this thread waits for long.
 pub struct PoolGuard {
-    // It is dropped first, so whoever gets the lock exclusively has the only reference.
-    pool: Arc<ContextPool>,
+    // A count on it would be one that all threads share.
+    pool: NonNull<ContextPool>,
     _guard: context_lock::Shared,
 }
 
@@ -26,14 +26,15 @@ impl Deref for PoolGuard {
     type Target = ContextPool;
 
     fn deref(&self) -> &ContextPool {
-        &self.pool
+        // SAFETY: the list keeps it until `close`, which waits for this guard.
+        unsafe { self.pool.as_ref() }
     }
 }
 
 /// The context's pool, if it has one.
 pub fn lock(context: Context) -> Option<PoolGuard> {
     let guard = context_lock::shared(context);
-    Some(PoolGuard { pool: Arc::clone(process::read().pool_of(context)?), _guard: guard })
+    Some(PoolGuard { pool: NonNull::from(&**process::read().pool_of(context)?), _guard: guard })
 }
 
 /// Each pool that `is_wanted` picks, one at a time. Drop one before asking for the next.
@@ -51,19 +52,30 @@ pub fn lock_or_open(context: Context) -> Option<PoolGuard> {
     })
 }
 
-/// Closes the context's pool, if there is one and `is_due` agrees.
+/// Closes the context's pool, if there is one and `is_due` agrees. No other thread is in the context
+/// afterwards.
 pub fn close(guard: &Exclusive, is_due: impl Fn(&ContextPool) -> bool) {
+    guard.outwait_users();
     let mut state = process::write();
     let is_it = |pool: &Arc<ContextPool>| pool.context == guard.context && is_due(pool);
     let Some(index) = state.pools.iter().position(is_it) else { return };
-    let pool = Arc::into_inner(state.pools.remove(index)).expect("others need the context's lock");
+    let pool = state.pools.remove(index);
     state.closing.push(guard.context);
     drop(state);
     if !is_exiting() {
         pool.report();
     }
-    pool.close();
-    process::write().closing.retain(|&it| it != guard.context);
+    let survivor = pool.close();
+    let mut state = process::write();
+    state.ended.extend(survivor);
+    state.closing.retain(|&it| it != guard.context);
+}
+
+/// Call after freeing a block that has outlived its context.
+pub fn trim_ended() {
+    let ended = process::read().ended.clone();
+    ended.iter().for_each(|pool| _ = pool.try_trim());
+    process::write().ended.retain(|pool| !pool.is_empty());
 }
 
 /// If the pool of the stream's context has left the list, waits until it has let go of the stream.
@@ -115,11 +127,8 @@ fn add(guard: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()
     // one, since the pool has a count on it.
     let pool = unsafe { ContextPool::open(guard.context, device, is_primary, earlier, gate) };
     let pool = Arc::new(pool.inspect_err(|_| _ = is_primary.then(|| device.release()))?);
-    let default = device.default_mempool().ok();
 
     let mut state = process::write();
-    let unknown = default.filter(|&handle| state.mempool(handle).is_none());
-    state.mempools.extend(unknown.map(|handle| Arc::new(MemPool::new(handle, device))));
     // Whoever makes a later grant finds the pool in the list.
     state.pools.push(Arc::clone(&pool));
     let grants = state.grants_of(device);
@@ -131,7 +140,7 @@ fn add(guard: &Exclusive, device: Device, is_primary: bool) -> vmpool::Result<()
     outcome.inspect_err(|_| close(guard, |_| true))
 }
 
-/// Runs the steps that other processes order as a hook would: not as a capture begins or ends, and
+/// Runs the steps that other processes order as a hook would: not as a capture begins, and
 /// never on a pool that was closed, though that may live on in a context with the same handle.
 fn gate(context: Context, device: Device, earlier: usize) -> impl Fn(&mut dyn FnMut()) {
     move |step| {

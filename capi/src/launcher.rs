@@ -1,0 +1,72 @@
+//! What the Python package's pools offer to the library that the launcher preloads.
+//!
+//! That has its own copy of this crate, so the two meet only through C functions.
+
+use std::ffi::{c_int, c_void};
+use std::mem;
+use std::sync::{Mutex, Once};
+
+use vmpool::Pool;
+use vmpool::internal::is_in_driver_call;
+use vmpool_lock::sync::Unpoisoned;
+
+use crate::calls::vmpool_pool;
+use crate::put_off::vmpool_complete_trims;
+use crate::status::guard;
+
+static OFFERED: Mutex<Vec<&vmpool_pool>> = Mutex::new(Vec::new());
+
+/// The pools of another library, as the preloaded one sees them.
+#[repr(C)]
+pub struct Guest {
+    /// Completes the trims that have been put off.
+    pub complete_trims: extern "C" fn(),
+    /// Trims every pool, and says whether the driver got anything back. It waits for queued work
+    /// only on the device that is named, so -1 waits for none.
+    pub trim: extern "C" fn(c_int) -> bool,
+    /// Parts the pools of a device from its primary context, which is about to be reset.
+    pub end_context: extern "C" fn(c_int),
+}
+
+impl vmpool_pool {
+    /// Lets the preloaded library, if it is there, have this pool's cache for other libraries.
+    pub fn offer_to_launcher(&'static self) {
+        static SUBSCRIBED: Once = Once::new();
+        OFFERED.lock().unpoisoned().push(self);
+        SUBSCRIBED.call_once(subscribe);
+    }
+}
+
+fn subscribe() {
+    static GUEST: Guest = Guest { complete_trims: vmpool_complete_trims, trim, end_context };
+    // SAFETY: `crates/preload` defines the symbol with this signature, and is never unloaded.
+    let subscribe = unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
+        mem::transmute::<*mut c_void, Option<extern "C" fn(&'static Guest)>>(symbol)
+    };
+    subscribe.inspect(|subscribe| subscribe(&GUEST));
+}
+
+fn opened() -> Vec<&'static Pool> {
+    OFFERED.lock().unpoisoned().iter().filter_map(|pool| pool.opened()).collect()
+}
+
+extern "C" fn trim(waits_on: c_int) -> bool {
+    let trim = |pool: &Pool| match u32::try_from(waits_on) == Ok(pool.device()) {
+        true => pool.trim().unwrap_or(0),
+        false => pool.try_trim().unwrap_or(0),
+    };
+    // A pool that is itself short of memory holds its locks, and has tried all that it can.
+    !is_in_driver_call()
+        && guard(|| Ok(opened().into_iter().map(trim).sum::<usize>() > 0)).unwrap_or(false)
+}
+
+extern "C" fn end_context(device: c_int) {
+    _ = guard(|| {
+        for pool in opened().into_iter().filter(|it| u32::try_from(device) == Ok(it.device())) {
+            _ = pool.try_trim();
+            pool.context_ender()();
+        }
+        Ok(())
+    });
+}

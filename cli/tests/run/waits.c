@@ -1,0 +1,95 @@
+// Cases in which the work that one thread waits for ends only when another has gone on, or a capture
+// stands in the way of a wait.
+#include "cases.h"
+
+static void *(*meanwhile)(void *);
+static bool has_gone_on;
+
+static void run_meanwhile(void) {
+  on_another_thread(meanwhile, NULL);
+  has_gone_on = true;
+}
+
+static void during_next_wait(void *(*step)(void *)) {
+  meanwhile = step, has_gone_on = false;
+  imitation_during_next_wait(run_meanwhile);
+}
+
+static void *capture_and_allocate(void *unused) {
+  handle graph;
+  OK(cuCtxSetCurrent(context));
+  handle stream = new_stream();
+  OK(cuStreamBeginCapture_v2(stream, THREAD_LOCAL_CAPTURE));
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuMemFreeAsync(ordered(1000, stream), stream));
+  return unused;
+}
+
+void a_free_that_waits_holds_up_no_capture(void) {
+  address block = plain(MIB);
+  during_next_wait(capture_and_allocate);
+  OK(cuMemFree_v2(block));
+  CHECK(has_gone_on);
+}
+
+static void *enable_peer_and_capture(void *unused) {
+  handle graph;
+  enter(1);
+  OK(cuCtxEnablePeerAccess(context, 0));
+  OK(cuCtxSetCurrent(context));
+  handle stream = new_stream();
+  OK(cuStreamBeginCapture_v2(stream, THREAD_LOCAL_CAPTURE));
+  OK(cuStreamEndCapture(stream, &graph));
+  return unused;
+}
+
+// The limit is 64 MiB.
+void a_wait_for_memory_holds_up_no_peer_and_no_capture(void) {
+  handle busy = new_stream();
+  address block = ordered(64 * MIB, busy);
+  uint64_t chunk;
+  hold_back(busy);
+  OK(cuMemFreeAsync(block, busy));
+  during_next_wait(enable_peer_and_capture);
+  OK(cuMemCreate(&chunk, 64 * MIB, &(chunk_properties){.kind = 1, .location_kind = 1}, 0));
+  CHECK(has_gone_on);
+}
+
+void a_free_beside_a_capture_needs_no_room(void) {
+  leave_only(64 * MIB);
+  handle capturing = new_stream(), busy = new_stream(), graph;
+  size_t all = free_bytes();
+  address block = plain(all);
+  handle passed = hold_back(busy);
+  OK(cuStreamBeginCapture_v2(capturing, RELAXED_CAPTURE));
+  OK(cuMemFree_v2(block));
+  OK(cuStreamEndCapture(capturing, &graph));
+  plain(all);
+  OK(cuEventQuery(passed));
+}
+
+static void *destroy(void *stream) {
+  OK(cuStreamDestroy_v2(stream));
+  return NULL;
+}
+
+void a_capture_ends_though_another_thread_destroys_its_stream(void) {
+  for (int is_freed = 0; is_freed < 2; is_freed++) {
+    handle stream = new_stream();
+    address block = ordered(MIB, stream);
+    OK(cuStreamBeginCapture_v2(stream, THREAD_LOCAL_CAPTURE));
+    on_another_thread(destroy, stream);
+    if (is_freed) OK(cuMemFree_v2(block));
+    plain(MIB);
+  }
+}
+
+void a_free_spares_a_recapture(void) {
+  handle stream = new_stream(), graph;
+  address block = plain(MIB);
+  OK(cuStreamBeginCapture_v2(stream, RELAXED_CAPTURE));
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuStreamBeginRecaptureToGraph(stream, RELAXED_CAPTURE, graph, NULL, NULL));
+  OK(cuMemFree_v2(block));
+  OK(cuStreamEndCapture(stream, &graph));
+}
