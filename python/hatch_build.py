@@ -24,6 +24,8 @@ class CargoHook(BuildHookInterface[Any]):
         build_data["shared_scripts"] = {built["vmpool"]: "vmpool"}
         build_data["force_include"] = {
             built["libvmpool_python.so"]: "vmpool/_extension.so",
+            # For `python -m vmpool`, which cannot know where an installer has put the scripts.
+            built["vmpool"]: "vmpool/_command",
             str(WORKSPACE / "capi/include/vmpool.h"): "vmpool/shim/vmpool.h",
         }
         build_data["extra_metadata"] = {

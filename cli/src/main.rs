@@ -41,6 +41,9 @@ enum Command {
     Info(info::Args),
     /// Run any CUDA program, unchanged, with its allocations served by a pool.
     Run(run::Args),
+    /// Run a Python program and its children with vmpool under PyTorch and CuPy.
+    #[command(hide = true)]
+    Python(run::python::Args),
     /// List this user's running pools, and refresh the list in a terminal.
     Top(control::top::Args),
     /// Make a running process give its cached memory back to the card.
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Info(args) => info::run(&args),
         Command::Run(args) => run::run(args),
+        Command::Python(args) => run::python::run(args),
         Command::Top(args) => control::top::run(&args),
         Command::Trim(args) => control::orders::trim(&args),
         Command::Limit(args) => control::orders::limit(&args),

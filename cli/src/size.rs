@@ -7,7 +7,7 @@ use vmpool_settings::parse_size;
 const UNITS: [&str; 5] = ["KiB", "MiB", "GiB", "TiB", "PiB"];
 
 /// The granule of current cards. No pool can hold less.
-const SMALLEST_LIMIT: u64 = 2 << 20;
+pub const SMALLEST_LIMIT: u64 = 2 << 20;
 
 /// Reads the most that a pool may hold.
 pub fn parse_limit(text: &str) -> Result<usize, String> {

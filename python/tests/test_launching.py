@@ -1,12 +1,18 @@
-"""`python -m vmpool` and what children inherit, with stand-ins for the frameworks."""
+"""The two launchers and what children inherit, with stand-ins for the frameworks."""
 
 import os
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
+
+import vmpool
+
+MIB = 2**20
+COMMAND = str(Path(sysconfig.get_path("scripts"), "vmpool"))
 
 CUPY = """
 import sys, cupy_stand_in
@@ -45,7 +51,7 @@ def show():
     print(torch.limit(), torch.trace(), flush=True)
 def install():
     import torch
-    vmpool.install("torch", limit=4096, trace="{device}.trace")
+    vmpool.install("torch", limit=4 << 20, trace="{device}.trace")
 class Tensor:
     def __reduce__(self):
         return show, ()
@@ -64,18 +70,20 @@ if __name__ == "__main__":
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, tmp_path_factory):
     """Runs Python in a folder that has the stand-ins, and `source` as job.py."""
+    programs = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    cache = str(tmp_path_factory.getbasetemp() / "cache")
     (tmp_path / "cupy.py").write_text(CUPY)
     (tmp_path / "torch.py").write_text(TORCH)
 
-    def run(*arguments, source="", stdin="", **variables):
+    def run(*arguments, source="", stdin="", start=(sys.executable,), **variables):
         (tmp_path / "job.py").write_text(source)
         path = [str(tmp_path), str(Path(__file__).parent)]
         result = subprocess.run(
-            [sys.executable, *arguments],
+            [*start, *arguments],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(path)} | variables,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "XDG_CACHE_HOME": cache} | programs | variables,
             input=stdin,
             capture_output=True,
             text=True,
@@ -86,7 +94,7 @@ def python(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("program", [["job.py"], ["-m", "job"], ["--", "job.py"]])
+@pytest.mark.parametrize("program", [["job.py"], ["-m", "job"], ["--", "job.py"], ["-c", "import job"]])
 def test_a_program_sees_what_it_would_without_the_launcher(python, program):
     source = """
 import sys
@@ -113,9 +121,9 @@ def test_a_signal_ends_the_program_as_it_would(python, number):
     [
         ([], "name a script"),
         (["-m"], "name a script"),
-        (["--limit", "lots", "job.py"], "limit must be a size"),
-        (["--trace", "missing/trace", "job.py"], "writable folder"),
-        (["--limt=1G", "job.py"], "unrecognized arguments: --limt"),
+        (["--limit", "lots", "job.py"], "a size such as 8GiB"),
+        (["--trace", "missing/trace", "job.py"], "missing/trace: No such file"),
+        (["--limt=1G", "job.py"], "unexpected argument '--limt'"),
         (["missing.py"], "can't open file"),
     ],
 )
@@ -136,10 +144,14 @@ del cupy.cuda.streams[1:]  # One device.
 vmpool._array.Vector = lambda pool, *_: print(pool.stats().limit_bytes)
 vmpool.GrowableArray(1, "int8")
 """
-    assert python("-m", "vmpool", "--limit=1K", "job.py", source=source) == (0, "1024\n", "")
+    assert python("-m", "vmpool", "--limit=2M", "job.py", source=source) == (0, f"{2 * MIB}\n", "")
 
 
-def test_both_frameworks_get_the_settings(python):
+@pytest.mark.parametrize(
+    ("launcher", "name"),
+    [([sys.executable, "-m", "vmpool"], "a"), ([COMMAND, "run"], "a.python")],
+)
+def test_both_frameworks_get_the_settings(python, launcher, name):
     source = """
 import importlib.util
 importlib.util.find_spec("torch")
@@ -147,32 +159,34 @@ import cupy, torch, vmpool
 print(torch.limit(), cupy.get_default_memory_pool().get_limit(), torch.trace(0), torch.trace(1))
 print(*vars(vmpool._installation.installation.settings).values())
 """
-    flags = ["--limit=1K", "--headroom=2K", "--max-chunk=3K", "--trace=a.trace", "--compact"]
-    flags += ["--overflow=4K", "--share"]
-    code, output, errors = python("-m", "vmpool", *flags, "job.py", source=source)
+    flags = ["--limit=2M", "--headroom=2K", "--max-chunk=6M", "--trace=a.trace", "--compact"]
+    flags += ["--overflow=4M", "--share"]
+    code, output, errors = python(*flags, "python", "job.py", source=source, start=launcher)
     assert (code, errors) == (0, "")
-    assert output.startswith("1024 1024 a.trace a.device1.trace\n1024 2048 3072 0 ")
-    assert output.endswith("/a.trace True 4096 True True False\n")
+    assert output.startswith(
+        f"{2 * MIB} {2 * MIB} {name}.trace {name}.device1.trace\n{2 * MIB} 2048 {6 * MIB} 0 "
+    )
+    assert output.endswith(f"/{name}.trace True {4 * MIB} True True False\n")
 
 
 @pytest.mark.parametrize("how", ["spawn", "fork", "forkserver", "subprocess"])
 def test_a_launched_program_s_child_has_it_before_its_arguments(python, how):
-    launcher = ["-m", "vmpool", "--limit=4K", "--trace={device}.trace"]
+    launcher = ["-m", "vmpool", "--limit=4M", "--trace={device}.trace"]
     outcome = python(*launcher, "job.py", how, "nowhere", source=FAMILY)
-    assert outcome == (0, "4096 0.trace\n4096 0.pidN.trace\n", "")
+    assert outcome == (0, f"{4 * MIB} 0.trace\n{4 * MIB} 0.pidN.trace\n", "")
 
 
 @pytest.mark.parametrize("where", ["top", "main"])
 @pytest.mark.parametrize("how", ["spawn", "fork", "forkserver"])
 def test_so_does_the_child_of_a_program_that_installs_it(python, how, where):
     outcome = python("job.py", how, where, source=FAMILY)
-    assert outcome == (0, "4096 0.trace\n4096 0.pidN.trace\n", "")
+    assert outcome == (0, f"{4 * MIB} 0.trace\n{4 * MIB} 0.pidN.trace\n", "")
 
 
-@pytest.mark.parametrize(("own", "limit"), [("", 1024), (", limit=4096", 4096)])
+@pytest.mark.parametrize(("own", "limit"), [("", 2 * MIB), (", limit=4 << 20", 4 * MIB)])
 def test_a_program_s_own_settings_come_first(python, own, limit):
     source = f"import torch, vmpool; vmpool.install('torch'{own}); print(torch.limit())"
-    assert python("-m", "vmpool", "--limit=1K", "job.py", source=source) == (0, f"{limit}\n", "")
+    assert python("-m", "vmpool", "--limit=2M", "job.py", source=source) == (0, f"{limit}\n", "")
 
 
 @pytest.mark.parametrize(
@@ -226,3 +240,36 @@ venv.create("bare")
 subprocess.run(["bare/bin/python", "-c", "import torch"], check=True)
 """
     assert python("-m", "vmpool", "job.py", source=source) == (0, "imported\n", "")
+
+
+def test_a_command_such_as_torchrun_is_found_unless_a_script_has_its_name(python, tmp_path):
+    (tmp_path / "bin").mkdir()
+    command = tmp_path / "bin/torchrun"
+    command.write_text(f"#!{sys.executable}\nimport sys, torch; print(torch.limit(), sys.argv[1:])")
+    command.chmod(0o755)
+    arguments = ["-m", "vmpool", "--limit=2M", "torchrun", "--limit", "x"]
+    path = str(command.parent)
+    assert python(*arguments, PATH=path) == (0, f"{2 * MIB} ['--limit', 'x']\n", "")
+    (tmp_path / "torchrun").write_text("print('script')")
+    assert python(*arguments, PATH=path) == (0, "script\n", "")
+
+
+def test_the_package_and_both_launchers_give_one_version(python):
+    expected = (0, f"vmpool {vmpool.__version__}\n", "")
+    assert python("-m", "vmpool", "--version") == expected
+    assert python("run", "--version", start=[COMMAND]) == expected
+
+
+@pytest.mark.parametrize("way_out", [["-u", "VMPOOL_RUN"], ["NV_SANITIZER_INJECTION_PORT_BASE=1"]])
+def test_a_framework_keeps_its_allocator_where_the_rest_is_left_to_the_driver(python, way_out):
+    source = "import torch; print(torch.limit())"
+    outcome = python("run", "env", *way_out, "python", "job.py", source=source, start=[COMMAND])
+    assert outcome == (0, "native\n", "")
+
+
+def test_the_launcher_leaves_the_pool_of_an_outer_run_in_place(python):
+    source = "import os; print(*(it for it in sorted(os.environ) if 'VMPOOL_RUN_' in it))"
+    inner = ["-m", "vmpool", "job.py"]
+    assert python(*inner, source=source)[1] == "VMPOOL_RUN_NO_POOL\n"
+    outer = [COMMAND, "run", "--limit=2M", "python"]
+    assert python(*inner, source=source, start=outer)[1] == "VMPOOL_RUN_LIMIT\n"

@@ -18,13 +18,25 @@ use vmpool_cli::error::{Error, Result};
 /// Built by build.rs. It is empty on a target that the library does not support.
 static LIBRARY: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 
+/// What each Python runs as it starts. Both are links to the Python package's files.
+const STARTUP: [(&str, &[u8]); 2] = [
+    ("sitecustomize.py", include_bytes!("startup/sitecustomize.py")),
+    ("_vmpool_import_hook.py", include_bytes!("startup/_vmpool_import_hook.py")),
+];
+
 const PREFIX: &str = "libvmpool_preload-";
 
 /// What ends a name in `LD_PRELOAD`, which has no way to quote.
 pub const SEPARATORS: &[u8] = b": ";
 
-/// Returns the file's path, in the user's cache or else in the temporary folder.
-pub fn install() -> Result<PathBuf> {
+pub struct Files {
+    pub library: PathBuf,
+    /// The folder for `PYTHONPATH`.
+    pub startup: PathBuf,
+}
+
+/// Writes them to the user's cache, or else to the temporary folder.
+pub fn install() -> Result<Files> {
     if LIBRARY.is_empty() {
         return Err(Error::Fault("`run` needs a build for glibc, on x86-64 or 64-bit Arm".into()));
     }
@@ -34,7 +46,7 @@ pub fn install() -> Result<PathBuf> {
     let mut reasons = String::new();
     for folder in cache.map(|it| it.join("vmpool/run")).into_iter().chain([temporary]) {
         match install_in(&folder) {
-            Ok(path) => return Ok(path),
+            Ok(files) => return Ok(files),
             Err(why) => reasons += &format!("{}: {why}; ", folder.display()),
         }
     }
@@ -47,29 +59,41 @@ pub fn is_one(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
 }
 
-fn install_in(folder: &Path) -> io::Result<PathBuf> {
+fn install_in(folder: &Path) -> io::Result<Files> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let folder = folder.canonicalize()?;
     if folder.as_os_str().as_bytes().iter().any(|byte| SEPARATORS.contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot name a path with a space or a colon"));
     }
     check_private(&folder)?;
-    let mut checksum = Crc::new();
-    checksum.update(LIBRARY);
-    let path = folder.join(format!("{PREFIX}{:08x}.so", checksum.sum()));
-    if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
-        // Renamed into place, so that no other process sees half of it.
-        let mut file = NamedTempFile::new_in(&folder)?;
-        file.write_all(LIBRARY)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o755))?;
-        file.persist(&path)?;
-    }
-    let name = CString::new(path.as_os_str().as_bytes())?;
+    let library = folder.join(format!("{PREFIX}{:08x}.so", checksum([LIBRARY])));
+    keep_whole(&library, LIBRARY)?;
+    let name = CString::new(library.as_os_str().as_bytes())?;
     // SAFETY: the name is a C string.
     if unsafe { libc::access(name.as_ptr(), libc::X_OK) } != 0 {
         return Err(io::Error::other("no code may run from there"));
     }
-    Ok(path)
+    let startup = folder.join(format!("python-{:08x}", checksum(STARTUP.map(|it| it.1))));
+    DirBuilder::new().recursive(true).mode(0o755).create(&startup)?;
+    STARTUP.iter().try_for_each(|(name, bytes)| keep_whole(&startup.join(name), bytes))?;
+    Ok(Files { library, startup })
+}
+
+fn checksum<const N: usize>(files: [&[u8]; N]) -> u32 {
+    let mut checksum = Crc::new();
+    files.iter().for_each(|bytes| checksum.update(bytes));
+    checksum.sum()
+}
+
+/// Writes the file unless it is right. It is renamed into place, so no other process sees half of it.
+fn keep_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if !fs::read(path).is_ok_and(|bytes| bytes == contents) {
+        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(contents)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+        file.persist(path)?;
+    }
+    Ok(())
 }
 
 /// Whoever else can write to the folder, or replace one above it, could run code as this user.

@@ -123,6 +123,22 @@ fn compute_sanitizer_gets_the_drivers_memory_and_one_line_says_so() {
 }
 
 #[test]
+fn nccl_registers_no_buffer_unless_the_user_asks() {
+    let desk = Desk::new();
+    let mut command = run(&desk, &["printenv", "NCCL_GRAPH_REGISTER", "NCCL_LOCAL_REGISTER"]);
+    command.env_remove("NCCL_GRAPH_REGISTER").env("NCCL_LOCAL_REGISTER", "1");
+    assert_eq!(output(&mut command).1, "0\n1\n");
+}
+
+#[test]
+fn a_size_may_be_a_percentage_of_the_card() {
+    let desk = Desk::new();
+    // The card has 80 GiB.
+    notes(&mut run(&desk, &["--limit=0.078125%", "linked", "the_limit_is_the_size_of_the_card"]));
+    desk.fails(&["run", "--limit=50%", "true"], 2, "--limit is a percentage, but there is no GPU");
+}
+
+#[test]
 fn a_pool_that_cannot_open_leaves_the_program_to_the_driver() {
     let desk = Desk::new();
     fs::create_dir(desk.path("gone")).unwrap();
@@ -230,6 +246,8 @@ fn bad_input_is_refused_before_the_program_starts() {
         (&["--limt", "1G", "echo"], "unexpected argument '--limt'"),
         (&["--limit", "1M", "echo"], "at least 2.00 MiB"),
         (&["--limit", "much", "echo"], "such as 8GiB"),
+        (&["--limit=x%", "echo"], "a percentage such as 50%"),
+        (&["--limit=0%", "echo"], "at least 2.00 MiB"),
         (&["--trace", "no/folder.trace", "echo"], "no/folder.trace: No such file"),
         (&["--trace", ".", "echo"], "is a directory"),
     ] {

@@ -24,6 +24,10 @@ fn parse_size(text: &str) -> PyResult<u64> {
 #[pymodule]
 mod _extension {
     #[pymodule_export]
+    #[allow(non_upper_case_globals, reason = "it is Python's name")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
     use crate::{
         block::Block,
         cupy::{CupyAllocator, retype::retype},

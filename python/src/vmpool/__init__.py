@@ -8,7 +8,7 @@ Neither framework is imported until `install` names it.
 
 from ._api import install, report, reset_peaks, stats, trim
 from ._array import GrowableArray
-from ._extension import Error
+from ._extension import Error, __version__
 from ._pool import Stats, TagStats
 from ._sleep import is_asleep, sleep, tag, wake
 
@@ -17,6 +17,7 @@ __all__ = [
     "GrowableArray",
     "Stats",
     "TagStats",
+    "__version__",
     "install",
     "is_asleep",
     "report",

@@ -6,6 +6,8 @@ from typing import Any
 
 from typing_extensions import Self
 
+__version__: str
+
 class Error(RuntimeError): ...
 
 class Block:

@@ -1,37 +1,36 @@
 """Installs vmpool in a process that did not ask for it: a launched program, or a child."""
 
+import atexit
+import contextlib
 import dataclasses
+import functools
 import json
 import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
 
+from ._extension import Error
 from ._framework import NoGpuError
 from ._installation import installation, say_left_alone
+from ._pool import Stats
 from ._settings import Settings
 from ._startup._vmpool_import_hook import when_imported
 
+# The command writes it: see cli/src/run/flags.rs.
 _VARIABLE = "VMPOOL_LAUNCH"
-
-
-def environment(settings: Settings) -> dict[str, str]:
-    """The variables with which this process's next program, and all under it, get `settings`."""
-    folder = os.path.join(os.path.dirname(__file__), "_startup")
-    return {
-        _VARIABLE: json.dumps({"process": os.getpid(), "settings": dataclasses.asdict(settings)}),
-        "PYTHONPATH": os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")])),
-    }
 
 
 def from_launcher(name: str) -> None:
     """Runs when the framework `name` has been imported."""
-    if take_launcher_settings():
+    # compute-sanitizer cannot check mapped memory. The preloaded library tells the user.
+    is_sanitized = any(variable.startswith("NV_SANITIZER_INJECTION_") for variable in os.environ)
+    if not is_sanitized and take_launcher_settings():
         _install_under(name)
 
 
 def take_launcher_settings() -> bool:
-    """Inherits the settings of `python -m vmpool`, and says whether there were any."""
+    """Inherits the launcher's settings, and says whether there were any."""
     if not (text := os.environ.get(_VARIABLE)):
         return False
     try:
@@ -40,8 +39,34 @@ def take_launcher_settings() -> bool:
     except (ValueError, TypeError, KeyError) as error:
         print(f"vmpool: ignoring {_VARIABLE}, which is malformed: {error!r}", file=sys.stderr)
         return False
+    if launch.get("is_run") and "VMPOOL_RUN" not in os.environ:
+        return False  # The user has taken this process out of `vmpool run`.
+    if launch.get("report"):
+        _report_at_exit()
     installation.inherit_settings(settings)
     return True
+
+
+@functools.cache
+def _report_at_exit() -> None:
+    def report() -> None:
+        for device, pool in enumerate(installation.pools):
+            with contextlib.suppress(Error):  # A forked child has no figures of its own.
+                if not pool.is_untouched():
+                    sys.stderr.write(_report(device, pool.stats(peek=True)))
+
+    atexit.register(report)
+
+
+def _report(device: int, stats: Stats) -> str:
+    def both(live: int, held: int) -> str:
+        return f"{live / 2**20:.2f} MiB live, {held / 2**20:.2f} MiB held"
+
+    return (
+        f"vmpool: process {os.getpid()}, device {device}, {' and '.join(installation.frameworks)}\n"
+        f"  peak         {both(stats.peak_live_bytes, stats.peak_held_bytes)}\n"
+        f"  at the end   {both(stats.live_bytes, stats.held_bytes)}\n"
+    )
 
 
 @dataclasses.dataclass

@@ -3,8 +3,6 @@
 `sitecustomize` imports this file by itself, without the package, and perhaps in an older Python.
 """
 
-from __future__ import annotations
-
 import sys
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start.
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 
-def when_imported(names: Iterable[str], notify: Callable[[str], None]) -> None:
+def when_imported(names: "Iterable[str]", notify: "Callable[[str], None]") -> None:
     """Calls `notify` with each of `names`, as soon as that module has been imported."""
     for name in names:
         if name in sys.modules:
@@ -24,12 +22,12 @@ def when_imported(names: Iterable[str], notify: Callable[[str], None]) -> None:
 
 
 class _Watcher:
-    def __init__(self, name: str, notify: Callable[[str], None]) -> None:
+    def __init__(self, name: str, notify: "Callable[[str], None]") -> None:
         self._name, self._notify = name, notify
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != self._name:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
@@ -39,7 +37,7 @@ class _Watcher:
             return spec
         loader, run = spec.loader, spec.loader.exec_module
 
-        def run_and_notify(module: ModuleType) -> None:
+        def run_and_notify(module: "ModuleType") -> None:
             if module.__name__ != name:  # One loader may serve a whole archive.
                 return run(module)
             vars(loader).pop("exec_module", None)

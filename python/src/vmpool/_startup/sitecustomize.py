@@ -1,6 +1,6 @@
 """Waits for PyTorch or CuPy to be imported, and only then loads vmpool.
 
-`python -m vmpool` puts this folder on PYTHONPATH, so that every Python started under it runs this
+The launcher puts this folder on PYTHONPATH, so that every Python started under it runs this
 file first. That may be another release of Python, or an environment that has no vmpool.
 """
 

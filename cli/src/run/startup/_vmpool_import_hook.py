@@ -1,0 +1,1 @@
+../../../../python/src/vmpool/_startup/_vmpool_import_hook.py

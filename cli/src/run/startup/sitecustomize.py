@@ -1,0 +1,1 @@
+../../../../python/src/vmpool/_startup/sitecustomize.py

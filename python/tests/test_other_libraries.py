@@ -1,0 +1,108 @@
+"""A framework's pool beside another library, under both launchers, on the imitation driver."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+RUN = [str(Path(sysconfig.get_path("scripts"), "vmpool")), "run"]
+MODULE = [sys.executable, "-m", "vmpool"]
+
+TORCH = """
+import sys, vmpool._installation
+cuda = None
+pools = []
+def prepare(): pass
+def attach(given): pools[:] = given
+def after_fork(): pass
+def empty(size): return pools[0].alloc(size, 0, None)
+vmpool._installation.load_framework = sys.modules.get
+"""
+
+# The other library calls the driver itself.
+PROLOGUE = """
+import ctypes, torch, vmpool
+from ctypes import byref, c_size_t
+MIB, OUT_OF_MEMORY = 2**20, 2
+driver, context, block = ctypes.CDLL("libcuda.so.1"), c_size_t(), c_size_t()
+driver.imitation_owns.restype = ctypes.c_bool
+assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(byref(context), 0))
+assert not driver.cuCtxSetCurrent(context)
+def malloc(size): return driver.cuMemAlloc_v2(byref(block), c_size_t(size))
+def free_bytes():
+    free, total = c_size_t(), c_size_t()
+    assert not driver.cuMemGetInfo_v2(byref(free), byref(total))
+    return free.value
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """It has the driver, and the stand-in for PyTorch."""
+    command = ["cargo", "build", "--release", "--package=vmpool-imitation-driver"]
+    output = subprocess.check_output([*command, "--message-format=json"], cwd=Path(__file__).parent)
+    files = (name for line in output.splitlines() for name in json.loads(line).get("filenames", []))
+    folder = tmp_path_factory.mktemp("libraries")
+    (folder / "libcuda.so.1").symlink_to(next(it for it in files if it.endswith("_driver.so")))
+    (folder / "torch.py").write_text(TORCH)
+    return folder
+
+
+@pytest.fixture
+def run(folder):
+    def run(launcher, source):
+        variables = dict.fromkeys(["LD_LIBRARY_PATH", "PYTHONPATH", "XDG_CACHE_HOME"], str(folder))
+        environment = os.environ | variables | {"CUDA_VISIBLE_DEVICES": "0"}
+        command = [*launcher, "-c", PROLOGUE + source]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("launcher", [[*RUN, sys.executable], MODULE])
+def test_a_library_that_is_refused_gets_the_frameworks_cache(run, launcher):
+    source = f"""
+assert not driver.cuMemAllocManaged(byref(block), c_size_t(free_bytes() - 1024 * MIB), 1)
+torch.empty(800 * MIB)
+assert torch.pools[0].stats().held_bytes == 800 * MIB
+assert not malloc(800 * MIB)
+assert driver.imitation_owns(block) == {launcher == MODULE}
+"""
+    assert run(launcher, source) == ""
+
+
+def test_one_limit_binds_the_framework_and_the_library(run):
+    source = """
+for _ in range(2):
+    tensor = torch.empty(40 * MIB)
+    assert malloc(40 * MIB) == OUT_OF_MEMORY and free_bytes() == 24 * MIB
+    del tensor
+    assert not malloc(40 * MIB)
+    try:
+        torch.empty(40 * MIB)
+        raise AssertionError("it is over the limit")
+    except MemoryError:
+        pass
+    assert not driver.cuMemFree_v2(block)
+"""
+    report = run([*RUN, "--limit=64MiB", "--report", sys.executable], source)
+    assert "device 0, torch\n  peak         40.00 MiB live, 40.00 MiB held" in report
+    assert "2 from the pool" in report
+
+
+def test_a_frameworks_pool_keeps_out_of_a_context_that_is_reset(run):
+    source = """
+tensor = torch.empty(64 * MIB)
+assert not driver.cuDevicePrimaryCtxReset_v2(0)
+assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+del tensor
+assert not driver.cuCtxSetCurrent(context) and not malloc(free_bytes() + 64 * MIB)
+assert driver.imitation_bad_handles() == 0
+"""
+    assert run(MODULE, source) == ""
