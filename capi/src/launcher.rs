@@ -52,9 +52,11 @@ fn opened() -> Vec<&'static Pool> {
 }
 
 extern "C" fn trim(waits_on: c_int) -> bool {
-    let trim = |pool: &Pool| match u32::try_from(waits_on) == Ok(pool.device()) {
-        true => pool.trim().unwrap_or(0),
-        false => pool.try_trim().unwrap_or(0),
+    let trim = |pool: &Pool| {
+        let (before, waits) = (pool.stats().held, u32::try_from(waits_on) == Ok(pool.device()));
+        // One that fails may still have released some.
+        _ = if waits { pool.trim() } else { pool.try_trim() };
+        before.saturating_sub(pool.stats().held)
     };
     // A pool that is itself short of memory holds its locks, and has tried all that it can.
     !is_in_driver_call()

@@ -83,7 +83,10 @@ def python(tmp_path, tmp_path_factory):
         result = subprocess.run(
             [*start, *arguments],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "XDG_CACHE_HOME": cache} | programs | variables,
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(path), "XDG_CACHE_HOME": cache}
+            | programs
+            | variables,
             input=stdin,
             capture_output=True,
             text=True,
@@ -94,7 +97,9 @@ def python(tmp_path, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("program", [["job.py"], ["-m", "job"], ["--", "job.py"], ["-c", "import job"]])
+@pytest.mark.parametrize(
+    "program", [["job.py"], ["-m", "job"], ["--", "job.py"], ["-c", "import job"]]
+)
 def test_a_program_sees_what_it_would_without_the_launcher(python, program):
     source = """
 import sys

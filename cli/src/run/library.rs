@@ -1,7 +1,7 @@
-//! Writes the preloaded library, which the command carries inside itself, to a file.
+//! Writes out the preloaded library and Python's start-up files, which the command carries inside itself.
 //!
-//! The file stays, since a child may start long after the program has ended. Its name has a checksum
-//! of its bytes, so several versions of the command can share the folder.
+//! They stay, since a child may start long after the program has ended. Their names have a checksum
+//! of their bytes, so several versions of the command can share the folder.
 
 use std::env;
 use std::ffi::CString;
