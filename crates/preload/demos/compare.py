@@ -48,6 +48,10 @@ DEMOS = {
     ),
     "malloc-loop": Demo("malloc_loop.cu", most=0.5),
     "fragmenting": Demo("fragmenting.cu", most=None),
+    "threads-1": Demo("threads.cu", arguments=["1"]),
+    "threads-8": Demo("threads.cu", arguments=["8"]),
+    "processes": Demo("processes.cu", most=math.inf),
+    "tensor-queue": Demo("tensor_queue.py", "torch", most=math.inf),
     "rules": Demo("rules.cu", most=math.inf),
 }
 
@@ -112,7 +116,8 @@ def count_served(pooled: Run) -> int:
 
 
 def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
-    pooled = [vmpool, "run", "--report", "--", *command]
+    # PyTorch keeps its own allocator, since it is the preloaded library that is on trial.
+    pooled = [vmpool, "run", "--report", "--", "env", "-u", "VMPOOL_LAUNCH", *command]
     if demo.most is None:
         served = count_served(run(pooled, demo))
         try:

@@ -1,6 +1,7 @@
 // Asks the driver what programs rely on. The answers are its result, so the pool must give the same.
 #include <cuda.h>
 
+#include <future>
 #include <string>
 
 #include "demo.cuh"
@@ -78,6 +79,83 @@ void errors() {
   cudaGetLastError();
 }
 
+void overruns(char* block, size_t size) {
+  char* other = plain(2 * size);
+  const std::string host(size + 1, 0);
+  for (size_t len : {size, size + 1}) {
+    ASK(cudaMemset(block, 0, len));
+    ASK(cudaMemsetAsync(block + 1, 0, len - 1));
+    ASK(cudaMemset2D(block, len / 2 + len % 2, 0, len / 2, 2));
+    ASK(cudaMemcpy(block, host.data(), len, cudaMemcpyHostToDevice));
+    ASK(cudaMemcpy(other, block, len, cudaMemcpyDefault));
+    ASK(cudaMemcpyAsync(block, other, len, cudaMemcpyDeviceToDevice, cudaStreamPerThread));
+    ASK(cudaMemcpy2D(other, len, block, len, len, 1, cudaMemcpyDeviceToDevice));
+  }
+  cudaGetLastError();
+  check(cudaDeviceSynchronize());
+}
+
+void sync_memops() {
+  char* block = plain(MIB);
+  unsigned is_set = 1;
+  ASK(cuPointerSetAttribute(&is_set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUdeviceptr(block)));
+  is_set = 0;
+  ASK(cuPointerGetAttribute(&is_set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUdeviceptr(block)));
+  ASK(is_set);
+  ASK(waits(nullptr, [&] { return cudaMemset(block, 0, MIB); }));
+}
+
+void release_threshold() {
+  cudaMemPoolProps properties{cudaMemAllocationTypePinned, cudaMemHandleTypeNone};
+  properties.location = {cudaMemLocationTypeDevice, 0};
+  cudaMemPool_t mempool;
+  check(cudaMemPoolCreate(&mempool, &properties));
+  const auto reserved = [&] {
+    Word bytes;
+    check(cudaMemPoolGetAttribute(mempool, cudaMemPoolAttrReservedMemCurrent, &bytes));
+    return bytes / MIB;
+  };
+  for (Word threshold : {Word{0}, Word{64 * MIB}, ~Word{0}}) {
+    void* block;
+    check(cudaMemPoolSetAttribute(mempool, cudaMemPoolAttrReleaseThreshold, &threshold));
+    check(cudaMallocFromPoolAsync(&block, 250 * MIB, mempool, nullptr));
+    check(cudaFreeAsync(block, nullptr));
+    ASK(reserved());
+    check(cudaStreamSynchronize(nullptr));
+    ASK(reserved());
+  }
+  check(cudaMemPoolTrimTo(mempool, 0));
+  ASK(reserved());
+}
+
+// It asks nothing on a machine with one card.
+void two_cards() {
+  int count;
+  check(cudaGetDeviceCount(&count));
+  if (count < 2) return;
+  char *first = plain(MIB), last = 0;
+  ASK(cudaMemset(first, 7, MIB));
+  check(cudaSetDevice(1));
+  char* second = plain(MIB);
+  ASK(cudaMemcpy(second, first, MIB, cudaMemcpyDeviceToDevice));
+  check(cudaSetDevice(0));
+  ASK(cudaMemcpy(&last, second + MIB - 1, 1, cudaMemcpyDeviceToHost));
+  ASK(last);
+}
+
+// One thread waits in a free for longer than the pool holds a capture back.
+void capture_beside_a_wait() {
+  cudaStream_t busy = new_stream(), stream = new_stream();
+  cudaGraph_t graph;
+  char* block = plain(MIB);
+  for (int n = 0; n < 30; n++) spin<<<1, 1, 0, busy>>>();
+  auto freeing = std::async(std::launch::async, [=] { return cudaFree(block); });
+  freeing.wait_for(std::chrono::milliseconds(200));
+  ASK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  ASK(freeing.get());
+  ASK(cudaStreamEndCapture(stream, &graph));
+}
+
 void queries(char* block, size_t size) {
   CUdeviceptr start = 0;
   size_t len = 0;
@@ -149,8 +227,12 @@ void shortage() {
 
 void reset() {
   const size_t before = free_bytes();
-  char* block = plain(before / 2);
+  char *block = plain(before / 2), *survivor = ordered(before / 4, nullptr);
+  check(cudaDeviceSynchronize());
   ASK(cudaDeviceReset());
+  ASK(cudaMemset(survivor, 0, MIB));
+  ASK(cudaFreeAsync(survivor, nullptr));
+  ASK(cudaDeviceSynchronize());
   ASK(free_bytes() > before - 16 * MIB);
   ASK(cudaFree(block));
   ASK(cudaMemset(plain(before / 4 * 3), 0, MIB));
@@ -163,6 +245,12 @@ int main() {
     queries(plain(size), size);
     queries(ordered(size, nullptr), size);
   }
+  overruns(plain(1000), 1000);
+  overruns(ordered(1000, nullptr), 1000);
+  sync_memops();
+  release_threshold();
+  two_cards();
+  capture_beside_a_wait();
   pitched_texture();
   captures();
   shortage();
