@@ -1,6 +1,7 @@
 """The manual's examples, on the host backend and with stand-ins for the frameworks."""
 
 import dataclasses
+import os
 import re
 import shlex
 import subprocess
@@ -63,10 +64,11 @@ def test_the_page_on_sleep(run, installed, pools):
 
 @pytest.mark.parametrize("line", examples("launching.md", "sh")[0].splitlines())
 def test_the_launcher_s_page(line, tmp_path):
-    for program in ("train.py", "package/module.py", "torch/distributed/run.py"):
+    for program in ("train.py", "package/module.py", "torchrun"):
         (tmp_path / program).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / program).write_text("import os; print('VMPOOL_LAUNCH' in os.environ)")
-    (tmp_path / "torch/__init__.py").touch()
     _, *arguments = shlex.split(line, comments=True)
     command = [sys.executable, *arguments]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60) == "True\n"
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=60)
+    assert output == "True\n"
