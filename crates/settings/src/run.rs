@@ -2,10 +2,10 @@
 //!
 //! A new flag is a field, and a line in each of the two functions.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::{env, process};
 
 /// The library does nothing in a process that lacks this variable.
 const PROGRAM: &str = "VMPOOL_RUN";
@@ -64,6 +64,28 @@ impl RunSettings {
         let fill =
             |text: &str| text.replace("{device}", &device.to_string()).replace("{rank}", &rank);
         trace.to_str().map_or_else(|| trace.into(), |text| fill(text).into())
+    }
+
+    /// Where this process records the trace of a pool, if `earlier` others have come before it on
+    /// the device: `run.trace`, or at most `run.pid42.device1.context2.trace`.
+    pub fn trace_path(&self, device: i32, earlier: usize) -> Option<PathBuf> {
+        let pattern = self.trace.as_deref()?;
+        let path = Self::fill_in(pattern, device);
+        let mut name = path.file_stem().unwrap_or_default().to_owned();
+        if process::id() != self.program {
+            name.push(format!(".pid{}", process::id()));
+        }
+        if device != 0 && !pattern.to_string_lossy().contains("{device}") {
+            name.push(format!(".device{device}"));
+        }
+        if earlier > 0 {
+            name.push(format!(".context{}", earlier + 1));
+        }
+        if let Some(extension) = path.extension() {
+            name.push(".");
+            name.push(extension);
+        }
+        Some(path.with_file_name(name))
     }
 
     /// `None` in a process that is not under `vmpool run`.

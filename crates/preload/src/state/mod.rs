@@ -10,6 +10,7 @@ mod imports;
 pub mod ledger;
 pub mod libraries;
 mod mempool;
+mod periods;
 mod pool;
 pub mod pools;
 mod process;

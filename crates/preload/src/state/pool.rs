@@ -1,21 +1,20 @@
 //! The pool of one context.
 
-use std::path::{Path, PathBuf};
 use std::ptr::without_provenance_mut;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use vmpool::{Pool, Ticket};
 use vmpool_c::vmpool_status::{VMPOOL_OK, VMPOOL_OUT_OF_MEMORY};
 use vmpool_c::{self as c, vmpool_pool};
 use vmpool_lock::sync::Unpoisoned;
-use vmpool_settings::RunSettings;
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use super::blocks::{self, Block};
 use super::imports::Imports;
 use super::mempool::MemPool;
+use super::periods::Periods;
 use super::stream_uses::StreamUses;
 use crate::driver::{Context, Device, Outcome, Stream};
 use crate::entry::settings;
@@ -23,10 +22,6 @@ use crate::report::say;
 
 /// What textures need of an address or a pitch. Programs count on the driver to give it.
 pub const ALIGNMENT: usize = 512;
-
-/// A pool in use keeps this much beyond its recent peak, and an eighth of that peak. Blocks do not
-/// pack exactly, and a loop should not have to map the difference again in each period.
-const SLACK: usize = 64 << 20;
 
 pub struct ContextPool {
     pub context: Context,
@@ -44,14 +39,6 @@ pub struct ContextPool {
     /// The devices that it has been opened to, as far as they have a link.
     peers: Mutex<Vec<Device>>,
     earlier_periods: Periods,
-}
-
-/// The figures of the sweeper's periods that have ended.
-#[derive(Default)]
-struct Periods {
-    allocations: AtomicUsize,
-    peak_live: AtomicUsize,
-    peak_held: AtomicUsize,
 }
 
 /// Why the pool did not serve a request.
@@ -96,8 +83,8 @@ impl ContextPool {
         }
         builder = builder.overflow(settings().overflow.unwrap_or(0));
         builder = builder.headroom(settings().headroom.unwrap_or(0));
-        if let Some(path) = &settings().trace {
-            builder = builder.record_trace(trace_path(path, device, earlier));
+        if let Some(path) = settings().trace_path(device.0, earlier) {
+            builder = builder.record_trace(path);
         }
         let pool = builder.build()?;
         let handle = vmpool_pool::around(pool.clone());
@@ -217,14 +204,7 @@ impl ContextPool {
 
     /// Starts the sweeper's next period, and gives the cache that the last has shown a need for.
     pub fn end_period(&self) -> usize {
-        let (stats, earlier) = (self.handle.stats(), &self.earlier_periods);
-        earlier.peak_live.fetch_max(stats.peak_live_bytes, Relaxed);
-        earlier.peak_held.fetch_max(stats.peak_held_bytes, Relaxed);
-        _ = self.handle.reset_peaks();
-        let allocations = self.handle.usage.allocations();
-        let is_in_use = earlier.allocations.swap(allocations, Relaxed) != allocations;
-        let slack = if is_in_use { SLACK + stats.peak_live_bytes / 8 } else { 0 };
-        stats.peak_live_bytes - stats.live_bytes + slack
+        self.earlier_periods.end_one(&self.handle)
     }
 
     /// Gives back the cache beyond `keep` bytes, with no wait for the GPU. Says whether that is done.
@@ -283,9 +263,7 @@ impl ContextPool {
         let stats = self.pool.stats();
         let (served, left) = (self.handle.usage.allocations(), self.left_to_driver.load(Relaxed));
         let mib = |bytes| bytes as f64 / f64::from(1 << 20);
-        let Periods { peak_live, peak_held, .. } = &self.earlier_periods;
-        let live = mib(peak_live.load(Relaxed).max(self.handle.stats().peak_live_bytes));
-        let held = mib(peak_held.load(Relaxed).max(stats.peak_held));
+        let [live, held] = self.earlier_periods.peaks(&self.handle).map(mib);
         let lines = [
             format!("process {}, device {}", std::process::id(), self.pool.device()),
             format!("  allocations  {served} from the pool, {left} left to the driver"),
@@ -319,25 +297,4 @@ impl ContextPool {
 /// Whether the block's stream is one that the program can destroy.
 fn is_on_created_stream(block: &Block) -> bool {
     block.mempool.is_some() && !block.stream.is_default()
-}
-
-/// `run.trace`, or at most `run.pid42.device1.context2.trace`.
-fn trace_path(path: &Path, device: Device, earlier: usize) -> PathBuf {
-    let names_device = path.to_string_lossy().contains("{device}");
-    let path = RunSettings::fill_in(path, device.0);
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    if std::process::id() != settings().program {
-        name.push(format!(".pid{}", std::process::id()));
-    }
-    if device.0 != 0 && !names_device {
-        name.push(format!(".device{}", device.0));
-    }
-    if earlier > 0 {
-        name.push(format!(".context{}", earlier + 1));
-    }
-    if let Some(extension) = path.extension() {
-        name.push(".");
-        name.push(extension);
-    }
-    path.with_file_name(name)
 }
