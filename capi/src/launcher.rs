@@ -2,17 +2,18 @@
 //!
 //! That has its own copy of this crate, so the two meet only through C functions.
 
-use std::ffi::{c_int, c_void};
-use std::mem;
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::{self, MaybeUninit};
 use std::sync::{Mutex, Once};
 
 use vmpool::Pool;
 use vmpool::internal::is_in_driver_call;
 use vmpool_lock::sync::Unpoisoned;
 
-use crate::calls::vmpool_pool;
+use crate::blocks;
+use crate::calls::{vmpool_export_with_neighbours, vmpool_pool, vmpool_ticket};
 use crate::put_off::vmpool_complete_trims;
-use crate::status::guard;
+use crate::status::{guard, vmpool_last_error, vmpool_status};
 
 static OFFERED: Mutex<Vec<&vmpool_pool>> = Mutex::new(Vec::new());
 
@@ -26,6 +27,26 @@ pub struct Guest {
     pub trim: extern "C" fn(c_int) -> bool,
     /// Parts the pools of a device from its primary context, which is about to be reset.
     pub end_context: extern "C" fn(c_int),
+    /// Stores the start and the size of the block that an address lies in, and says whether there is one.
+    pub find_block: extern "C" fn(usize, &mut [usize; 2]) -> bool,
+    /// Exports such a block.
+    pub exporter: Exporter,
+}
+
+/// What it takes to export the blocks of one copy of this crate.
+#[repr(C)]
+pub struct Exporter {
+    /// `vmpool_export_with_neighbours`.
+    pub export:
+        extern "C" fn(*mut c_void, Option<&mut MaybeUninit<vmpool_ticket>>) -> vmpool_status,
+    /// `vmpool_last_error`.
+    pub last_error: extern "C" fn() -> *const c_char,
+}
+
+impl Exporter {
+    /// That of the copy which the caller has linked in.
+    pub const OWN: Self =
+        Self { export: vmpool_export_with_neighbours, last_error: vmpool_last_error };
 }
 
 impl vmpool_pool {
@@ -38,7 +59,13 @@ impl vmpool_pool {
 }
 
 fn subscribe() {
-    static GUEST: Guest = Guest { complete_trims: vmpool_complete_trims, trim, end_context };
+    static GUEST: Guest = Guest {
+        complete_trims: vmpool_complete_trims,
+        trim,
+        end_context,
+        find_block,
+        exporter: Exporter::OWN,
+    };
     // SAFETY: `crates/preload` defines the symbol with this signature, and is never unloaded.
     let subscribe = unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
@@ -71,4 +98,9 @@ extern "C" fn end_context(device: c_int) {
         }
         Ok(())
     });
+}
+
+extern "C" fn find_block(address: usize, extent: &mut [usize; 2]) -> bool {
+    let found = guard(|| Ok(blocks::extent_around(address))).ok().flatten();
+    found.map(|found| *extent = found).is_some()
 }

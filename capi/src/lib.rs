@@ -44,7 +44,7 @@ mod versioned;
 pub use blocks::user_data;
 pub use calls::*;
 pub use internal::*;
-pub use launcher::Guest;
+pub use launcher::{Exporter, Guest};
 pub use options::*;
 pub use put_off::vmpool_complete_trims;
 pub use status::*;

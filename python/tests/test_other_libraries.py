@@ -25,7 +25,7 @@ vmpool._installation.load_framework = sys.modules.get
 
 # The other library calls the driver itself.
 PROLOGUE = """
-import ctypes, torch, vmpool
+import ctypes, torch
 from ctypes import byref, c_size_t
 MIB, OUT_OF_MEMORY = 2**20, 2
 driver, context, block = ctypes.CDLL("libcuda.so.1"), c_size_t(), c_size_t()
@@ -106,3 +106,20 @@ assert not driver.cuCtxSetCurrent(context) and not malloc(free_bytes() + 64 * MI
 assert driver.imitation_bad_handles() == 0
 """
     assert run(MODULE, source) == ""
+
+
+def test_a_frameworks_block_has_a_legacy_handle_under_run(run):
+    source = """
+class Handle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_char * 64)]
+tensor, handle, start, size = torch.empty(70 * MIB + 1), Handle(), c_size_t(), c_size_t()
+inner = c_size_t(tensor.address + 69 * MIB)
+assert not driver.cuMemGetAddressRange_v2(byref(start), byref(size), inner)
+assert (start.value, size.value) == (tensor.address, 70 * MIB + 1)
+assert not driver.cuMemsetD8_v2(inner, 7, c_size_t(1)) and not driver.cuCtxSynchronize()
+assert not driver.cuIpcGetMemHandle(byref(handle), start)
+assert not driver.cuIpcOpenMemHandle_v2(byref(block), handle, 1)
+byte, there = ctypes.c_byte(), c_size_t(block.value + 69 * MIB)
+assert not driver.cuMemcpyDtoHAsync_v2(byref(byte), there, c_size_t(1), None) and byte.value == 7
+"""
+    assert run([*RUN, sys.executable], source) == ""

@@ -9,4 +9,4 @@ pub mod user_data;
 
 pub(crate) use self::detached::{allocate_async, free_async};
 pub(crate) use self::lifetime::{allocate, forget_released, free};
-pub(crate) use self::queries::{record_use, with_attached_buffer, with_buffer};
+pub(crate) use self::queries::{extent_around, record_use, with_attached_buffer, with_buffer};

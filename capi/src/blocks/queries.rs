@@ -28,6 +28,12 @@ pub(crate) fn with_attached_buffer<R>(
     found.ok_or_else(|| Failure::new(VMPOOL_INVALID_ARGUMENT, message))
 }
 
+/// The start and the size of the block that `address` lies in, unless that has been cut up.
+pub(crate) fn extent_around(address: usize) -> Option<[usize; 2]> {
+    BLOCKS
+        .search(address, |shard| shard.entries.containing(address).map(|it| [it.address, it.size]))
+}
+
 /// Makes the stream `raw` a user of the block until that is freed.
 ///
 /// # Safety

@@ -5,8 +5,8 @@
 use vmpool_sys::{self as sys, CUdeviceptr, CUmemAllocationProp, CUresult};
 
 use crate::driver::{Device, Outcome};
-use crate::state::blocks;
 use crate::state::ledger::{self, Charge, Holder, Until};
+use crate::state::{blocks, guest};
 
 /// `cuMemCreate`.
 ///
@@ -55,7 +55,7 @@ pub unsafe fn retain(
     address: CUdeviceptr,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
-    if blocks::containing(address).is_some() {
+    if blocks::containing(address).is_some() || guest::containing(address).is_some() {
         return Err(CUresult::INVALID_VALUE);
     }
     driver()?;

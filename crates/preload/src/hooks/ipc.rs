@@ -6,13 +6,13 @@ use std::ptr::without_provenance_mut;
 
 use vmpool::Ticket;
 use vmpool_c::vmpool_status::VMPOOL_OK;
-use vmpool_c::{self as c, vmpool_ticket};
+use vmpool_c::{Exporter, vmpool_ticket};
 use vmpool_sys::{CUdeviceptr, CUresult};
 
 use super::shortage::retry;
 use crate::driver::{Context, Outcome};
 use crate::report::say_once;
-use crate::state::{self, blocks, pools};
+use crate::state::{self, blocks, guest, pools};
 
 /// A `CUipcMemHandle`, which is 64 bytes too.
 pub type Handle = vmpool_ticket;
@@ -25,18 +25,28 @@ const LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 /// # Safety
 /// `to` is null or writable.
 pub unsafe fn get(to: *mut Handle, address: CUdeviceptr, driver: impl Fn() -> Outcome) -> Outcome {
-    let Some(block) = blocks::containing(address) else { return driver() };
     // SAFETY: passed on to the caller.
     let to = unsafe { to.cast::<MaybeUninit<Handle>>().as_mut() };
+    let Some(block) = blocks::containing(address) else {
+        let Some((range, exporter)) = guest::containing(address) else { return driver() };
+        return export(exporter, range.start, to);
+    };
     // The driver has no handle for a stream-ordered block either.
-    let to = to.filter(|_| block.mempool.is_none()).ok_or(CUresult::INVALID_VALUE)?;
-    let _pool = block.context.and_then(pools::lock).ok_or(CUresult::INVALID_VALUE)?;
-    let start = without_provenance_mut(block.start as usize);
-    if c::vmpool_export_with_neighbours(start, Some(to)) == VMPOOL_OK {
+    let context = block.context.filter(|_| block.mempool.is_none());
+    let _pool = context.and_then(pools::lock).ok_or(CUresult::INVALID_VALUE)?;
+    export(&Exporter::OWN, block.start, to)
+}
+
+fn export(
+    exporter: &Exporter,
+    start: CUdeviceptr,
+    to: Option<&mut MaybeUninit<Handle>>,
+) -> Outcome {
+    if (exporter.export)(without_provenance_mut(start as usize), to) == VMPOOL_OK {
         return Ok(());
     }
     // SAFETY: it is a C string until this thread's next failure.
-    let why = unsafe { CStr::from_ptr(c::vmpool_last_error()) }.to_string_lossy();
+    let why = unsafe { CStr::from_ptr((exporter.last_error)()) }.to_string_lossy();
     say_once!("cannot make an IPC handle: {why}");
     Err(CUresult::INVALID_VALUE)
 }

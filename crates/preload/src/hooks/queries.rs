@@ -1,6 +1,7 @@
 //! The hooks that describe memory. The driver would describe the pool's chunks, and not its blocks.
 
 use std::ffi::{c_uint, c_void};
+use std::ops::Range;
 
 use vmpool_sys::{CUdeviceptr, CUresult};
 
@@ -76,10 +77,7 @@ pub unsafe fn address_range(
     address: CUdeviceptr,
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
-    let own = blocks::containing(address).map(|it| it.start..it.start + it.len as u64);
-    let imported =
-        || state::read().pools.iter().find_map(|pool| pool.imports().containing(address));
-    let Some(range) = own.or_else(imported) else { return driver() };
+    let Some(range) = range_around(address) else { return driver() };
     // SAFETY: passed on to the caller.
     unsafe {
         put(start.cast(), range.start);
@@ -99,9 +97,9 @@ pub unsafe fn attribute(
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     let outcome = driver();
-    let Some(block) = blocks::containing(address).filter(|_| !to.is_null()) else { return outcome };
     // SAFETY: passed on to the caller.
-    let is_answered = unsafe { describe(to, which, &block) };
+    let is_answered =
+        !to.is_null() && unsafe { describe(to, which, address, blocks::containing(address)) };
     // The driver may refuse to tell of a chunk what it would tell of a block.
     if is_answered && outcome == Err(CUresult::INVALID_VALUE) { Ok(()) } else { outcome }
 }
@@ -118,11 +116,10 @@ pub unsafe fn attributes(
     driver: impl Fn() -> Outcome,
 ) -> Outcome {
     driver()?;
-    if let Some(block) = blocks::containing(address) {
-        for index in 0..count as usize {
-            // SAFETY: the driver has just read both lists, and written each attribute.
-            unsafe { describe(*to.add(index), *which.add(index), &block) };
-        }
+    let block = blocks::containing(address);
+    for index in 0..count as usize {
+        // SAFETY: the driver has just read both lists, and written each attribute.
+        unsafe { describe(*to.add(index), *which.add(index), address, block) };
     }
     Ok(())
 }
@@ -144,11 +141,31 @@ pub unsafe fn set_attribute(
     is_set.and_then(set).map_or_else(driver, Ok)
 }
 
-/// Writes an attribute, and says so, if it is one for us to answer.
+/// The block that `address` lies in: one of ours, another process's, or a framework's.
+fn range_around(address: CUdeviceptr) -> Option<Range<CUdeviceptr>> {
+    let own = blocks::containing(address).map(|it| it.start..it.start + it.len as u64);
+    let imported =
+        || state::read().pools.iter().find_map(|pool| pool.imports().containing(address));
+    own.or_else(imported).or_else(|| Some(guest::containing(address)?.0))
+}
+
+/// Writes an attribute of `address`, and says so, if it is one for us to answer. `block` is ours there.
 ///
 /// # Safety
 /// `to` is null, or has room for the attribute.
-unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block) -> bool {
+unsafe fn describe(
+    to: *mut c_void,
+    which: c_uint,
+    address: CUdeviceptr,
+    block: Option<Block>,
+) -> bool {
+    if let RANGE_START | RANGE_SIZE = which {
+        let Some(Range { start, end }) = range_around(address) else { return false };
+        // SAFETY: both attributes have 64 bits.
+        unsafe { put(to, if which == RANGE_START { start } else { end - start }) };
+        return true;
+    }
+    let Some(block) = block else { return false };
     let mempool = || block.mempool.map_or(MemPoolHandle::default(), |it| it.handle);
     // SAFETY: each value has its attribute's type.
     unsafe {
@@ -167,8 +184,6 @@ unsafe fn describe(to: *mut c_void, which: c_uint, block: &Block) -> bool {
             // A boolean whose width is not documented. The driver has cleared the rest of it.
             SYNC_MEMOPS => put(to, block.syncs_memops),
             BUFFER_ID => put(to, block.id),
-            RANGE_START => put(to, block.start),
-            RANGE_SIZE => put(to, block.len),
             // A mask whose width is not documented. No flag lies beyond its first four bytes.
             ALLOWED_HANDLE_TYPES => put(to, 0 as c_uint),
             MEMPOOL => put(to, mempool()),
