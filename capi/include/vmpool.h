@@ -15,9 +15,9 @@
 
 // The release that this header is from.
 #define VMPOOL_VERSION_MAJOR 0
-#define VMPOOL_VERSION_MINOR 1
+#define VMPOOL_VERSION_MINOR 2
 #define VMPOOL_VERSION_PATCH 0
-#define VMPOOL_VERSION_STRING "0.1.0"
+#define VMPOOL_VERSION_STRING "0.2.0"
 
 // The outcome of a call. Later versions may add values.
 enum vmpool_status
