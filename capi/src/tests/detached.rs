@@ -236,10 +236,8 @@ fn a_free_in_a_sleep_is_still_in_its_streams_order() {
     });
     set_tag(None);
     // SAFETY: it is a C string, and nothing works on the tag's memory.
-    assert_eq!(
-        unsafe { vmpool_sleep_tag(Some(&rig.handle), tag.as_ptr(), true, false) },
-        VMPOOL_OK
-    );
+    let status = unsafe { vmpool_sleep_tag(Some(&rig.handle), tag.as_ptr(), true, false) };
+    assert_eq!(status, VMPOOL_OK);
     let work = rig.card.block(&last).unwrap();
     free_async(block.unwrap(), &last);
     assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
