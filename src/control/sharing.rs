@@ -37,7 +37,7 @@ impl Sharing {
     }
 
     /// Returns once all have replied, or the card has `enough` free, or its free memory has long
-    /// stopped growing. Says whether any gave something.
+    /// stopped growing. Says whether any memory came free.
     fn ask(&self, device: &Device, enough: usize) -> bool {
         let free = || device.memory_info().map_or(0, |card| card.free);
         let mut most_free = free();
@@ -60,7 +60,8 @@ impl Sharing {
                 (most_free, deadline) = (now_free, Instant::now() + NEIGHBOUR_TIMEOUT);
             }
         }
-        has_given
+        // Another asker may take it first, while the giver still releases more.
+        has_given || most_free >= enough
     }
 
     /// Passes over those that are silent, or cannot be reached.

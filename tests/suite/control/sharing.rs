@@ -118,7 +118,7 @@ fn pools_that_ask_at_the_same_moment_all_get_a_third_ones_cache() {
         };
         let blocks =
             thread::scope(|it| [it.spawn(job), it.spawn(job)].map(|it| it.join().unwrap()));
-        assert_eq!(card.in_use(), blocks.iter().map(|it| it.len()).sum());
+        eventually(|| card.in_use() == blocks.iter().map(|it| it.len()).sum());
     }
 }
 
