@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use crate::fork::Process;
+use crate::signals::without_signals;
 use crate::tuning::EXIT_TIMEOUT;
 
 static WATCHED: OnceLock<Process> = OnceLock::new();
@@ -17,8 +18,14 @@ thread_local! {
     static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Call as such a thread starts. The driver has by then, so this handler runs before the driver's.
-pub fn watch() {
+/// Starts such a thread. It takes none of the program's signals.
+pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    watch();
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(run)).map(drop)
+}
+
+/// The driver has started by now, so this handler runs before the driver's.
+fn watch() {
     extern "C" fn at_exit() {
         // Each thread has registered it, and one wait is enough.
         if IS_EXITING.swap(true, SeqCst) {

@@ -54,6 +54,7 @@ mod raw;
 mod relocate;
 mod report;
 mod retry;
+mod signals;
 mod small;
 mod span;
 mod stream;
@@ -85,9 +86,10 @@ pub use self::vec::DeviceVec;
 pub mod internal {
     pub use crate::control::{PendingOrder, PoolStatus, RemotePool};
     pub use crate::driver::is_in_driver_call;
-    pub use crate::exit::{unless_exiting, watch as watch_exit};
+    pub use crate::exit::{spawn, unless_exiting};
     pub use crate::fork::FirstProcess;
     pub use crate::neighbours::{Neighbour, Neighbours};
     pub use crate::raw::{Entries, Entry, OwnShard, Shard, Table};
     pub use crate::relocate::check_tag_name;
+    pub use crate::signals::without_signals;
 }

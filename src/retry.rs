@@ -19,6 +19,5 @@ pub fn in_background(step: impl FnMut() -> bool + Send + 'static) {
         }
         exit::unless_exiting(|| drop(ManuallyDrop::into_inner(step)));
     };
-    exit::watch();
-    _ = thread::Builder::new().name("vmpool-retry".into()).spawn(repeat);
+    _ = exit::spawn("vmpool-retry", repeat);
 }

@@ -18,6 +18,9 @@ use crate::status::{guard, vmpool_last_error, vmpool_status};
 static OFFERED: Mutex<Vec<&vmpool_pool>> = Mutex::new(Vec::new());
 
 /// The pools of another library, as the preloaded one sees them.
+///
+/// The two may be of different releases. With any change here, raise the number in the name of
+/// `vmpool_run_subscribe_v2`, so that they then do not meet.
 #[repr(C)]
 pub struct Guest {
     /// Completes the trims that have been put off.
@@ -68,14 +71,14 @@ fn subscribe() {
     };
     // SAFETY: `crates/preload` defines the symbol with this signature, and is never unloaded.
     let subscribe = unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe".as_ptr());
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"vmpool_run_subscribe_v2".as_ptr());
         mem::transmute::<*mut c_void, Option<extern "C" fn(&'static Guest)>>(symbol)
     };
     subscribe.inspect(|subscribe| subscribe(&GUEST));
 }
 
-fn opened() -> Vec<&'static Pool> {
-    OFFERED.lock().unpoisoned().iter().filter_map(|pool| pool.opened()).collect()
+fn offered() -> Vec<&'static vmpool_pool> {
+    OFFERED.lock().unpoisoned().clone()
 }
 
 extern "C" fn trim(waits_on: c_int) -> bool {
@@ -86,15 +89,18 @@ extern "C" fn trim(waits_on: c_int) -> bool {
         before.saturating_sub(pool.stats().held)
     };
     // A pool that is itself short of memory holds its locks, and has tried all that it can.
-    !is_in_driver_call()
-        && guard(|| Ok(opened().into_iter().map(trim).sum::<usize>() > 0)).unwrap_or(false)
+    let trim_all = || offered().into_iter().flat_map(|it| it.all()).map(trim).sum::<usize>();
+    !is_in_driver_call() && guard(|| Ok(trim_all() > 0)).unwrap_or(false)
 }
 
 extern "C" fn end_context(device: c_int) {
     _ = guard(|| {
-        for pool in opened().into_iter().filter(|it| u32::try_from(device) == Ok(it.device())) {
-            _ = pool.try_trim();
-            pool.context_ender()();
+        let is_on_device = |pool: &Pool| u32::try_from(device) == Ok(pool.device());
+        for handle in offered().into_iter().filter(|it| it.opened().is_some_and(is_on_device)) {
+            handle.end_context();
+            let released = handle.0.forget_all();
+            blocks::forget_streams(&handle.0);
+            drop(released);
         }
         Ok(())
     });

@@ -1,6 +1,7 @@
 //! A pool that opens its device at first need, with the figures that C keeps for it.
 
 use std::ffi::CStr;
+use std::iter::successors;
 
 use once_cell::sync::OnceCell;
 use vmpool::{Pool, Sleep};
@@ -14,11 +15,19 @@ use crate::usage::Usage;
 /// What a `vmpool_pool` dereferences to. The header describes the methods that have a C function.
 pub struct LazyPool {
     build: Box<dyn Fn() -> vmpool::Result<Pool> + Send + Sync>,
-    pool: OnceCell<Pool>,
+    first: Life,
     /// The one that it was made with, or zero for none.
     first_limit: usize,
     pub usage: Usage,
     pub put_off: PutOff,
+}
+
+/// The pool from one reset of its context to the next.
+#[derive(Default)]
+struct Life {
+    pool: OnceCell<Pool>,
+    /// Set at the reset.
+    next: OnceCell<Box<Life>>,
 }
 
 impl LazyPool {
@@ -26,20 +35,43 @@ impl LazyPool {
         limit: usize,
         build: impl Fn() -> vmpool::Result<Pool> + Send + Sync + 'static,
     ) -> Self {
-        let (pool, usage, put_off) = Default::default();
+        let (first, usage, put_off) = Default::default();
         let build = Box::new(build);
-        Self { build, pool, first_limit: limit, usage, put_off }
+        Self { build, first, first_limit: limit, usage, put_off }
     }
 
     pub fn open(&self) -> Outcome<&Pool> {
-        self.pool.get_or_try_init(|| {
+        self.life().pool.get_or_try_init(|| {
             PROCESS.claim();
             Ok((self.build)()?)
         })
     }
 
     pub fn opened(&self) -> Option<&Pool> {
-        self.pool.get()
+        self.life().pool.get()
+    }
+
+    /// Those from before a reset too, whose last blocks may have been freed since.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Pool> {
+        self.lives().filter_map(|life| life.pool.get())
+    }
+
+    /// Parts the pool from its context, which is about to be reset. The next need opens a new one.
+    pub(crate) fn end_context(&self) {
+        let life = self.life();
+        if let Some(pool) = life.pool.get() {
+            _ = pool.try_trim();
+            pool.context_ender()();
+            life.next.get_or_init(Box::default);
+        }
+    }
+
+    fn lives(&self) -> impl Iterator<Item = &Life> {
+        successors(Some(&self.first), |life| life.next.get().map(Box::as_ref))
+    }
+
+    fn life(&self) -> &Life {
+        self.lives().last().unwrap_or(&self.first)
     }
 
     /// Runs an `action` that means nothing to a pool whose device is still untouched.
@@ -50,7 +82,7 @@ impl LazyPool {
 
     pub fn trim(&self) -> Outcome {
         self.put_off.supersede();
-        self.if_open(Pool::trim)
+        Ok(self.all().try_for_each(|pool| pool.trim().map(drop))?)
     }
 
     /// Trims now, or later if the last calls from `place`, a hash of the stack, proved needless.

@@ -122,6 +122,11 @@ impl Streams {
         known.values().filter_map(Adopted::release).collect()
     }
 
+    /// Releases every stream and forgets its handle, once their context has ended.
+    pub(crate) fn forget_all(&self) -> Vec<StreamRef> {
+        self.lock().drain().filter_map(|(_, it)| it.release()).collect()
+    }
+
     fn lock(&self) -> MutexGuard<'_, FxHashMap<usize, Arc<Adopted>>> {
         self.known.lock().unpoisoned()
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -123,3 +124,41 @@ byte, there = ctypes.c_byte(), c_size_t(block.value + 69 * MIB)
 assert not driver.cuMemcpyDtoHAsync_v2(byref(byte), there, c_size_t(1), None) and byte.value == 7
 """
     assert run([*RUN, sys.executable], source) == ""
+
+
+@pytest.mark.parametrize("launcher", [[*RUN, sys.executable], MODULE])
+def test_a_framework_allocates_again_after_a_reset(run, launcher):
+    source = """
+torch.empty(64 * MIB)
+assert not driver.cuDevicePrimaryCtxReset_v2(0)
+assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+assert not driver.cuCtxSetCurrent(context)
+torch.empty(64 * MIB)
+"""
+    assert run(launcher, source) == ""
+
+
+def test_a_block_from_after_a_reset_is_not_unmapped_under_its_work(run):
+    source = """
+module, spin = c_size_t(), c_size_t()
+first, tensor, last = (torch.empty(300_000) for _ in range(3))
+del tensor
+assert not driver.cuDevicePrimaryCtxReset_v2(0)
+assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+assert not driver.cuCtxSetCurrent(context)
+tensor = torch.empty(300_000)
+assert not driver.cuModuleLoadData(byref(module), b"")
+assert not driver.cuModuleGetFunction(byref(spin), module, b"spin")
+assert not driver.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+assert not driver.cuMemsetD8Async(c_size_t(tensor.address), 7, c_size_t(16), None)
+del first, tensor, last
+assert malloc(200 << 30) == OUT_OF_MEMORY
+assert not driver.cuCtxSynchronize()
+"""
+    assert run(MODULE, source) == ""
+
+
+def test_a_command_does_not_inherit_the_signals_that_python_ignores():
+    status = subprocess.check_output([*MODULE, "cat", "/proc/self/status"], text=True, timeout=60)
+    ignored = int(status.partition("SigIgn:")[2].split()[0], 16)
+    assert not any(ignored >> (it - 1) & 1 for it in (signal.SIGPIPE, signal.SIGXFSZ))

@@ -6,6 +6,7 @@ use std::thread;
 use crate::bytes::Bytes;
 use crate::driver::{Device, HostPages, HostPart, available_host_memory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::signals::without_signals;
 use crate::span::Span;
 use crate::sync::Unpoisoned;
 use crate::tuning::{BACKUP_THREADS, HOST_MARGIN, MOVE_BATCH};
@@ -81,7 +82,8 @@ pub(super) fn with_threads<R>(
     let serve = || std::iter::from_fn(|| pages.lock().unpoisoned().next()).for_each(work);
     thread::scope(|scope| {
         for _ in 0..threads {
-            _ = thread::Builder::new().name("vmpool-backup".into()).spawn_scoped(scope, serve);
+            let thread = thread::Builder::new().name("vmpool-backup".into());
+            _ = without_signals(|| thread.spawn_scoped(scope, serve));
         }
         step()
     })

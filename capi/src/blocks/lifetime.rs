@@ -114,6 +114,13 @@ pub(crate) fn forget_released(stream: &StreamRef) {
     }
 }
 
+/// Keeps new blocks off the streams that the pool has had so far.
+pub(crate) fn forget_streams(streams: &Arc<Streams>) {
+    // The references are dropped once no shard is locked.
+    let needless = BLOCKS.lock_each().flat_map(|mut shard| shard.local.forget(streams));
+    drop(Vec::from_iter(needless));
+}
+
 /// As [`reserve`], in this thread's shard if that takes no lock.
 #[inline(always)]
 pub(super) fn reserve_warm(

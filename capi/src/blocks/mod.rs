@@ -8,5 +8,5 @@ mod table;
 pub mod user_data;
 
 pub(crate) use self::detached::{allocate_async, free_async};
-pub(crate) use self::lifetime::{allocate, forget_released, free};
+pub(crate) use self::lifetime::{allocate, forget_released, forget_streams, free};
 pub(crate) use self::queries::{extent_around, record_use, with_attached_buffer, with_buffer};

@@ -84,6 +84,20 @@ impl StreamCounts {
         count.stream = Some(stream);
     }
 
+    /// Makes the counts of a pool's streams serve only the blocks that they have already. Gives the
+    /// references that nothing needs any more.
+    pub fn forget(&mut self, streams: &Arc<Streams>) -> Vec<StreamRef> {
+        let pool = Arc::as_ptr(streams).addr();
+        self.indices.retain(|key, _| key.0 != pool);
+        let counts = self.all.iter_mut().filter(|count| count.key.0 == pool);
+        // No pool has that address.
+        let forget = |count: &mut StreamCount| {
+            count.key.0 = 0;
+            count.take_needless_stream()
+        };
+        counts.filter_map(forget).collect()
+    }
+
     /// Takes the place of a count whose stream is gone, if there is one.
     fn add(&mut self, key: Key) -> usize {
         let count = StreamCount { key, blocks: 0, stream: None, last_used: Weak::new() };

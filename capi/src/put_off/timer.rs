@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use vmpool::internal::{unless_exiting, watch_exit};
+use vmpool::internal::{spawn, unless_exiting, without_signals};
 
 /// Well under the time that a new process needs to make its context.
 const TICK: Duration = Duration::from_millis(25);
@@ -26,8 +26,7 @@ impl Timer {
                 }
             }
         };
-        watch_exit();
-        thread::Builder::new().name("vmpool-trim".into()).spawn(serve).ok().map(|_| Self(waker))
+        spawn("vmpool-trim", serve).ok().map(|()| Self(waker))
     }
 
     pub fn wake(&self) {
@@ -44,7 +43,7 @@ pub(super) fn run_within<R: Send + 'static>(
 ) -> Option<R> {
     let ((sender, result), copy) = (mpsc::channel(), step.clone());
     let run = move || _ = sender.send(unless_exiting(copy));
-    match thread::Builder::new().name("vmpool-trim".into()).spawn(run) {
+    match without_signals(|| thread::Builder::new().name("vmpool-trim".into()).spawn(run)) {
         Ok(_) => result.recv_timeout(time).ok(),
         Err(_) => Some(step()),
     }

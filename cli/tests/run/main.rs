@@ -76,6 +76,10 @@ cases! {
     a_free_beside_a_capture_needs_no_room;
     a_capture_ends_though_another_thread_destroys_its_stream;
     a_free_spares_a_recapture;
+    a_sweep_joins_no_streams;
+    a_child_joins_no_per_thread_streams;
+    a_child_joins_no_streams;
+    the_program_gets_a_signal_that_it_waits_for;
 }
 
 #[test]

@@ -1,5 +1,7 @@
 // Cases in which the work that one thread waits for ends only when another has gone on, or a capture
 // stands in the way of a wait.
+#include <signal.h>
+
 #include "cases.h"
 
 static void *(*meanwhile)(void *);
@@ -92,4 +94,34 @@ void a_free_spares_a_recapture(void) {
   OK(cuStreamBeginRecaptureToGraph(stream, RELAXED_CAPTURE, graph, NULL, NULL));
   OK(cuMemFree_v2(block));
   OK(cuStreamEndCapture(stream, &graph));
+}
+
+// Two blocking streams are independent, unless something is queued on the legacy stream between them.
+static void check_streams_stay_apart(handle freed_on, void (*pause)(void)) {
+  handle first, second;
+  OK(cuStreamCreate(&first, 0));
+  OK(cuStreamCreate(&second, 0));
+  OK(cuMemFreeAsync(ordered(8 * MIB, freed_on), freed_on));
+  OK(cuCtxSynchronize());
+  handle passed = hold_back(first);
+  pause();
+  OK(cuStreamSynchronize(second));
+  CHECK(cuEventQuery(passed) == NOT_READY);
+}
+
+// Nothing shows that the sweeper has left the cache alone, so this outlasts three of its periods.
+static void long_pause(void) { usleep(1600 * 1000); }
+static void start_a_child(void) { OK(system("true")); }
+
+void a_sweep_joins_no_streams(void) { check_streams_stay_apart(NULL, long_pause); }
+void a_child_joins_no_per_thread_streams(void) { check_streams_stay_apart(PER_THREAD, start_a_child); }
+void a_child_joins_no_streams(void) { check_streams_stay_apart(NULL, start_a_child); }
+
+void the_program_gets_a_signal_that_it_waits_for(void) {
+  plain(MIB);
+  sigset_t set;
+  int taken;
+  OK(sigemptyset(&set) || sigaddset(&set, SIGTERM) || pthread_sigmask(SIG_BLOCK, &set, NULL));
+  OK(kill(getpid(), SIGTERM) || sigwait(&set, &taken));
+  CHECK(taken == SIGTERM);
 }

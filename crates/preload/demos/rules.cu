@@ -66,6 +66,13 @@ void waiting() {
   ASK(waits(busy, [&] { return cudaFreeAsync(first, busy); }));
   ASK(waits(busy, [&] { return cudaFree(second); }));
   ASK(waits(busy, [&] { return cudaMemPoolTrimTo(mempool, 0); }));
+
+  // The sweeper counts on the legacy stream being busy while a blocking one is.
+  cudaStream_t blocking;
+  check(cudaStreamCreate(&blocking));
+  spin<<<1, 1, 0, blocking>>>();
+  ASK(cudaStreamQuery(cudaStreamLegacy) == cudaErrorNotReady);
+  check(cudaStreamSynchronize(blocking));
 }
 
 void errors() {

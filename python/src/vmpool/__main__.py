@@ -1,6 +1,7 @@
 """`python -m vmpool`: hands its arguments to the command, which becomes the program."""
 
 import os
+import signal
 import sys
 
 
@@ -13,6 +14,9 @@ def main() -> None:
     command = [os.path.join(package, "_command"), "python", f"--interpreter={sys.executable}"]
     command += [f"--startup={os.path.join(package, '_startup')}"]
     command += [f"--interpreter-flag={flag}" for flag in _python_flags()]
+    # Python ignores these, and a program inherits that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
     os.execv(command[0], command + sys.argv[1:])
 
 

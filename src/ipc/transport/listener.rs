@@ -78,8 +78,7 @@ pub(super) fn start() -> io::Result<Name> {
     }
     let name = random_name()?;
     let door = Socket::listen(name)?;
-    thread::Builder::new().name("vmpool-listen".into()).spawn(move || listen(&door))?;
-    exit::watch();
+    exit::spawn("vmpool-listen", move || listen(&door))?;
     Ok(*running.insert(name))
 }
 

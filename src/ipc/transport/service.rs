@@ -27,5 +27,6 @@ pub(super) fn reply(caller: Socket, key: Key, order: Vec<u64>) {
             _ = caller.send(&reply, &[]);
         }
     };
+    // It inherits the listener's mask of signals.
     _ = thread::Builder::new().name("vmpool-control".into()).spawn(serve);
 }

@@ -123,9 +123,7 @@ fn enqueue(order: Arc<Order>) {
     static THREAD: OnceLock<Option<(Process, Sender<Arc<Order>>)>> = OnceLock::new();
     let start = || {
         let (sender, orders) = mpsc::channel();
-        exit::watch();
-        let thread = thread::Builder::new().name("vmpool-ahead".into());
-        thread.spawn(move || serve(&orders)).ok()?;
+        exit::spawn("vmpool-ahead", move || serve(&orders)).ok()?;
         Some((Process::current(), sender))
     };
     if let Some((born, sender)) = THREAD.get_or_init(start)

@@ -149,6 +149,14 @@ export!(
         context.set(self.streams[&stream].context)
     }
 
+    fn cuStreamQuery(&mut self, stream: CUstream) -> Outcome {
+        self.refuse_during_captures()?;
+        let stream = self.stream(stream)?;
+        self.implicitly_followed(stream).into_iter().chain([stream]).try_for_each(|stream| {
+            self.card_for(stream).on(stream, |work, id, space| work.query(id, space))
+        })
+    }
+
     fn cuStreamSynchronize(&mut self, stream: CUstream) -> Outcome {
         self.refuse_during_captures()?;
         let stream = self.ordered_stream(stream)?;

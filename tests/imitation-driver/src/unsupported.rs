@@ -13,7 +13,7 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    cuGetErrorName cuGetErrorString cuFuncGetAttribute cuStreamQuery
+    cuGetErrorName cuGetErrorString cuFuncGetAttribute
     // The function from before CUDA 3.2, with 32-bit addresses.
     cuMemAlloc
 }

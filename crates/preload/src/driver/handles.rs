@@ -192,6 +192,11 @@ impl Context {
         self.enter(|| call!(cuCtxSynchronize()))
     }
 
+    /// Whether the legacy stream has nothing to run or to wait for. No capture may be open.
+    pub fn is_legacy_idle(self) -> bool {
+        self.enter(|| call!(cuStreamQuery(Stream::LEGACY.as_raw()))).is_ok()
+    }
+
     /// Has the driver free a byte. That waits for all that a free waits for, and spares or refuses
     /// a capture as a free does.
     pub fn free_a_byte(self) -> Outcome {

@@ -16,7 +16,7 @@ static GUEST: OnceLock<&Guest> = OnceLock::new();
 
 /// That library calls this as it makes its first pool, and is never unloaded.
 #[unsafe(no_mangle)]
-extern "C" fn vmpool_run_subscribe(guest: &'static Guest) {
+extern "C" fn vmpool_run_subscribe_v2(guest: &'static Guest) {
     _ = GUEST.set(guest);
 }
 

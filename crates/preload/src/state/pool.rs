@@ -1,8 +1,8 @@
 //! The pool of one context.
 
 use std::ptr::without_provenance_mut;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use vmpool::{Pool, Ticket};
@@ -35,6 +35,7 @@ pub struct ContextPool {
     handle: vmpool_pool,
     /// The program's own, which it may destroy.
     pub streams: StreamUses,
+    has_served_default_stream: AtomicBool,
     imports: Mutex<Imports>,
     /// The devices that it has been opened to, as far as they have a link.
     peers: Mutex<Vec<Device>>,
@@ -100,6 +101,7 @@ impl ContextPool {
             pool,
             handle,
             streams,
+            has_served_default_stream: AtomicBool::new(false),
             imports,
             peers,
             earlier_periods,
@@ -141,6 +143,9 @@ impl ContextPool {
         let (id, device, context) = (blocks::fresh_id(), self.device, Some(self.context));
         let block = Block { start, len, id, device, context, stream, mempool, syncs_memops: false };
         blocks::insert(block);
+        if stream.is_default() && !self.has_served_default_stream() {
+            self.has_served_default_stream.store(true, Relaxed);
+        }
         if is_on_created_stream(&block) && self.streams.add(stream) {
             // SAFETY: it is released before it is destroyed. A failure only costs time later.
             unsafe { c::vmpool_retain_stream(Some(&self.handle), stream.as_raw()) };
@@ -180,6 +185,10 @@ impl ContextPool {
             c::vmpool_release_stream(Some(&self.handle), stream.as_raw());
         }
         is_last
+    }
+
+    pub fn has_served_default_stream(&self) -> bool {
+        self.has_served_default_stream.load(Relaxed)
     }
 
     /// Whether it has no live block.

@@ -8,7 +8,7 @@ use std::sync::Once;
 use std::thread;
 use std::time::Duration;
 
-use vmpool::internal::{unless_exiting, watch_exit};
+use vmpool::internal::{spawn, unless_exiting};
 
 use super::pools::{self, PoolGuard};
 use super::process;
@@ -35,10 +35,7 @@ pub fn start() {
         thread::sleep(PERIOD);
         unless_exiting(|| enter(sweep));
     };
-    STARTED.call_once(|| {
-        watch_exit();
-        _ = thread::Builder::new().name("vmpool-sweep".into()).spawn(repeat);
-    });
+    STARTED.call_once(|| _ = spawn("vmpool-sweep", repeat));
 }
 
 /// Gives back at once all that the thread would later. With no pool it touches no state, so that the
@@ -54,6 +51,13 @@ pub fn before_child() {
 
 /// Gives back the cache beyond `keep` bytes and the claims, unless queued work may still use it.
 pub fn shed(pool: &PoolGuard, keep: usize) {
+    // A fence for a default stream goes on the legacy one, where it would make the later work of every
+    // blocking stream wait for the earlier work of all the others.
+    if pool.has_served_default_stream()
+        && (process::has_capture() || !pool.context.is_legacy_idle())
+    {
+        return;
+    }
     let keep = keep.saturating_add(process::read().claims_on(pool.device));
     for _ in 0..TRIES {
         if pool.try_shed(keep) {

@@ -38,6 +38,8 @@ pub(crate) struct Context {
     pub is_new: bool,
     /// The program has reset or destroyed it, so the handles that were made in it are stale.
     has_ended: AtomicBool,
+    /// It was said so beforehand, and no block is allocated from now on.
+    is_parted: AtomicBool,
     /// How many calls are using such handles just now.
     users: AtomicUsize,
 }
@@ -100,8 +102,8 @@ impl Context {
         let id = out(|id| unsafe { driver.cuCtxGetId(handle, id) }).ok();
         let lifetime = Lifetime::Retained { id };
         let (handle, is_new) = (handle as usize, is_active == Ok(0));
-        let (has_ended, users) = Default::default();
-        Ok(Self { driver, device, handle, lifetime, is_new, has_ended, users })
+        let (has_ended, is_parted, users) = Default::default();
+        Ok(Self { driver, device, handle, lifetime, is_new, has_ended, is_parted, users })
     }
 
     /// # Safety
@@ -112,8 +114,10 @@ impl Context {
         }
         let driver = start_driver()?;
         let lifetime = Lifetime::Borrowed { _keeper: keeper };
-        let (handle, (device, is_new, has_ended, users)) = (handle as usize, Default::default());
-        let mut context = Self { driver, device, handle, lifetime, is_new, has_ended, users };
+        let (handle, (device, is_new, has_ended, is_parted, users)) =
+            (handle as usize, Default::default());
+        let mut context =
+            Self { driver, device, handle, lifetime, is_new, has_ended, is_parted, users };
         context.device = context
             // SAFETY: `out` passes a pointer to a `CUdevice`.
             .enter(|driver| out(|device| unsafe { driver.cuCtxGetDevice(device) }))
@@ -132,6 +136,7 @@ impl Context {
 
     /// Waits for the calls that are using the context, and refuses all later ones.
     pub fn end(&self) {
+        self.is_parted.store(true, SeqCst);
         self.has_ended.store(true, SeqCst);
         let mut backoff = Backoff::default();
         while self.users.load(SeqCst) > 0 {
@@ -141,6 +146,10 @@ impl Context {
 
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(SeqCst)
+    }
+
+    pub fn is_parted(&self) -> bool {
+        self.is_parted.load(SeqCst)
     }
 
     /// Finds out whether the program has reset a primary context, which keeps its handle.

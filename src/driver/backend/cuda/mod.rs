@@ -194,10 +194,16 @@ impl Cuda {
         queue().and(green.map_or(Ok(()), GreenWork::resume))
     }
 
-    /// Gives `value` if the context has ended. Its work, streams and events have then gone with it,
-    /// so the pool can still take frees and give its memory back.
+    /// Gives `value` if the pool was parted from its context. Its work has then gone with that, so the
+    /// pool can still take frees and give its memory back. After a reset that nobody announced, the
+    /// program may have queued more work on its blocks, so fences fail.
     fn or_ended<T>(&self, outcome: Outcome<T>, value: T) -> Outcome<T> {
-        outcome.or_else(|code| self.context.has_ended().then_some(value).ok_or(code))
+        outcome.or_else(|code| self.context.is_parted().then_some(value).ok_or(code))
+    }
+
+    /// For a call that gives up what the end of the context has taken with it.
+    fn or_gone(&self, outcome: Outcome) -> Outcome {
+        if self.context.has_ended() { Ok(()) } else { outcome }
     }
 
     /// Waits for the work on `stream`, whether or not all of it could be `queued`.
@@ -325,7 +331,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn unpin(&self, start: Address) -> Outcome {
-        self.or_ended(call!(self.cuMemHostUnregister(start as *mut c_void)), ())
+        self.or_gone(call!(self.cuMemHostUnregister(start as *mut c_void)))
     }
 
     fn create_stream(&self) -> Outcome<StreamHandle> {
@@ -334,7 +340,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Outcome {
-        self.or_ended(call!(self.cuStreamDestroy(stream.as_raw())), ())
+        self.or_gone(call!(self.cuStreamDestroy(stream.as_raw())))
     }
 
     unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
@@ -400,7 +406,7 @@ impl Backend for Cuda {
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Outcome {
-        self.or_ended(call!(self.cuEventDestroy(event.as_raw())), ())
+        self.or_gone(call!(self.cuEventDestroy(event.as_raw())))
     }
 
     unsafe fn record(&self, event: EventHandle, stream: StreamHandle) -> Outcome {

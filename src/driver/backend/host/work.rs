@@ -133,6 +133,13 @@ impl Work {
         self.check()
     }
 
+    /// Fails unless the stream has finished its work.
+    #[allow(dead_code, reason = "only the imitation driver asks")]
+    pub fn query(&mut self, stream: StreamId, space: &Space) -> Outcome {
+        self.run(space);
+        if self.queue(stream)?.waiting.is_empty() { self.check() } else { Err(Code::NOT_READY) }
+    }
+
     pub fn synchronize(&mut self, device: u32, space: &Space) -> Outcome {
         let on_device = self.queues.iter().filter(|(_, queue)| queue.device == device);
         for id in on_device.map(|(&id, _)| id).collect::<Vec<_>>() {
