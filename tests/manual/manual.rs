@@ -6,4 +6,6 @@
 
 #![allow(dead_code, reason = "an example may be a function that nothing calls")]
 
+mod links;
+
 include!(concat!(env!("OUT_DIR"), "/examples.rs"));
