@@ -22,6 +22,15 @@ use crate::span::UNIT;
 /// on one's stream, and keeps them until it is dropped. So the same work again needs neither the
 /// pool nor the driver.
 ///
+/// Segments double from 1 MiB to 32 MiB. A large request gets a segment of its own size, and near a
+/// limit segments shrink to what is left.
+///
+/// The first thread to allocate after a reset keeps up to 128 KiB to itself, and allocates with a
+/// plain store. Other threads pay one atomic exchange. Only the move to the next segment takes a
+/// lock.
+///
+/// Do not reset or drop an arena while a graph that uses its slices may still be launched.
+///
 /// ```
 /// # use vmpool::{Arena, Pool, testing::HostCard};
 /// # let pool = Pool::builder().host(HostCard::new(1 << 30)).build()?;
@@ -133,13 +142,15 @@ impl Arena {
         }
     }
 
-    /// Takes back every slice. The host does not wait.
+    /// Takes back every slice. The host does not wait. If it fails, nothing is taken back.
     ///
-    /// A stream gets its own segments again, in its own order. If others have used its slices, it
-    /// first waits on the GPU behind one fence for each. A stream that has allocated nothing since
-    /// the last reset is forgotten, and its segments go back to the pool.
+    /// Each stream gets its own segments again, in its own order, with no driver call. The
+    /// exception is a stream that has lent a slice to another, through `on`, `record_use` or a
+    /// copy. All its slices then count as lent, and it first waits on the GPU behind one fence for
+    /// each borrower.
     ///
-    /// If it fails, nothing is taken back.
+    /// A stream that has allocated nothing since the last reset is forgotten, and its segments go
+    /// back to the pool.
     pub fn reset(&mut self) -> Result<()> {
         self.first.stream.state().shared.born.check()?;
         self.regions().try_for_each(Region::wait_for_recorded_streams)?;

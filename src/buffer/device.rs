@@ -44,6 +44,19 @@ pub struct DeviceBuffer<T> {
 
 impl Stream {
     /// Allocates `len` elements, aligned to at least 256 bytes. Their values are unspecified.
+    ///
+    /// When memory is short, it may wait for the GPU. While there is room, it polls for 2 ms at
+    /// most. The size is rounded up:
+    ///
+    /// | size | is rounded up to | comes from |
+    /// |---|---|---|
+    /// | 0 bytes | nothing | nowhere: its address is 0 |
+    /// | up to 256 KiB | a multiple of 256 B, and then by up to 12.5% | lock-free lists |
+    /// | larger, or aligned above 512 B | a multiple of 512 B | the heap |
+    ///
+    /// A thread's cache of small blocks grows with that thread's own use alone. It goes back to the
+    /// pool at a trim and in a shortage. A cache that has gone unused while other threads took new
+    /// memory also goes back when the pool would otherwise grow.
     #[inline(always)]
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
@@ -89,6 +102,9 @@ impl Stream {
     /// and sleep leave it alone.
     ///
     /// It always costs driver calls, and whole granules.
+    ///
+    /// Where the device allows, all of the pool's chunks are created fit for GPUDirect RDMA and for
+    /// export as a file descriptor.
     #[track_caller]
     pub fn alloc_dedicated<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         let shape = Shape { is_dedicated: true, ..Shape::of::<T>(len, 1)? };

@@ -47,12 +47,20 @@ pub struct HostBuffer<T> {
 impl Pool {
     /// Allocates `len` elements that the CPU can use at once, in a pool of pinned or managed
     /// memory. Their values are unspecified.
+    ///
+    /// A buffer that was dropped with work queued is not handed out until that work is done. Until
+    /// then this gives other memory, or waits if the limit leaves none.
+    ///
+    /// A managed pool takes its memory from `cuMemAllocManaged`. It refuses to take more at once
+    /// than the card has free, with [`CardFull`](ErrorKind::CardFull).
     #[track_caller]
     pub fn alloc_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         self.alloc_host_aligned(len, 1)
     }
 
     /// As [`alloc_host`](Self::alloc_host), at a multiple of `align` bytes, a power of two.
+    ///
+    /// Pinned and managed pools both take any such alignment up to 2 MiB.
     #[track_caller]
     pub fn alloc_host_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<HostBuffer<T>> {
         let cpu = self.cpu.as_ref().ok_or_else(|| {

@@ -165,6 +165,8 @@ macro_rules! writes_through_slice_mut {
             }
 
             /// Queues a copy from `from`, which is as long and is free for reuse on return.
+            ///
+            /// An upload of more than 4 MiB waits for the stream.
             pub fn upload(&mut self, from: &[T]) -> $crate::Result<()> {
                 self.as_slice().check_len(from.len())?;
                 self.slice_mut(..)?.view().upload($crate::buffer::bytes_of(from))

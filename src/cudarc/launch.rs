@@ -19,6 +19,9 @@ use super::queue::Queue;
 /// the same way. But that builder hides its stream, which the pool must then read from its `Debug`
 /// output for each buffer.
 ///
+/// If a cudarc release changes that output, a launch through cudarc's builder is ordered as on a
+/// stream that is not adopted: the host waits.
+///
 /// ```no_run
 /// # use cudarc::driver::{CudaFunction, CudaStream, DriverError, LaunchConfig, PushKernelArg};
 /// # fn run(cuda: &CudaStream, scale: &CudaFunction, mut values: vmpool::DeviceBuffer<f32>)

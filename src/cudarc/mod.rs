@@ -29,6 +29,13 @@ use crate::vec::DeviceVec;
 impl PoolBuilder {
     /// Uses cudarc's context in place of a [`device`](Self::device), and keeps it alive.
     ///
+    /// cudarc's `DeviceSlice::stream` gives the stream that was adopted, or else this context's
+    /// default stream. For a pool made without this call, it opens the device's primary context for
+    /// the rest of the process, and panics if there is no GPU.
+    ///
+    /// That `DeviceSlice` is a trait, and [`vmpool::DeviceSlice`](crate::DeviceSlice) is a type.
+    /// Rename one if a file imports both.
+    ///
     /// ```no_run
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let context = cudarc::driver::CudaContext::new(0)?;

@@ -139,20 +139,32 @@ impl PoolBuilder {
         Self { headroom: bytes, ..self }
     }
 
-    /// Lets a request that would fail at the limit or on a full card take what it lacks from host
-    /// memory, up to `bytes` in all, rounded down to whole granules. The default, 0, is off.
+    /// Lets a request that would fail at the limit or on a full card take what it lacks from pinned
+    /// host memory, up to `bytes` in all, rounded down to whole granules. The default, 0, is off.
     ///
-    /// It is the last step, after [callbacks](Pool::on_out_of_memory). The block is still one range
-    /// of addresses, but kernels reach its host part far more slowly. That part is never reused, and
-    /// goes back to the driver once it is free. The first overflow of a process is announced on
-    /// standard error.
+    /// Overflow is the last resort, after the [callbacks](Pool::on_out_of_memory) and a wait for
+    /// every pending free. The block is still one range of addresses, but kernels reach its host
+    /// part far more slowly. The first overflow of a process is announced on standard error. Past
+    /// `bytes`, or if the host is full, the request gets the usual out-of-memory error.
     ///
-    /// Unless [`headroom`](Self::headroom) is set, the pool leaves up to 512 MiB of the card to other
-    /// libraries, and takes those only for a request that would otherwise fail.
+    /// - A block gets all that the card can give, and whole granules of host memory for the rest.
+    ///   Blocks of up to a granule share one on the host.
+    /// - A vector or an arena gets what it needs to grow. An arena gives that up at its reset.
+    /// - Live memory never moves back to the card. Sleep and compaction leave it where it is, and
+    ///   exporting it fails with [`Unsupported`](ErrorKind::Unsupported).
+    /// - Freed host memory is not reused, unless a vector grows back into it while the GPU is
+    ///   behind. It is released at the drop if the GPU is done with it, or else at the first large
+    ///   allocation, `synchronize` or `trim` after the GPU is.
+    /// - Graphs, reservations, dedicated blocks, [`try_alloc`](crate::Stream::try_alloc),
+    ///   [`wake`](Pool::wake) and a callback's own requests do not overflow.
+    /// - The driver refuses a memset that crosses two chunks of host memory. A block has only one,
+    ///   but a vector may have several, so use the vector's own `fill`.
     ///
-    /// Graphs, reservations, dedicated blocks and [`try_alloc`](crate::Stream::try_alloc) do not
-    /// overflow, and what has overflowed cannot be exported. It needs a pool of device memory that
-    /// is not fixed, and a driver for CUDA 12.2.
+    /// Unless [`headroom`](Self::headroom) is set, the pool leaves up to 512 MiB of the card to
+    /// other libraries, and takes those only for a request that would otherwise fail.
+    ///
+    /// [`build`](Self::build) fails with [`Unsupported`](ErrorKind::Unsupported) for a fixed,
+    /// pinned or managed pool, and on a driver older than CUDA 12.2.
     ///
     /// ```
     /// # use vmpool::{Pool, testing::HostCard};
@@ -167,8 +179,9 @@ impl PoolBuilder {
         Self { overflow: bytes, ..self }
     }
 
-    /// The largest chunk, rounded down to whole granules. The default is 128 MiB, which only
-    /// vectors and blocks of 4 GiB reach: most new chunks have 32 MiB.
+    /// The largest chunk, rounded down to whole granules. A chunk is one physical allocation from
+    /// the driver. The default is 128 MiB, which only vectors and blocks of 4 GiB reach: most new
+    /// chunks have 32 MiB.
     ///
     /// Smaller chunks take more driver calls to create. With one granule, no chunk is ever split,
     /// so a stream never waits for its own work.
@@ -202,6 +215,10 @@ impl PoolBuilder {
     /// Like any loading of code, loading the kernel waits for the context's running kernels. So by
     /// default a pool has it only if it starts the context itself, or if an earlier pool has loaded it
     /// there. With `true`, `build` loads it in any case: no kernel may then be waiting for the host.
+    ///
+    /// The kernel does each copy of 16 MiB or more within the card's memory whose two ranges do not
+    /// overlap and whose addresses are equal modulo 16. The driver does all other copies. It also
+    /// does every copy where the kernel cannot be loaded, as with `CUDA_DISABLE_PTX_JIT=1`.
     pub fn copy_kernel(self, on: bool) -> Self {
         Self { copy_kernel: Some(on), ..self }
     }
@@ -251,6 +268,9 @@ impl PoolBuilder {
     ///
     /// Compaction cannot run during a capture or for [`try_alloc`](crate::Stream::try_alloc), so
     /// those requests can fail though enough memory is free.
+    ///
+    /// After a compaction, the pool works as a default pool does until the next
+    /// [`trim`](Pool::trim).
     ///
     /// # Safety
     /// The contract of [`Pool::compact`] must hold during every allocation, as it does when one

@@ -105,6 +105,9 @@ impl Pool {
     ///
     /// It blocks until the work queued before those frees is done. It leaves alone what a stream
     /// in a capture has freed, and does nothing in a fixed pool.
+    ///
+    /// After a trim the pool makes fewer chunks, to save driver calls. It may then hold an eighth
+    /// more than it needs, until its use is back at the earlier peak.
     pub fn trim(&self) -> Result<usize> {
         self.trim_by(trim)
     }
@@ -156,6 +159,9 @@ impl Pool {
 
     /// Where the memory is. It reads a few counters for each stream, however many blocks there are.
     /// In a forked child all figures are 0.
+    ///
+    /// A pool that is fixed, managed or may compact also looks at each free range of a granule or
+    /// more.
     pub fn stats(&self) -> Stats {
         self.shared().heap.enter().map(|heap| Stats::of(&heap)).unwrap_or_default()
     }

@@ -16,6 +16,20 @@ use crate::tuning::RESERVATION_POLLS;
 ///
 /// What is unused returns to the pool when this value and every clone of its stream are gone.
 ///
+/// - A vector is charged its capacity, and bytes that forks share are charged once. Its first size,
+///   like that of `reserve_exact`, is an exact block, unless that size is whole granules. When it
+///   grows past 1 MiB it is copied once, and charged both capacities for that moment. From then on
+///   it grows by mapping granules.
+/// - [`with_max_capacity`](crate::DeviceVec::with_max_capacity) takes its maximum at once if that
+///   much remains, and otherwise grows by mapping.
+/// - An arena made on the reservation's stream is charged its segments for every stream. Any other
+///   arena is charged the segments that `alloc_on` takes for the reservation's stream.
+/// - `alloc_dedicated`, and any allocation in a capture scope, is refused.
+///
+/// Free fragments smaller than a granule cannot be remapped. They can make a block draw on the rest
+/// of the pool, and fail if the pool is full. What was drawn goes back once it is freed and others
+/// need it.
+///
 /// ```
 /// # use vmpool::{ErrorKind, Pool, testing::HostCard};
 /// # let pool = Pool::builder().host(HostCard::new(1 << 30)).build()?;

@@ -19,16 +19,24 @@ pub struct OutOfMemoryHook {
 
 impl Pool {
     /// Calls `callback` before a request fails at the limit or on a full card, so that it can spill
-    /// or evict. It returns whether it has freed anything. If so the request is tried again, and
-    /// the callback may be called again. If not the next callback is asked, oldest first.
+    /// or evict. The request may be for a block, a vector's growth, an arena or a reservation.
     ///
-    /// It runs on the thread that asked, perhaps on several at once, with no lock of the pool held.
-    /// That thread may hold one of yours, so prefer `try_lock`. It may use the pool freely, but its
-    /// own requests call no callback. A panic in it counts as `false`, and after 32 calls in a row
-    /// that leave no more room than before, the request fails.
+    /// The callback returns whether it has freed anything. If so, the request is tried again, and
+    /// the callback may be called again. If not, the next callback is asked, oldest first. A panic
+    /// counts as `false`. After 32 calls in a row that leave no more room than before, the request
+    /// fails.
     ///
-    /// It is not called for [`try_alloc`](crate::Stream::try_alloc), on a stream in a capture or a
-    /// capture scope, while the whole pool sleeps, for a spent reservation, or for more than the pool could ever hold.
+    /// The callback runs on the thread that asked, perhaps on several at once, with no lock of the
+    /// pool held. That thread may hold one of your locks, so prefer `try_lock`. The callback may
+    /// copy, free and allocate, but its own requests call no callback, in any pool.
+    ///
+    /// It is not called:
+    ///
+    /// - for [`try_alloc`](crate::Stream::try_alloc);
+    /// - on a stream in a capture or a capture scope;
+    /// - while the whole pool sleeps, which includes its `wake`;
+    /// - for a spent reservation, or for more than the pool could ever hold;
+    /// - for spare room that a vector or an arena can do without.
     ///
     /// ```
     /// # use std::sync::{Arc, Mutex};

@@ -9,14 +9,27 @@ use crate::tuning::{APPENDS_AHEAD, STEADY_APPENDS};
 
 impl<T: Pod> DeviceVec<T> {
     /// From now on, has a background thread keep memory mapped for `lead` elements more than the
-    /// vector has or has reserved. Growing into that takes no driver call.
+    /// vector has or has reserved. Growing into that memory takes no driver call. A `lead` of 0
+    /// turns mapping ahead off. Forks and clones do not inherit the lead.
     ///
-    /// A vector that is never told has its next growth mapped ahead once it grows steadily in small
-    /// steps. A `lead` of 0 turns that off too.
+    /// Without this call, a vector's next growth is mapped about 16 appends early, once it has had
+    /// three appends and while each is at most a granule or 1/36 of its size. Appends count from
+    /// the first time that the vector maps more, so one that stays within its first capacity gets
+    /// nothing.
     ///
-    /// It is a hint. That memory counts against the limit but is no part of the capacity, and the
-    /// pool takes it back when it needs it. It does nothing in a reservation, or until the vector
-    /// grows by mapping, as one with a [maximum capacity](Self::with_max_capacity) always does.
+    /// The lead is a hint:
+    ///
+    /// - The memory counts against the limit, as [`cached`](crate::Stats::cached), and is no part
+    ///   of the capacity. A shortage or a trim takes it back. Even `try_alloc` then waits for the
+    ///   thread's driver calls that are under way.
+    /// - The thread uses free memory, or room under the limit. It creates no memory while over 1/16
+    ///   of the pool is free but out of its reach. In that case, or if the thread falls behind, the
+    ///   vector maps its own memory as usual.
+    /// - It does nothing in a reservation, or until the vector grows by mapping, as one with a
+    ///   [maximum capacity](Self::with_max_capacity) always does.
+    ///
+    /// One thread, started at the first need, serves the whole process. It never touches a stream,
+    /// so it cannot disturb a capture.
     ///
     /// ```
     /// # use vmpool::{DeviceVec, Pool, testing::HostCard};

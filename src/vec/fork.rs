@@ -15,12 +15,20 @@ use crate::tuning::FORK_COPY_SHARE;
 impl<T: Pod> DeviceVec<T> {
     /// As [`try_clone`](Self::try_clone), but the two vectors share the whole granules of their
     /// elements, and only the rest is copied. They grow apart, and can be dropped in any order.
+    /// Shared bytes count once in the statistics and against the limit, but traces and
+    /// [`live_blocks`](crate::Pool::live_blocks) show each fork at its full capacity.
     ///
-    /// A safe write to a shared part [copies](Self::unshare) it first. A kernel that is given a
-    /// bare address must not write there.
+    /// A safe write to a shared part [copies](Self::unshare) it first, in whole chunks. So does
+    /// taking a writable view: `as_mut_slice`, `split_at_mut`, `chunks_mut`, `on`, `into_buffer`
+    /// and `&mut vec` as a kernel's argument copy all that is shared. A kernel that is given a bare
+    /// address may read anything, but may write only from the length at the last fork on.
     ///
-    /// If the elements end far inside a large chunk, that is first cut in two, which waits for the
-    /// stream. It fails in a capture. A vector that is an ordinary block is simply cloned.
+    /// A vector of less than a granule, or one that has not grown by mapping, is simply cloned.
+    /// Forking any other fails in a capture, and may wait in two cases:
+    ///
+    /// - If the elements end far inside a large chunk, that chunk is first split in two, which
+    ///   waits for the stream. Granules of up to 1/128 of the length are copied instead.
+    /// - If queued work still uses more than 1,024 dropped forks, it waits for that work.
     ///
     /// ```
     /// # use vmpool::{DeviceVec, Pool, testing::HostCard};

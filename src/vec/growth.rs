@@ -55,6 +55,9 @@ impl<T: Pod> DeviceVec<T> {
     }
 
     /// Makes room for `additional` more elements, and a little more so that appends stay cheap.
+    ///
+    /// For a vector that grows by mapping, the extra room is up to 1/36 of what no fork shares.
+    /// The capacity is whole granules.
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
         let prepared = self.prepare(additional, false)?;
@@ -96,11 +99,13 @@ impl<T: Pod> DeviceVec<T> {
         outcome.map_err(|error| error.asking(Self::lack(&vecs, additional)))
     }
 
-    /// Gives the pool as much spare capacity as it can: of a large vector, the whole chunks past
-    /// its end. Others get them once the work queued so far is done. In a capture it does nothing.
+    /// Gives the pool as much spare capacity as it can. A large vector gives up the whole chunks
+    /// past its end, and others get them once the work queued so far is done. In a capture it does
+    /// nothing.
     ///
-    /// If that would leave more than twice what it needs, and the stream is idle, the elements are
-    /// copied to smaller chunks at the same address.
+    /// If the chunks that stay would be more than twice what the vector needs, and the stream is
+    /// idle, the elements are copied to smaller chunks at the same address. The call waits for that
+    /// copy.
     #[track_caller]
     pub fn shrink_to_fit(&mut self) -> Result<()> {
         self.shrink_to(0)

@@ -68,6 +68,24 @@ use crate::error::{Error, Result};
 /// })
 /// # }
 /// ```
+///
+/// # In a graph capture
+/// `push`, `resize` and `set` change the length at once, and write when the graph runs. A vector
+/// that has elements from before the capture scope cannot move, so a growth that would move it
+/// fails with [`Capturing`](crate::ErrorKind::Capturing).
+///
+/// # Addresses
+/// A vector that starts to map reserves addresses for 256 times its size, and at least 1 GiB. The
+/// driver grants a process 64 TiB. So once a pool has reserved 8 TiB, a vector gets its size plus a
+/// sixteenth, or plus a quarter if it has outgrown a range, with at least 32 MiB to spare. Vectors
+/// that have shrunk then give up the addresses that they do not need.
+///
+/// # Reuse of dropped vectors
+/// A dropped vector's chunks stay mapped until something else needs them. A growing vector takes
+/// them over from 64 KiB on, and then has a capacity of at least a granule. That early takeover
+/// needs a pool that is at most half full, and so few vectors that a granule for each is under 1/32
+/// of the limit or card. Vectors are matched in the order in which they grew, so work that repeats
+/// makes almost no driver call from its second run on.
 pub struct DeviceVec<T> {
     /// It must go before the block does, so it comes first.
     ahead: Option<Ahead>,

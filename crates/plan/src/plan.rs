@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use crate::input::{BufferId, Shape};
 
-/// An offset for each buffer, which the checker has accepted.
+/// An offset for each buffer. A checker that shares no code with the solver has accepted them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub(crate) shapes: Vec<Shape>,
@@ -20,6 +20,9 @@ impl Plan {
     }
 
     /// The most bytes that can be live at once. No plan needs fewer, and the best may need more.
+    ///
+    /// A task graph that runs out of time may report a far weaker bound: the most that one task
+    /// uses.
     pub fn lower_bound_bytes(&self) -> u64 {
         self.lower_bound_bytes
     }
