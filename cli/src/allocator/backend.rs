@@ -28,7 +28,8 @@ pub struct BackendArgs {
     /// Where to run [default: the GPU if there is one]
     #[arg(long)]
     backend: Option<BackendName>,
-    /// Imitate a card of this size on the host backend [default: 80GiB, or more if needed]
+    /// Imitate a card of this size on the host backend, from 2MiB up
+    /// [default: 80GiB, or more if needed]
     #[arg(long, value_name = "SIZE", value_parser = card_size)]
     card: Option<u64>,
 }

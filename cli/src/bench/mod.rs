@@ -44,7 +44,7 @@ pub struct Args {
     /// A scenario's peak live bytes [default: 8GiB, or half of a smaller card]
     #[arg(long, value_name = "SIZE", value_parser = scenario_size)]
     size: Option<u64>,
-    /// One warm pass, a shorter churn, and no search for the smallest limit
+    /// One warm pass, 2,000 blocks of churn, and no search for the smallest limit
     #[arg(long)]
     quick: bool,
     /// Print one JSON object

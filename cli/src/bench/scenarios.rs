@@ -23,19 +23,21 @@ impl From<Trace> for Case {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Scenario {
-    /// Fill with equal blocks, free every other one, ask for all that was freed as one block
+    /// Fill with blocks of 100, 20 or 4 MiB, free every other one, ask for all that was freed as
+    /// one block. A "used" board first allocates and frees its whole size
     Checkerboard,
-    /// Fill with 256 KiB blocks, free them all, ask for the same bytes as one block
+    /// Fill an eighth of the size with 256 KiB blocks, free them, ask for as much in one block
     SmallThenLarge,
-    /// Blocks that grow with every round, and one small block left over from each
+    /// 32 rounds of four blocks that grow with every round, and a 2 MiB block left over from each
     Sawtooth,
-    /// Rounds of mixed sizes, of which one block in eight outlives its round
+    /// Six rounds of mixed and growing sizes, of which one block in eight outlives its round
     Survivors,
     /// Eight streams that each need all the memory in turn
     Streams,
     /// A large block comes and goes, 24 MiB blocks take its place, half go, the large one returns
     Comb,
-    /// A server's requests, with sizes and lifetimes that never repeat
+    /// A server's requests: 20,000 blocks of 1 MiB to an eighth of the size, spread evenly by
+    /// logarithm. Random blocks go to make room for each
     Churn,
 }
 

@@ -44,7 +44,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Write a page with memory over time and a map of the addresses
+    /// Write a page with memory over time and a map of the addresses, even if memory runs out
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }

@@ -27,7 +27,7 @@ pub struct Flags {
     /// Faster first steps in PyTorch and CuPy, but unsafe with NCCL or other threads: see help(vmpool.install)
     #[arg(long)]
     compact: bool,
-    /// Trade idle cache with this user's other pools that share, when the card is full
+    /// When the card is full, trade idle cache with this user's other jobs that use --share
     #[arg(long)]
     share: bool,
     /// Record every allocation and free, for `vmpool replay`
