@@ -19,12 +19,24 @@ class GrowableArray:
         view = torch.from_dlpack(keys)  # or cupy.from_dlpack
 
     It starts empty. A view has the rows that were there when it was taken, stays valid as the
-    array grows, and keeps the memory alive. Take one on each stream that uses the array, or call
-    its `record_stream`.
+    array grows, and keeps the memory alive.
+
+    Take a view on each stream that uses the array. That stream then waits, on the GPU, for the
+    array's other streams, and again whenever the capacity grows. The memory is not reused until all
+    of them are done with it. A view's `record_stream` delays the reuse too, but makes no stream
+    wait. `__dlpack__(stream=-1)` leaves all ordering to the caller.
+
+    The streams must outlive the array and its views. PyTorch's own always do, and the array keeps
+    CuPy's alive. Each stream adds a wait to every later view, so reuse a few.
+
+    Take views and reserve memory before a graph capture. Taking a view raises `Error` while the
+    current stream captures, and growing the capacity does while any of the array's streams does.
+    Both raise it while any blocking stream captures, and CuPy's streams are blocking by default.
+    A graph does not keep the array alive, so keep a view for as long as the graph may run.
 
     Args:
         max_len: The most rows that it can have. It takes addresses for all of them now, and
-            memory from the device's pool as it grows.
+            memory from the device's pool as it grows, 2 MiB at least.
         dtype: A name such as "bfloat16", or a type of PyTorch, CuPy or NumPy.
         row_shape: The shape of one row. By default a row is one element.
         device: By default the current one.
