@@ -255,6 +255,9 @@ def test_a_command_such_as_torchrun_is_found_unless_a_script_has_its_name(python
     arguments = ["-m", "vmpool", "--limit=2M", "torchrun", "--limit", "x"]
     path = str(command.parent)
     assert python(*arguments, PATH=path) == (0, f"{2 * MIB} ['--limit', 'x']\n", "")
+    (tmp_path / "torchrun").mkdir()
+    assert python(*arguments, PATH=path) == (0, f"{2 * MIB} ['--limit', 'x']\n", "")
+    (tmp_path / "torchrun").rmdir()
     (tmp_path / "torchrun").write_text("print('script')")
     assert python(*arguments, PATH=path) == (0, "script\n", "")
 

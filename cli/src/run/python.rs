@@ -87,7 +87,8 @@ impl Args {
     /// The command of this name, unless it names a script. The interpreter's own come first, so its
     /// environment need not be active.
     fn installed(&self, name: &Path) -> Option<PathBuf> {
-        if name.exists() || name.components().count() != 1 {
+        let is_script = name.exists() && (!name.is_dir() || name.join("__main__.py").exists());
+        if is_script || name.components().count() != 1 {
             return None;
         }
         let path = env::var_os("PATH").unwrap_or_default();
