@@ -142,8 +142,8 @@ impl<T: Pod> DeviceBuffer<T> {
     /// A ticket with which other processes of this user can [import](Stream::import) the buffer,
     /// until it is dropped. Nothing moves, and asking again gives the same ticket.
     ///
-    /// If the buffer is dropped first, its memory is not reused until every importer is done. The
-    /// pool does not compact or sleep before both have happened.
+    /// If the buffer is dropped first, its memory is not reused until every importer is done. While
+    /// an importer has it, it cannot sleep and the pool does not compact, unless it is dedicated.
     ///
     /// An importer maps whole chunks, and must reach nothing else in them. So this fails with
     /// [`InvalidRequest`](crate::ErrorKind::InvalidRequest) unless the buffer has its chunks to
