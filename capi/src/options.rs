@@ -63,11 +63,11 @@ impl vmpool_options {
     ///
     /// # Safety
     /// `trace_path` must be null or a C string, and the terms of `compact` must hold if it is set.
-    pub(crate) unsafe fn recipe(self) -> impl Fn() -> vmpool::Result<Pool> + Send + Sync {
+    pub(crate) unsafe fn recipe(self) -> impl Fn(usize) -> vmpool::Result<Pool> + Send + Sync {
         // SAFETY: the caller promises a C string.
         let path = || unsafe { CStr::from_ptr(self.trace_path) }.to_bytes();
         let trace = (!self.trace_path.is_null()).then(|| OsStr::from_bytes(path()).to_owned());
-        move || {
+        move |earlier| {
             let builder = Pool::builder().device(self.device);
             let builder = builder.remote_control(self.remote_control != 0).share(self.share != 0);
             let mut builder = builder.headroom(self.headroom_bytes).overflow(self.overflow_bytes);
@@ -81,6 +81,10 @@ impl vmpool_options {
                 builder = builder.host(HostCard::new(self.host_card_bytes));
             }
             if let Some(path) = &trace {
+                let mut path = path.clone();
+                if earlier > 0 {
+                    path.push(format!(".context{}", earlier + 1));
+                }
                 builder = builder.record_trace(path);
             }
             if self.copy_kernel != 0 {

@@ -1,10 +1,13 @@
 //! A pool that opens its device at first need, with the figures that C keeps for it.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::iter::successors;
+use std::sync::Mutex;
 
 use once_cell::sync::OnceCell;
-use vmpool::{Pool, Sleep};
+use vmpool::{OutOfMemoryHook, Pool, Sleep};
+use vmpool_lock::sync::Unpoisoned;
 
 use crate::put_off::PutOff;
 use crate::status::vmpool_status::VMPOOL_INVALID_ARGUMENT;
@@ -14,8 +17,11 @@ use crate::usage::Usage;
 
 /// What a `vmpool_pool` dereferences to. The header describes the methods that have a C function.
 pub struct LazyPool {
-    build: Box<dyn Fn() -> vmpool::Result<Pool> + Send + Sync>,
+    /// It is told how many pools have come before.
+    build: Box<dyn Fn(usize) -> vmpool::Result<Pool> + Send + Sync>,
     first: Life,
+    /// Those that a pool after a reset is opened to as well.
+    peers: Mutex<BTreeSet<u32>>,
     /// The one that it was made with, or zero for none.
     first_limit: usize,
     pub usage: Usage,
@@ -26,6 +32,8 @@ pub struct LazyPool {
 #[derive(Default)]
 struct Life {
     pool: OnceCell<Pool>,
+    /// Gives the pool what the earlier ones have cached.
+    hook: OnceCell<OutOfMemoryHook>,
     /// Set at the reset.
     next: OnceCell<Box<Life>>,
 }
@@ -33,18 +41,32 @@ struct Life {
 impl LazyPool {
     pub(crate) fn new(
         limit: usize,
-        build: impl Fn() -> vmpool::Result<Pool> + Send + Sync + 'static,
+        build: impl Fn(usize) -> vmpool::Result<Pool> + Send + Sync + 'static,
     ) -> Self {
-        let (first, usage, put_off) = Default::default();
+        let (first, peers, usage, put_off) = Default::default();
         let build = Box::new(build);
-        Self { build, first, first_limit: limit, usage, put_off }
+        Self { build, first, peers, first_limit: limit, usage, put_off }
     }
 
     pub fn open(&self) -> Outcome<&Pool> {
-        self.life().pool.get_or_try_init(|| {
+        let life = self.life();
+        life.pool.get_or_try_init(|| {
             PROCESS.claim();
-            Ok((self.build)()?)
+            let earlier = Vec::from_iter(self.all().cloned());
+            let pool = (self.build)(earlier.len())?;
+            if let Some(last) = earlier.last() {
+                last.limit().map(|bytes| pool.set_limit(bytes)).transpose()?;
+                self.peers.lock().unpoisoned().iter().try_for_each(|&it| pool.allow_peer(it))?;
+                life.hook.get_or_init(|| pool.on_out_of_memory(move |_| trim_ended(&earlier)));
+            }
+            Ok(pool)
         })
+    }
+
+    pub fn allow_peer(&self, device: u32) -> Outcome {
+        self.open()?.allow_peer(device)?;
+        self.peers.lock().unpoisoned().insert(device);
+        Ok(())
     }
 
     pub fn opened(&self) -> Option<&Pool> {
@@ -60,10 +82,15 @@ impl LazyPool {
     pub(crate) fn end_context(&self) {
         let life = self.life();
         if let Some(pool) = life.pool.get() {
+            self.put_off.forget();
             _ = pool.try_trim();
             pool.context_ender()();
             life.next.get_or_init(Box::default);
         }
+    }
+
+    fn ended(&self) -> impl Iterator<Item = &Pool> {
+        self.lives().filter(|life| life.next.get().is_some()).filter_map(|life| life.pool.get())
     }
 
     fn lives(&self) -> impl Iterator<Item = &Life> {
@@ -82,17 +109,19 @@ impl LazyPool {
 
     pub fn trim(&self) -> Outcome {
         self.put_off.supersede();
-        Ok(self.all().try_for_each(|pool| pool.trim().map(drop))?)
+        trim_ended(self.ended());
+        self.if_open(Pool::trim)
     }
 
     /// Trims now, or later if the last calls from `place`, a hash of the stack, proved needless.
     pub fn request_trim(&'static self, place: u64) -> Outcome {
+        trim_ended(self.ended());
         self.if_open(|pool| self.put_off.request(pool, &self.usage, place))
     }
 
     /// As it is now, or zero for none. Another process may have set it.
     pub(crate) fn limit(&self) -> usize {
-        self.opened().map_or(self.first_limit, |pool| pool.limit().unwrap_or(0))
+        self.all().last().map_or(self.first_limit, |pool| pool.limit().unwrap_or(0))
     }
 
     pub fn set_limit(&self, bytes: usize) -> Outcome {
@@ -157,4 +186,14 @@ impl LazyPool {
             (None, Some(pool)) => pool.is_asleep(),
         })
     }
+}
+
+/// Says whether the driver got anything back. Such a trim releases, and then fails to look at the card.
+fn trim_ended<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> bool {
+    let has_released = |pool: &&Pool| {
+        let before = pool.stats().held;
+        _ = pool.trim();
+        pool.stats().held < before
+    };
+    pools.into_iter().filter(has_released).count() > 0
 }

@@ -34,6 +34,10 @@ driver.imitation_owns.restype = ctypes.c_bool
 assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(byref(context), 0))
 assert not driver.cuCtxSetCurrent(context)
 def malloc(size): return driver.cuMemAlloc_v2(byref(block), c_size_t(size))
+def reset():
+    assert not driver.cuDevicePrimaryCtxReset_v2(0)
+    assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+    assert not driver.cuCtxSetCurrent(context)
 def free_bytes():
     free, total = c_size_t(), c_size_t()
     assert not driver.cuMemGetInfo_v2(byref(free), byref(total))
@@ -130,9 +134,7 @@ assert not driver.cuMemcpyDtoHAsync_v2(byref(byte), there, c_size_t(1), None) an
 def test_a_framework_allocates_again_after_a_reset(run, launcher):
     source = """
 torch.empty(64 * MIB)
-assert not driver.cuDevicePrimaryCtxReset_v2(0)
-assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
-assert not driver.cuCtxSetCurrent(context)
+reset()
 torch.empty(64 * MIB)
 """
     assert run(launcher, source) == ""
@@ -143,9 +145,7 @@ def test_a_block_from_after_a_reset_is_not_unmapped_under_its_work(run):
 module, spin = c_size_t(), c_size_t()
 first, tensor, last = (torch.empty(300_000) for _ in range(3))
 del tensor
-assert not driver.cuDevicePrimaryCtxReset_v2(0)
-assert not driver.cuDevicePrimaryCtxRetain(byref(context), 0)
-assert not driver.cuCtxSetCurrent(context)
+reset()
 tensor = torch.empty(300_000)
 assert not driver.cuModuleLoadData(byref(module), b"")
 assert not driver.cuModuleGetFunction(byref(spin), module, b"spin")
@@ -162,3 +162,37 @@ def test_a_command_does_not_inherit_the_signals_that_python_ignores():
     status = subprocess.check_output([*MODULE, "cat", "/proc/self/status"], text=True, timeout=60)
     ignored = int(status.partition("SigIgn:")[2].split()[0], 16)
     assert not any(ignored >> (it - 1) & 1 for it in (signal.SIGPIPE, signal.SIGXFSZ))
+
+
+def test_trims_and_the_limit_go_on_after_a_reset(run):
+    source = """
+pool = torch.pools[0]
+pool.set_limit(128 * MIB)
+for trim in (lambda: pool.request_trim(1), lambda: pool.request_trim(2), pool.trim):
+    torch.empty(64 * MIB)
+    trim()
+    assert (pool.stats().held_bytes, pool.stats().limit_bytes) == (0, 128 * MIB)
+    reset()
+"""
+    assert run(MODULE, source) == ""
+
+
+def test_the_new_pool_gets_what_was_live_at_a_reset_and_is_freed_later(run):
+    source = """
+def leave(size):
+    assert not driver.cuMemAllocManaged(byref(block), c_size_t(max(free_bytes() - size, 1)), 1)
+leave(1024 * MIB)
+old = torch.empty(800 * MIB)
+reset()
+leave(224 * MIB)
+del old
+torch.empty(800 * MIB)
+"""
+    assert run(MODULE, source) == ""
+
+
+def test_a_reset_starts_a_second_trace_and_keeps_the_first(run, tmp_path):
+    source = "torch.empty(1234); reset(); torch.empty(4321)"
+    assert run([*MODULE, f"--trace={tmp_path}/run.trace"], source) == ""
+    first, second = (tmp_path / name for name in ("run.trace", "run.trace.context2"))
+    assert " 1234 " in first.read_text() and " 4321 " in second.read_text()

@@ -33,7 +33,7 @@ impl vmpool_pool {
 
     /// A handle to a pool that Rust code has built.
     pub fn around(pool: Pool) -> Self {
-        Self(Streams::new(LazyPool::new(0, move || Ok(pool.clone()))))
+        Self(Streams::new(LazyPool::new(0, move |_| Ok(pool.clone()))))
     }
 }
 
@@ -144,5 +144,5 @@ pub extern "C" fn vmpool_flush_trace(pool: Option<&vmpool_pool>) -> vmpool_statu
 /// Lets kernels on `device` use all of the pool's memory, now and later.
 #[unsafe(no_mangle)]
 pub extern "C" fn vmpool_allow_peer(pool: Option<&vmpool_pool>, device: u32) -> vmpool_status {
-    run(|| Ok(required("pool", pool)?.open()?.allow_peer(device)?))
+    run(|| required("pool", pool)?.allow_peer(device))
 }

@@ -69,6 +69,11 @@ impl PutOff {
         self.with(Trims::supersede);
     }
 
+    /// Call as the pool is parted from its context. The next request starts afresh.
+    pub(crate) fn forget(&self) {
+        self.state.lock().unpoisoned().take();
+    }
+
     /// How many requests were put off.
     pub fn count(&self) -> u64 {
         self.with(|trims| trims.put_off()).unwrap_or(0)

@@ -79,6 +79,7 @@ cases! {
     a_sweep_joins_no_streams;
     a_child_joins_no_per_thread_streams;
     a_child_joins_no_streams;
+    a_trim_spares_another_contexts_capture;
     the_program_gets_a_signal_that_it_waits_for;
 }
 

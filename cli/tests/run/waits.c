@@ -125,3 +125,23 @@ void the_program_gets_a_signal_that_it_waits_for(void) {
   OK(kill(getpid(), SIGTERM) || sigwait(&set, &taken));
   CHECK(taken == SIGTERM);
 }
+
+static void *trim_for_good(void *mempool) {
+  OK(cuCtxSetCurrent(context));
+  for (;;) cuMemPoolTrimTo(mempool, 0);
+  return NULL;
+}
+
+void a_trim_spares_another_contexts_capture(void) {
+  ordered(512, NULL);
+  handle mempool = set_threshold(0, 0), graph;
+  enter(1);
+  handle stream = new_stream();
+  pthread_t thread;
+  OK(pthread_create(&thread, NULL, trim_for_good, mempool));
+  for (int round = 0; round < 20000; ++round) {
+    OK(cuStreamBeginCapture_v2(stream, 0));
+    OK(cuStreamEndCapture(stream, &graph));
+  }
+  _exit(0);
+}

@@ -113,7 +113,7 @@ impl RawPool {
     }
 
     fn allow_peer(&self, py: Python<'_>, device: u32) -> PyResult<()> {
-        call(py, || Ok(self.0.open()?.allow_peer(device)?))
+        call(py, || self.0.allow_peer(device))
     }
 
     /// Lowers the limit, or with zero restores the one that the pool was made with.

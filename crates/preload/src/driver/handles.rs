@@ -192,9 +192,9 @@ impl Context {
         self.enter(|| call!(cuCtxSynchronize()))
     }
 
-    /// Whether the legacy stream has nothing to run or to wait for. No capture may be open.
+    /// Whether the legacy stream has nothing to run or to wait for. No capture may be open here.
     pub fn is_legacy_idle(self) -> bool {
-        self.enter(|| call!(cuStreamQuery(Stream::LEGACY.as_raw()))).is_ok()
+        self.enter(|| relaxed(|| call!(cuStreamQuery(Stream::LEGACY.as_raw())))).is_ok()
     }
 
     /// Has the driver free a byte. That waits for all that a free waits for, and spares or refuses
@@ -269,11 +269,15 @@ impl Stream {
         call!(cuStreamEndCapture(self.as_raw(), null_mut()))
     }
 
-    /// In relaxed mode, so that it ruins no capture on another stream.
     pub fn synchronize(self) -> Outcome {
-        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
-        call!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-        let outcome = call!(cuStreamSynchronize(self.as_raw()));
-        call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(outcome)
+        relaxed(|| call!(cuStreamSynchronize(self.as_raw())))
     }
+}
+
+/// Runs `step` in relaxed capture mode, so that it ruins no capture on another stream.
+fn relaxed(step: impl FnOnce() -> Outcome) -> Outcome {
+    let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+    call!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+    let outcome = step();
+    call!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(outcome)
 }
