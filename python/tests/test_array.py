@@ -193,7 +193,7 @@ def test_cupy_opens_its_pool_to_peers(cuda, pools, monkeypatch):
 
 def test_it_needs_an_installed_pool(monkeypatch):
     monkeypatch.setattr(installation, "frameworks", {})
-    with pytest.raises(vmpool.Error, match="not installed"):
+    with pytest.raises(vmpool.Error, match="no pool yet"):
         GrowableArray(1, "int8")
 
 

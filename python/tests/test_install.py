@@ -71,7 +71,7 @@ def test_nothing_is_installed_if_one_framework_refuses(attached):
     with pytest.raises(vmpool.Error, match="too late"):
         vmpool.install("torch", "cupy")
     assert not attached
-    with pytest.raises(vmpool.Error, match="not installed"):
+    with pytest.raises(vmpool.Error, match="no pool yet"):
         vmpool.stats()
 
 

@@ -141,9 +141,10 @@ impl<T: Pod> DeviceVec<T> {
         let most = self.max_capacity.unwrap_or(usize::MAX);
         let wanted = self.len.checked_add(additional).filter(|&wanted| wanted <= most);
         let wanted = wanted.ok_or_else(|| {
-            let len = self.len;
+            // C and C++ keep every vector as bytes.
+            let (len, unit) = (self.len, if size_of::<T>() == 1 { "bytes" } else { "elements" });
             Error::invalid(format_args!(
-                "{len} + {additional} elements exceed the maximum capacity, {most}"
+                "{len} + {additional} {unit} exceed the maximum capacity, {most}"
             ))
         })?;
         if wanted <= self.capacity() {

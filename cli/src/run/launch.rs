@@ -46,7 +46,13 @@ pub fn hook_python(program: &mut Command, startup: &Path, settings: &Value) {
 pub fn become_it(mut program: Command) -> Error {
     sigpipe::hand_on(&mut program);
     let why = program.exec();
-    Error::BadInput(format!("cannot run {}: {why}", program.get_program().display()))
+    let name = Path::new(program.get_program());
+    let is_only_here = name.is_file() && !name.as_os_str().as_bytes().contains(&b'/');
+    let advice = match is_only_here {
+        true => "; for the file in this folder, put ./ or its interpreter before the name",
+        false => "",
+    };
+    Error::BadInput(format!("cannot run {}: {why}{advice}", name.display()))
 }
 
 /// The user's libraries stay first, as a sanitizer's must. That of an outer `vmpool run` goes.

@@ -244,9 +244,10 @@ fn the_library_is_kept_whole_in_a_private_folder_that_the_loader_can_name() {
 
 #[test]
 fn bad_input_is_refused_before_the_program_starts() {
-    let desk = Desk::new();
+    let desk = Desk::new().with("train.py", "");
     for (arguments, cause) in [
         (&[][..], "<PROGRAM>"),
+        (&["train.py"], "put ./ or its interpreter before the name"),
         (&["no-such-program"], "cannot run no-such-program: No such file"),
         (&["--limt", "1G", "echo"], "unexpected argument '--limt'"),
         (&["--limit", "1M", "echo"], "at least 2.00 MiB"),

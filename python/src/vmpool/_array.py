@@ -42,7 +42,7 @@ class GrowableArray:
         device: By default the current one.
 
     Raises:
-        Error: vmpool is not installed.
+        Error: `install` has not been called.
         MemoryError: There are not enough addresses for `max_len` rows.
     """
 

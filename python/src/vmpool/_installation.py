@@ -73,7 +73,7 @@ class Installation:
         """The pool of `device`, by default the current one."""
         framework = next(iter((self.frameworks | self.left_alone).values()), None)
         if framework is None:
-            raise Error("vmpool is not installed: call vmpool.install first")
+            raise Error("there is no pool yet: call vmpool.install first")
         if device is None:
             device = framework.current_device()
         elif isinstance(device, str):
