@@ -143,7 +143,7 @@ def compare(demo: Demo, command: list[str], vmpool: str, rounds: int) -> str:
         return f"same result ({served} allocations)"
     before, after = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
     ratio = after / before
-    figures = f"same result, {before:.3f} s without, {after:.3f} s with: {ratio:.3f} times"
+    figures = f"same result, {before:.4f} s without, {after:.4f} s with: {ratio:.3f} times"
     figures += f" ({served} allocations)"
     if ratio > demo.most:
         raise Failed(f"{figures}, where the target is {demo.most}")

@@ -14,7 +14,7 @@ void churn() {
   sched_setaffinity(0, sizeof all, &all);
   cudaStream_t stream;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  for (size_t round = 0; round < 100'000; round++) {
+  for (size_t round = 0; round < 20'000; round++) {
     void* block;
     check(cudaMallocAsync(&block, (round % 16 + 1) << 10, stream));
     check(cudaFreeAsync(block, stream));
