@@ -36,6 +36,9 @@ struct Peer {
     socket: Socket,
     /// Readable once it has ended, if the kernel can say so.
     process: Option<Descriptor>,
+    /// A chunk of its newest import, with that import's number. The driver exports a chunk in 30 µs
+    /// while such a descriptor is open, and takes over a millisecond while none is.
+    kept_open: Option<(u64, Descriptor)>,
     imports: Imports,
     /// What it has asked of a pool, in place of any import.
     order: Option<(Key, Vec<u64>)>,
@@ -106,8 +109,8 @@ fn listen(door: &Socket) {
         });
         match is_next_ready().then(|| door.accept()) {
             Some(Ok(socket)) => {
-                let process = socket.peer_process().ok();
-                peers.push(Peer { socket, process, imports: Imports::default(), order: None });
+                let (process, imports) = (socket.peer_process().ok(), Imports::default());
+                peers.push(Peer { socket, process, kept_open: None, imports, order: None });
             }
             Some(Err(why)) if why.kind() != ErrorKind::PermissionDenied => {
                 thread::sleep(LISTENER_BACKOFF)
@@ -127,7 +130,7 @@ impl Peer {
         };
         match Request::read(&words) {
             Some((import, Request::Chunks { token, first })) => self.give(import, token, first),
-            Some((import, Request::Done)) => drop(self.imports.remove(&import)),
+            Some((import, Request::Done)) => self.end(import),
             None => self.order = read_order(&words).filter(|_| self.imports.is_empty()),
         }
         self.order.is_none()
@@ -138,11 +141,20 @@ impl Peer {
             Entry::Occupied(known) => Ok(known.into_mut()),
             Entry::Vacant(new) => lend(token).map(|loan| new.insert(loan)),
         };
-        let (answer, files) = loan.map_or_else(|no| (no, Vec::new()), |it| it.export(first));
+        let (answer, mut files) = loan.map_or_else(|no| (no, Vec::new()), |it| it.export(first));
         if let Err(why) = self.socket.send(&answer.write(import), &files) {
             // If this fails too, the peer has gone or has stopped reading.
             let answer = Answer::SystemFailed(why.raw_os_error().unwrap_or(0));
             _ = self.socket.send(&answer.write(import), &[]);
         }
+        if let Some(file) = files.pop() {
+            self.kept_open = Some((import, file));
+        }
+    }
+
+    fn end(&mut self, import: u64) {
+        // An open descriptor would keep its chunk from the driver after a trim.
+        self.kept_open.take_if(|(newest, _)| *newest == import);
+        self.imports.remove(&import);
     }
 }

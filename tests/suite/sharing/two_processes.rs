@@ -317,6 +317,32 @@ fn thousands_of_blocks_and_chunks_take_few_descriptors() {
 }
 
 #[test]
+fn the_exporter_keeps_one_chunk_open_and_only_while_its_import_lasts() {
+    let exporter = |rig: Rig, link: Link| {
+        let (pool, probe) = (rig.pool(), Probe::new());
+        let blocks = [(); 3].map(|()| pool.stream().alloc_dedicated::<u8>(MIB).unwrap());
+        blocks.iter().for_each(|block| link.send(block.export().unwrap()));
+        let descriptors = [(); 2].map(|()| {
+            link.meet();
+            let count = usage(&rig, &probe).0[0];
+            link.meet();
+            count
+        });
+        assert_eq!(descriptors[0], descriptors[1] + 1);
+    };
+    in_two_processes(exporter, |rig, link| {
+        let pool = rig.pool();
+        let mut imports = [(); 3].map(|()| Some(import(&pool, link.receive()).unwrap()));
+        // An older import ends first, and then the newest. The first keeps the connection open.
+        for ending in [1, 2] {
+            imports[ending] = None;
+            link.meet();
+            link.meet();
+        }
+    });
+}
+
+#[test]
 fn an_importer_with_no_descriptor_to_spare_gets_an_error() {
     let exporter = |rig: Rig, link: Link| {
         let pool = rig.pool();
