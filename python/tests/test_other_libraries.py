@@ -59,9 +59,10 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def run(folder):
-    def run(launcher, source):
+    def run(launcher, source, cards=1):
         variables = dict.fromkeys(["LD_LIBRARY_PATH", "PYTHONPATH", "XDG_CACHE_HOME"], str(folder))
-        environment = os.environ | variables | {"CUDA_VISIBLE_DEVICES": "0"}
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(cards)))
+        environment = os.environ | variables | {"IMITATION_DEVICES": str(cards)}
         command = [*launcher, "-c", PROLOGUE + source]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
         assert done.returncode == 0, done.stderr
@@ -196,3 +197,18 @@ def test_a_reset_starts_a_second_trace_and_keeps_the_first(run, tmp_path):
     assert run([*MODULE, f"--trace={tmp_path}/run.trace"], source) == ""
     first, second = (tmp_path / name for name in ("run.trace", "run.trace.context2"))
     assert " 1234 " in first.read_text() and " 4321 " in second.read_text()
+
+
+@pytest.mark.parametrize("launcher", [[*RUN, sys.executable], MODULE])
+def test_a_peer_reaches_the_new_pool_after_a_reset(run, launcher):
+    source = """
+torch.pools[0].allow_peer(1)
+for _ in range(2):
+    reset()
+    tensor, peer, byte = torch.empty(MIB), c_size_t(), ctypes.c_byte()
+    there, one = c_size_t(tensor.address), c_size_t(1)
+    assert not (driver.cuDevicePrimaryCtxRetain(byref(peer), 1) or driver.cuCtxSetCurrent(peer))
+    assert not driver.cuMemsetD8Async(there, 7, one, None)
+    assert not driver.cuMemcpyDtoHAsync_v2(byref(byte), there, one, None) and byte.value == 7
+"""
+    assert run(launcher, source, cards=2) == ""

@@ -490,6 +490,17 @@ void a_mempool_is_opened_to_a_peer_before_its_first_block(void) {
   check_usable(block, NULL);
 }
 
+void a_peer_reaches_a_mempools_blocks_after_a_reset(void) {
+  OK(cuMemPoolSetAccess(set_threshold(0, 0), &(access_grant){1, 1, 3}, 1));
+  address survivor = ordered(MIB, NULL);
+  OK(cuDevicePrimaryCtxReset_v2(0));
+  enter(0);
+  address block = ordered(MIB, NULL);
+  enter(1);
+  check_usable(block, NULL);
+  check_usable(survivor, NULL);
+}
+
 // Three blocks of 6 MiB at most, and a forked child that exits in the usual way.
 void allocate_a_little(void) {
   address blocks[] = {plain(4 * MIB), ordered(2 * MIB, NULL)};

@@ -49,6 +49,7 @@ cases! {
     one_context_can_have_the_cache_of_another "--limit=1024GiB";
     peers_reach_blocks_of_before_and_after;
     a_mempool_is_opened_to_a_peer_before_its_first_block;
+    a_peer_reaches_a_mempools_blocks_after_a_reset;
 
     freed_memory_goes_back_though_the_program_stays_busy;
     an_idle_program_keeps_only_its_release_threshold;
