@@ -83,8 +83,11 @@ impl LazyPool {
         let life = self.life();
         if let Some(pool) = life.pool.get() {
             self.put_off.forget();
-            _ = pool.try_trim();
+            // It waits, since every fence counts as passed once the pool is parted.
+            _ = pool.trim();
             pool.context_ender()();
+            // In a context that has had a fault, the fences have only failed so far.
+            _ = pool.try_trim();
             life.next.get_or_init(Box::default);
         }
     }

@@ -212,3 +212,34 @@ for _ in range(2):
     assert not driver.cuMemcpyDtoHAsync_v2(byref(byte), there, one, None) and byte.value == 7
 """
     assert run(launcher, source, cards=2) == ""
+
+
+@pytest.mark.parametrize("launcher", [[*RUN, sys.executable], MODULE])
+def test_a_reset_gives_back_cache_that_work_is_queued_on(run, launcher):
+    source = """
+driver.imitation_bytes.restype = c_size_t
+module, spin, before = c_size_t(), c_size_t(), driver.imitation_bytes()
+tensor = torch.empty(64 * MIB)
+assert not driver.cuModuleLoadData(byref(module), b"")
+assert not driver.cuModuleGetFunction(byref(spin), module, b"spin")
+assert not driver.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+assert not driver.cuMemsetD8Async(c_size_t(tensor.address), 7, c_size_t(16), None)
+del tensor
+reset()
+assert driver.imitation_bytes() == before
+assert not driver.cuCtxSynchronize()
+"""
+    assert run(launcher, source) == ""
+
+
+def test_a_reset_gives_back_the_cache_after_a_fault(run):
+    source = """
+driver.imitation_bytes.restype = c_size_t
+before = driver.imitation_bytes()
+torch.empty(64 * MIB)
+driver.cuMemsetD8Async(c_size_t(512), 7, c_size_t(16), None)
+assert driver.cuCtxSynchronize()
+driver.cuDevicePrimaryCtxReset_v2(0)
+assert driver.imitation_bytes() == before
+"""
+    assert run(MODULE, source) == ""
