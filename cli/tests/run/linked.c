@@ -413,6 +413,16 @@ void a_stream_ordered_block_survives_a_reset(void) {
   CHECK(cuMemFreeAsync(block, NULL) == INVALID_VALUE);
 }
 
+void a_reset_after_a_fault_leaves_only_stream_ordered_blocks(void) {
+  size_t in_use = imitation_bytes();
+  ordered(4 * MIB, NULL);
+  plain(GIB);
+  OK(cuMemsetD8Async(512, 1, 1, NULL));
+  CHECK(cuCtxSynchronize() == ILLEGAL_ADDRESS);
+  cuDevicePrimaryCtxReset_v2(0);  // The imitation's fault outlasts it.
+  CHECK(imitation_bytes() == in_use + 4 * MIB);
+}
+
 static bool is_primary_active(void) {
   unsigned flags;
   int is_active;

@@ -44,6 +44,7 @@ cases! {
     threads_ruin_no_capture;
     a_reset_frees_plain_blocks_and_a_new_pool_follows;
     a_stream_ordered_block_survives_a_reset;
+    a_reset_after_a_fault_leaves_only_stream_ordered_blocks;
     a_pool_ends_with_its_context;
     a_pool_ends_with_a_detached_context;
     one_context_can_have_the_cache_of_another "--limit=1024GiB";

@@ -296,6 +296,8 @@ impl ContextPool {
         self.trim();
         let survivor = Some(self).filter(|pool| !pool.is_empty());
         end();
+        // In a context that has had a fault, the fences have only failed so far.
+        survivor.as_ref().inspect(|pool| _ = pool.try_trim());
         if is_primary {
             _ = device.release();
         }
