@@ -191,12 +191,7 @@ impl LazyPool {
     }
 }
 
-/// Says whether the driver got anything back. Such a trim releases, and then fails to look at the card.
+/// Says whether the driver got anything back.
 fn trim_ended<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> bool {
-    let has_released = |pool: &&Pool| {
-        let before = pool.stats().held;
-        _ = pool.trim();
-        pool.stats().held < before
-    };
-    pools.into_iter().filter(has_released).count() > 0
+    pools.into_iter().filter(|pool| pool.trim().is_ok_and(|bytes| bytes > 0)).count() > 0
 }

@@ -243,3 +243,16 @@ driver.cuDevicePrimaryCtxReset_v2(0)
 assert driver.imitation_bytes() == before
 """
     assert run(MODULE, source) == ""
+
+
+def test_a_trim_from_outside_works_after_a_reset(run):
+    source = f"""
+import os, subprocess
+driver.imitation_bytes.restype = c_size_t
+before, old = driver.imitation_bytes(), torch.empty(64 * MIB)
+reset()
+del old
+subprocess.run([{RUN[0]!r}, "trim", str(os.getpid())], check=True)
+assert driver.imitation_bytes() == before
+"""
+    assert run(MODULE, source) == ""

@@ -253,7 +253,8 @@ impl Backend for Cuda {
         if self.kind == MemoryKind::Pinned {
             return Ok(host_memory_info());
         }
-        self.context.memory_info()
+        // Each trim ends with this look, and a parted pool has no room.
+        self.or_ended(self.context.memory_info(), MemoryInfo { free: 0, total: 0 })
     }
 
     fn can_be_reached_by(&self, peer: u32) -> Outcome<bool> {
