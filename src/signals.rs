@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 /// A thread causes these itself, and the program's handlers should hear of that.
-const FAULTS: [i32; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
+const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
 
 /// Runs `spawn`, whose threads inherit a mask of every other signal. Otherwise one of them could die
 /// of a signal that the program has blocked in order to wait for it.
