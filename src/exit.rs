@@ -1,6 +1,5 @@
 //! Keeps the library's own threads out of a driver that is being shut down.
 
-use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -13,10 +12,6 @@ use crate::tuning::EXIT_TIMEOUT;
 static WATCHED: OnceLock<Process> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static STEPS: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Starts such a thread. It takes none of the program's signals.
 pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -47,15 +42,9 @@ pub fn is_exiting() -> bool {
     IS_EXITING.load(SeqCst)
 }
 
-/// Whether this is such a thread, which runs whatever the program is doing.
-pub fn is_own_thread() -> bool {
-    IS_OWN_THREAD.get()
-}
-
 /// Runs a step of such a thread, which holds no lock. Once the process is exiting, it never
 /// returns instead.
 pub fn unless_exiting<R>(step: impl FnOnce() -> R) -> R {
-    IS_OWN_THREAD.set(true);
     STEPS.fetch_add(1, SeqCst);
     if is_exiting() {
         STEPS.fetch_sub(1, SeqCst);

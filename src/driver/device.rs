@@ -11,8 +11,8 @@ use super::backend::{
 use super::probe::Probe;
 use crate::driver::backend::cuda::{CaptureCheck, Cuda};
 use crate::error::{Error, ErrorKind, Result};
+use crate::retry;
 use crate::sync::Unpoisoned;
-use crate::{exit, retry};
 
 /// A call that gives something back to the driver.
 #[derive(Clone, Copy)]
@@ -122,9 +122,7 @@ impl Device {
         if !call.is_transfer() && call != Call::IsCapturing {
             self.calls.fetch_add(1, Relaxed);
         }
-        if exit::is_own_thread() {
-            self.backend.downcast::<Cuda>().inspect(|cuda| cuda.context.look_for_reset());
-        }
+        self.backend.downcast::<Cuda>().inspect(|cuda| cuda.context.look_for_reset());
         let was_in_call = IS_IN_CALL.replace(true);
         let outcome = match &self.probe {
             Some(probe) => probe.watch(call, || make(&*self.backend)),

@@ -145,6 +145,21 @@ void thrust_and_cub_run_on_a_vector_that_grows() {
   EXPECT(sum.element(0) == count * (count - 1) / 2);
 }
 
+// Many programs reset the device at the end of `main`, before their destructors run.
+void destructors_may_run_after_a_reset() {
+  size_t before, after, total;
+  {
+    const auto pool = make_pool();
+    cudaStream_t stream;
+    CUDA(cudaStreamCreate(&stream));
+    const vmpool::device_vector<char> values(32 * MiB, stream, pool);
+    CUDA(cudaDeviceReset());
+    CUDA(cudaMemGetInfo(&before, &total));
+  }
+  CUDA(cudaMemGetInfo(&after, &total));
+  EXPECT(after >= before + 32 * MiB);
+}
+
 int main() {
   // Loading a kernel waits for running ones, so the one that waits for the host comes first.
   cudaFuncAttributes attributes;
@@ -153,5 +168,6 @@ int main() {
   memory_is_reused_after_the_stream_of_its_free(32 * MiB);
   rmm_runs_on_it_as_the_current_resource();
   thrust_and_cub_run_on_a_vector_that_grows();
+  destructors_may_run_after_a_reset();
   std::puts("ok");
 }

@@ -259,18 +259,18 @@ fn nothing_is_reused_early_during_a_capture_in_a_green_context() {
 }
 
 #[test]
-fn a_background_thread_keeps_out_of_a_context_that_has_been_reset() {
+fn a_pool_that_is_dropped_after_a_reset_uses_no_stale_handle_and_keeps_no_memory() {
     on_drivers_that_lack(&[""], |_| {
         // SAFETY: both functions return a count.
         let count = |name| unsafe { call_on_device_0::<usize>(name) };
         let pool = Pool::new(0).unwrap();
         let in_use = count(c"imitation_bytes");
         drop(pool.stream().alloc::<u8>(64 * MIB).unwrap());
+        let buffer = pool.create_stream().unwrap().alloc::<u8>(128 * MIB).unwrap();
         // SAFETY: that is its signature.
         unsafe { call_on_device_0::<CUresult>(c"cuDevicePrimaryCtxReset_v2") }.ok().unwrap();
         let _: *mut c_void = cu!(cuDevicePrimaryCtxRetain(context, 0) => context);
-        // Each of the library's threads takes its steps in this way.
-        thread::spawn(|| vmpool::internal::unless_exiting(|| drop(pool))).join().unwrap();
+        drop((buffer, pool));
         assert_eq!([c"imitation_bad_handles", c"imitation_bytes"].map(count), [0, in_use]);
     });
 }
