@@ -319,7 +319,8 @@ impl Timeline {
             Ok(event) => state.parting = event.map(|event| (self.now(), event)),
             Err(error) => {
                 self.device.report(error);
-                if stream.is_surely_not_capturing() && stream.synchronize().is_ok() {
+                // Not the warm path's question, since a reset may have ended the stream.
+                if matches!(stream.ask_is_capturing(), Ok(false)) && stream.synchronize().is_ok() {
                     self.pass_all(state);
                 }
             }

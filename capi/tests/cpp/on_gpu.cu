@@ -153,6 +153,7 @@ void destructors_may_run_after_a_reset() {
     cudaStream_t stream;
     CUDA(cudaStreamCreate(&stream));
     const vmpool::device_vector<char> values(32 * MiB, stream, pool);
+    const vmpool::device_buffer<char> buffer(MiB, stream, pool);
     CUDA(cudaDeviceReset());
     CUDA(cudaMemGetInfo(&before, &total));
   }

@@ -267,10 +267,17 @@ fn a_pool_that_is_dropped_after_a_reset_uses_no_stale_handle_and_keeps_no_memory
         let in_use = count(c"imitation_bytes");
         drop(pool.stream().alloc::<u8>(64 * MIB).unwrap());
         let buffer = pool.create_stream().unwrap().alloc::<u8>(128 * MIB).unwrap();
+        let raw: *mut c_void = cu!(cuDevicePrimaryCtxRetain(context, 0) => context);
+        cu!(cuCtxPushCurrent(raw));
+        let stream = cu!(cuStreamCreate(stream, 1) => stream);
+        // SAFETY: it is given no work, and a reset may end it.
+        let adopted = unsafe { pool.adopt_stream(stream) }.unwrap();
         // SAFETY: that is its signature.
         unsafe { call_on_device_0::<CUresult>(c"cuDevicePrimaryCtxReset_v2") }.ok().unwrap();
         let _: *mut c_void = cu!(cuDevicePrimaryCtxRetain(context, 0) => context);
-        drop((buffer, pool));
+        // SAFETY: it has no memory. C's last free on a stream does this.
+        unsafe { adopted.rest() };
+        drop((adopted, buffer, pool));
         assert_eq!([c"imitation_bad_handles", c"imitation_bytes"].map(count), [0, in_use]);
     });
 }
