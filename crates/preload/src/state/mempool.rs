@@ -7,6 +7,7 @@ use std::ffi::c_uint;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
 use vmpool_sys::{
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as THRESHOLD,
     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as RESERVED,
@@ -28,7 +29,8 @@ pub struct MemPool {
     /// It has no special properties, so our pool serves its allocations.
     pub is_ordinary: bool,
     threshold: AtomicUsize,
-    used: AtomicUsize,
+    /// Every allocation and free writes it, and threads should not fight over the other fields too.
+    used: CachePadded<AtomicUsize>,
     used_high: AtomicUsize,
     reserved: AtomicUsize,
     reserved_high: AtomicUsize,
