@@ -18,7 +18,7 @@ pub(crate) struct Contention {
     held_at_last_block: Option<usize>,
     /// The free bytes that other streams have wanted from it since its last miss.
     wanted: usize,
-    /// A stream on its thread has found its free memory busy since its last miss.
+    /// A stream on its thread has had to do without its free memory since its last miss.
     was_busy: bool,
     is_competing: bool,
     /// How many of its misses have looked at another stream's fence.
@@ -41,7 +41,7 @@ impl Contention {
         self.held_at_last_block = Some(held);
     }
 
-    /// Another stream has found `bytes` of its free memory busy, or another thread has taken them.
+    /// Another stream has had to do without `bytes` of its free memory, or another thread has taken them.
     pub fn note_wanted(&mut self, bytes: usize) {
         self.wanted = self.wanted.max(bytes);
         self.was_busy |= self.is_on_this_thread();

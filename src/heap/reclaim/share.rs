@@ -83,7 +83,12 @@ impl Heap {
 
     /// Removes from `donors` those that should keep their free memory when `asking` misses by `len`
     /// bytes, and returns them.
-    fn take_out_spared(&self, donors: &mut Vec<Owner>, asking: Owner, len: usize) -> Vec<Owner> {
+    fn take_out_spared(
+        &mut self,
+        donors: &mut Vec<Owner>,
+        asking: Owner,
+        len: usize,
+    ) -> Vec<Owner> {
         // A graph or a reservation never gives back and forth, and may draw on its own stream.
         let Some(asker) = self.streams.get(asking).filter(|it| !it.is_private) else {
             return Vec::new();
@@ -93,9 +98,9 @@ impl Heap {
         let saves_little =
             is_small && asker.contention.takes_often() || self.has_main_stream(donors, asking, len);
         // Where some streams compete, one that lost its memory would only grow again beside them.
-        let mut records = donors.iter().filter_map(|&it| self.streams.get(it)).chain([asker]);
-        let is_contended =
-            self.budget.has_plenty() && records.any(|it| it.contention.is_competing(held));
+        let competes =
+            |&it: &Owner| self.streams.get(it).is_some_and(|it| it.contention.is_competing(held));
+        let is_contended = self.budget.has_plenty() && donors.iter().chain([&asking]).any(competes);
         // A stream of this thread cannot allocate just now, so its blocks tell whether it is at work.
         let is_at_work = |it: &Record| match it.contention.is_on_this_thread() {
             true => {
@@ -105,7 +110,11 @@ impl Heap {
         };
         let is_spared =
             |it: &Record| it.raw.is_some() && (saves_little || is_contended && is_at_work(it));
-        donors.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect()
+        let spared: Vec<_> =
+            donors.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect();
+        // One that comes back competes too, and so keeps its memory at a moment when it has no block.
+        spared.iter().filter(|_| is_contended).for_each(|&it| self.note_wanted(it));
+        spared
     }
 
     /// Whether one stream is at work with nearly all of the pool, if `asking` grows by `len`.

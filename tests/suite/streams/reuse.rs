@@ -100,6 +100,27 @@ fn busy_streams_of_one_thread_keep_their_memory_while_large_blocks_grow_the_pool
 }
 
 #[test]
+fn a_stream_at_work_beside_busy_ones_keeps_its_memory_while_it_has_no_block() {
+    let (rig, pool) = Rig::with_pool();
+    let [first, second, third] = &new_streams::<3>(&pool);
+    let alloc = |stream: &Stream, mib| stream.alloc::<u8>(mib * MIB).unwrap();
+    let _blockers = [first, second].map(|stream| rig.block(stream));
+    for (stream, mib) in [(first, 256), (second, 256), (first, 512), (second, 512)] {
+        alloc(stream, mib);
+    }
+    let in_use = alloc(third, 2);
+    alloc(third, 64);
+    alloc(first, 576);
+    alloc(third, 128);
+    drop(in_use);
+    third.synchronize().unwrap();
+    let _later = [512, 128, 128, 128].map(|mib| alloc(second, mib));
+    let held = pool.stats().held;
+    alloc(third, 128);
+    assert_eq!(pool.stats().held, held);
+}
+
+#[test]
 fn a_side_stream_leaves_the_main_one_its_memory() {
     let (_rig, pool) = Rig::with_pool();
     let (main, side) = (pool.stream(), pool.create_stream().unwrap());
