@@ -18,9 +18,14 @@ pub(crate) struct Contention {
     held_at_last_block: Option<usize>,
     /// The free bytes that other streams have wanted from it since its last miss.
     wanted: usize,
-    /// A stream on its thread has had to do without its free memory since its last miss.
+    /// A stream on its thread has found its free memory busy since its last miss.
     was_busy: bool,
     is_competing: bool,
+    /// A stream on its thread has spared it, while some compete, since its last miss.
+    was_spared: bool,
+    /// It has missed after that. It is spared as a competitor is, but does not count as one: streams
+    /// that take turns would otherwise keep each other competing for ever.
+    is_bystander: bool,
     /// How many of its misses have looked at another stream's fence.
     takings: u8,
     /// At its last miss, it left other streams their free memory.
@@ -41,10 +46,14 @@ impl Contention {
         self.held_at_last_block = Some(held);
     }
 
-    /// Another stream has had to do without `bytes` of its free memory, or another thread has taken them.
+    /// Another stream has found `bytes` of its free memory busy, or another thread has taken them.
     pub fn note_wanted(&mut self, bytes: usize) {
         self.wanted = self.wanted.max(bytes);
         self.was_busy |= self.is_on_this_thread();
+    }
+
+    pub fn note_spared(&mut self) {
+        self.was_spared |= self.is_on_this_thread();
     }
 
     /// The stream has missed, and found `available` bytes that others have finished with. If that is
@@ -54,6 +63,8 @@ impl Contention {
         let wanted = std::mem::take(&mut self.wanted);
         let was_busy = std::mem::take(&mut self.was_busy);
         self.is_competing = self.is_competing(held) || was_busy || available < wanted / 2;
+        self.is_bystander =
+            std::mem::take(&mut self.was_spared) || self.is_bystander && self.is_active(held);
         self.note_blocks(held);
     }
 
@@ -67,7 +78,7 @@ impl Contention {
 
     /// Whether it has allocated since the pool last had a size far from `held`.
     pub fn is_active(&self, held: usize) -> bool {
-        let is_near_rival = self.is_competing && self.is_on_this_thread();
+        let is_near_rival = (self.is_competing || self.is_bystander) && self.is_on_this_thread();
         let share = if is_near_rival { RIVAL_GROWTH_SHARE } else { IDLE_GROWTH_SHARE };
         let growth = (held / share).max(MIN_IDLE_GROWTH);
         self.held_at_last_block.is_some_and(|then| held.abs_diff(then) <= growth)
@@ -75,5 +86,10 @@ impl Contention {
 
     pub fn is_competing(&self, held: usize) -> bool {
         self.is_competing && self.is_active(held)
+    }
+
+    /// Whether it competes, or works beside streams that do.
+    pub fn is_involved(&self, held: usize) -> bool {
+        (self.is_competing || self.is_bystander) && self.is_active(held)
     }
 }

@@ -104,7 +104,7 @@ impl Heap {
         // A stream of this thread cannot allocate just now, so its blocks tell whether it is at work.
         let is_at_work = |it: &Record| match it.contention.is_on_this_thread() {
             true => {
-                self.space.ranges.outside_slabs(it.owner) > 0 || it.contention.is_competing(held)
+                self.space.ranges.outside_slabs(it.owner) > 0 || it.contention.is_involved(held)
             }
             false => it.contention.is_active(held),
         };
@@ -112,8 +112,10 @@ impl Heap {
             |it: &Record| it.raw.is_some() && (saves_little || is_contended && is_at_work(it));
         let spared: Vec<_> =
             donors.extract_if(.., |it| self.streams.get(*it).is_some_and(is_spared)).collect();
-        // One that comes back competes too, and so keeps its memory at a moment when it has no block.
-        spared.iter().filter(|_| is_contended).for_each(|&it| self.note_wanted(it));
+        // One that comes back then keeps its memory even at a moment when it has no block.
+        for &owner in spared.iter().filter(|_| is_contended) {
+            self.streams.of(owner).contention.note_spared();
+        }
         spared
     }
 

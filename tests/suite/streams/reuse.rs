@@ -121,6 +121,35 @@ fn a_stream_at_work_beside_busy_ones_keeps_its_memory_while_it_has_no_block() {
 }
 
 #[test]
+fn streams_that_take_turns_share_again_once_the_competing_ones_have_stopped() {
+    for has_threads in [false, true] {
+        let (rig, pool) = Rig::with_pool();
+        let (rivals, streams) = (new_streams::<2>(&pool), new_streams::<8>(&pool));
+        let alloc = |stream: &Stream, mib| stream.alloc::<u8>(mib * MIB).unwrap();
+        let _in_use = streams.each_ref().map(|stream| alloc(stream, 2));
+        let blockers = rivals.each_ref().map(|stream| rig.block(stream));
+        for (rival, mib) in [(0, 32), (1, 32), (0, 64), (1, 64)] {
+            alloc(&rivals[rival], mib);
+        }
+        drop(blockers);
+        rivals.iter().for_each(|stream| stream.synchronize().unwrap());
+        for mib in (8..256).step_by(16) {
+            for stream in &streams {
+                let turn = || drop(alloc(stream, mib));
+                if has_threads {
+                    on_new_thread(turn)
+                } else {
+                    turn()
+                }
+                stream.synchronize().unwrap();
+            }
+        }
+        let peak = pool.stats().peak_held;
+        assert!(peak < 2 * 256 * MIB, "{} MiB, with threads: {has_threads}", peak / MIB);
+    }
+}
+
+#[test]
 fn a_side_stream_leaves_the_main_one_its_memory() {
     let (_rig, pool) = Rig::with_pool();
     let (main, side) = (pool.stream(), pool.create_stream().unwrap());
