@@ -6,6 +6,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::transport::Imported;
+use crate::driver::Code;
 use crate::error::Result;
 use crate::heap::{Feature, FeatureId, Heap, HeapGuard, HeapLock, LastWork};
 use crate::stream::Mark;
@@ -45,8 +46,13 @@ impl Imports {
     /// one, or if the wait fails, they stay for the next call.
     pub fn unmap_ended(heap: &mut HeapGuard<'_>) -> Result<()> {
         let has_scope = || heap.streams.iter().flat_map(|it| &it.raw).any(|it| it.has_capturer());
+        let is_capturing = || match heap.streams.is_any_capturing() {
+            // A dead context has no capture, and its imports must still end.
+            Err(error) if error.code().is_some_and(Code::is_fatal) => Ok(false),
+            outcome => outcome,
+        };
         let imports = heap.features.get::<Self>();
-        if imports.ended.is_empty() || has_scope() || heap.streams.is_any_capturing()? {
+        if imports.ended.is_empty() || has_scope() || is_capturing()? {
             return Ok(());
         }
         let Some(work) = imports.last_work() else { return Ok(()) };

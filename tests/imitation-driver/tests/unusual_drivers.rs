@@ -281,3 +281,21 @@ fn a_pool_that_is_dropped_after_a_reset_uses_no_stale_handle_and_keeps_no_memory
         assert_eq!([c"imitation_bad_handles", c"imitation_bytes"].map(count), [0, in_use]);
     });
 }
+
+#[test]
+fn an_import_that_is_dropped_after_a_reset_lets_its_block_go() {
+    on_drivers_that_lack(&[""], |_| {
+        // SAFETY: it returns a count.
+        let bytes = || unsafe { call_on_device_0::<usize>(c"imitation_bytes") };
+        let pool = Pool::new(0).unwrap();
+        let (in_use, stream) = (bytes(), null_stream(&pool));
+        let block = stream.alloc_dedicated::<u8>(4 * MIB).unwrap();
+        // SAFETY: nothing touches the block.
+        let import = unsafe { stream.import::<u8>(&block.export().unwrap()) }.unwrap();
+        // SAFETY: that is its signature.
+        unsafe { call_on_device_0::<CUresult>(c"cuDevicePrimaryCtxReset_v2") }.ok().unwrap();
+        let _: *mut c_void = cu!(cuDevicePrimaryCtxRetain(context, 0) => context);
+        drop((import, block, stream, pool));
+        assert_eq!(bytes(), in_use);
+    });
+}
