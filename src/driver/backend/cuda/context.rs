@@ -160,7 +160,9 @@ impl Context {
             Ok(id) => id != first,
             Err(code) => [Code::INVALID_CONTEXT, Code::CONTEXT_IS_DESTROYED].contains(&code),
         };
-        self.has_ended.fetch_or(is_reset, SeqCst);
+        if is_reset {
+            self.has_ended.store(true, SeqCst);
+        }
     }
 
     /// Runs `call`, which uses handles of this context, unless that has ended.
