@@ -28,7 +28,7 @@ PANELS = [
         "16 threads, a stream each",
     ),
 ]
-PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, PAD = 440, 313, 166, 194, 22, 24
+PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, PAD = 474, 313, 200, 194, 22, 24
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #18202b }
 .title { font-size: 15px; font-weight: 600 }
