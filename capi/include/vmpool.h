@@ -202,8 +202,8 @@ vmpool_status vmpool_alloc_dedicated(const vmpool_pool *pool,
 // As `vmpool_alloc_aligned`, on the terms of `cudaMallocAsync`: `stream` may be destroyed while the
 // block lives. Free the block with `vmpool_free_async`, and do not export it.
 //
-// On a default stream or a retained one, it is as fast as `vmpool_alloc`. On any other, this call
-// and the free may each record an event.
+// On a default stream or a retained one, it is as fast as `vmpool_alloc`. On any other, the free
+// records an event, and so does this call if the stream has no such block cached.
 //
 // # Safety
 // `stream` must be NULL or a stream. If it is retained, or has a capture scope, it must stay valid

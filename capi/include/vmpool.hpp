@@ -417,7 +417,7 @@ class thrust_allocator {
 // A pool as a `cuda::mr::resource`, which is also what RMM takes. Copies are the same resource.
 //
 // A block may be freed on any stream of the device, and its own may be gone by then. That costs an
-// event in each call, except on a default stream or a `retained_stream`.
+// event in each free, except on a default stream or a `retained_stream`.
 class memory_resource {
  public:
 #if CCCL_VERSION >= 3002000

@@ -8,12 +8,13 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
+use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rustc_hash::FxHashMap;
-use vmpool::Stream;
+use vmpool::{DeviceBuffer, Stream};
 use vmpool_lock::Thread;
 use vmpool_lock::sync::Unpoisoned;
 
@@ -149,6 +150,43 @@ impl Adopted {
         Ok(Some(StreamRef(self)))
     }
 
+    /// A block from the stream's caches, which takes no reference.
+    ///
+    /// # Safety
+    /// The handle names a stream until this returns.
+    pub(crate) unsafe fn alloc_cached(
+        &self,
+        size: usize,
+        alignment: usize,
+    ) -> Option<DeviceBuffer<u8>> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.stream.alloc_cached(size, alignment) }
+    }
+
+    /// All streams of its pool.
+    #[inline]
+    pub(crate) fn streams(&self) -> &Arc<Streams> {
+        &self.streams
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// Whether the caller has retained the stream.
+    #[inline]
+    pub(crate) fn is_retained(&self) -> bool {
+        self.is_retained.load(Relaxed)
+    }
+
+    /// Whether the handle is valid with no block on it: it is retained, or a default stream.
+    #[inline]
+    pub(crate) fn lasts(&self) -> bool {
+        // Only the number of a thread's default stream has its top bit set.
+        self.is_retained() || self.handle.cast_signed() < 0
+    }
+
     /// Runs `step` with the stream, under this thread's tag. The caller has a reference.
     #[inline(always)]
     pub(crate) fn with_tag<T>(
@@ -209,34 +247,6 @@ impl StreamRef {
         &self.0.stream
     }
 
-    #[inline]
-    pub(crate) fn adopted(&self) -> &Adopted {
-        &self.0
-    }
-
-    /// All streams of its pool.
-    #[inline]
-    pub(crate) fn streams(&self) -> &Arc<Streams> {
-        &self.0.streams
-    }
-
-    pub(crate) fn handle(&self) -> usize {
-        self.0.handle
-    }
-
-    /// Whether the caller has retained the stream.
-    #[inline]
-    pub(crate) fn is_retained(&self) -> bool {
-        self.0.is_retained.load(Relaxed)
-    }
-
-    /// Whether the handle is valid with no block on it: it is retained, or a default stream.
-    #[inline]
-    pub(crate) fn lasts(&self) -> bool {
-        // Only the number of a thread's default stream has its top bit set.
-        self.is_retained() || self.0.handle.cast_signed() < 0
-    }
-
     /// A way back to the stream that keeps nothing alive.
     pub(crate) fn downgrade(&self) -> Weak<Adopted> {
         Arc::downgrade(&self.0)
@@ -251,6 +261,15 @@ impl StreamRef {
         if !list.iter().any(|other| Arc::ptr_eq(&other.0, &self.0)) {
             list.push(self.clone());
         }
+    }
+}
+
+impl Deref for StreamRef {
+    type Target = Adopted;
+
+    #[inline]
+    fn deref(&self) -> &Adopted {
+        &self.0
     }
 }
 

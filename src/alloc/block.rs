@@ -52,6 +52,15 @@ impl StreamState {
                 || slow_paths == SlowPaths::EXPOSED && self.raw.is_surely_not_capturing())
     }
 
+    /// Whether the warm paths suit a stream that may be resting. Its handle names some live stream,
+    /// which must still be this one. Once it is closed, a newer state may have that stream's scope.
+    pub fn is_as_it_was(&self) -> bool {
+        self.born.is_current()
+            && !self.is_closed()
+            && SlowPaths::EXPOSED.contains(self.slow_paths())
+            && matches!(self.raw.is_unchanged(), Ok(true))
+    }
+
     /// A block that takes no locked instruction. `shard` is the one that this thread owns.
     #[inline(always)]
     fn take_own(&self, shard: usize, shape: Shape) -> Option<(Address, Origin)> {
@@ -116,10 +125,11 @@ impl Grant {
         }
         let stream = scoped.as_ref().unwrap_or(stream);
         let state = stream.state();
-        let take = || state.take_own(shard::own(), shape).or_else(|| state.take_warm(shape));
-        let warm = (!state.is_reservation()).then(take).flatten();
-        let found = warm.map_or_else(|| cold::take(state, shape), Ok)?;
-        let block = Block::with(stream, shape.bytes, found);
+        let block = match (!state.is_reservation()).then(|| Block::cached(stream, shape)).flatten()
+        {
+            Some(block) => block,
+            None => Block::with(stream, shape.bytes, cold::take(state, shape)?),
+        };
         block.show_observers(caller);
         Ok(block.into_grant())
     }
@@ -148,6 +158,13 @@ impl Block {
             Grant::after_fast_path(stream, shape)?
         };
         Ok(grant.into_block(shape.bytes))
+    }
+
+    /// A block in memory that is ready for `stream`, if there is some. It takes no driver call.
+    pub fn cached(stream: &Stream, shape: Shape) -> Option<Self> {
+        let state = stream.state();
+        let found = state.take_own(shard::own(), shape).or_else(|| state.take_warm(shape))?;
+        Some(Self::with(stream, shape.bytes, found))
     }
 
     /// A block with no memory.

@@ -138,6 +138,9 @@ impl StreamState {
     }
 
     pub(super) fn set_slow_path(&self, path: SlowPaths, on: bool) {
+        if self.slow_paths().contains(path) == on {
+            return;
+        }
         match on {
             true => self.slow_paths.fetch_or(path.bits(), Ordering::Relaxed),
             false => self.slow_paths.fetch_and(!path.bits(), Ordering::Relaxed),

@@ -64,46 +64,6 @@ impl Stream {
         state.raw.handle().as_raw()
     }
 
-    /// Lets the caller destroy an [adopted](crate::Pool::adopt_stream) stream while this value, and
-    /// the stream's caches, live on. It records one event, behind which other streams can have that
-    /// memory. It is for the C interface, and is not part of the stable API.
-    ///
-    /// # Safety
-    /// No vector, tagged form, reservation or graph memory of this stream is alive. Until
-    /// [`resume`](Self::resume) gives true, this value and its clones are only dropped or resumed.
-    /// Its buffers, of which the debug mode allows none, only record other streams or are dropped.
-    #[doc(hidden)]
-    pub unsafe fn rest(&self) {
-        let state = self.state();
-        if state.born.is_current() && state.raw.is_borrowed() {
-            state.timeline.rest();
-        }
-    }
-
-    /// Ends a [`rest`](Self::rest). False if the handle has gone to another stream, or if a capture
-    /// makes it impossible to tell: adopt the handle afresh.
-    ///
-    /// # Safety
-    /// The handle names a live stream, on the terms of [`adopt_stream`](crate::Pool::adopt_stream).
-    #[doc(hidden)]
-    pub unsafe fn resume(&self) -> Result<bool> {
-        self.state().born.check()?;
-        self.state().timeline.resume()
-    }
-
-    /// Whether a graph memory serves its allocations now. It is for the C interface too.
-    #[doc(hidden)]
-    pub fn has_scope(&self) -> bool {
-        self.state().scope().is_some()
-    }
-
-    /// Refuses `what` if the stream is in a capture. It is for the C interface too.
-    #[doc(hidden)]
-    pub fn refuse_in_capture(&self, what: &str) -> Result<()> {
-        self.state().born.check()?;
-        self.state().raw.refuse_in_capture(what)
-    }
-
     /// Fails unless work on `user` may touch memory of this stream's pool now.
     pub(crate) fn admit(&self, user: &Self) -> Result<()> {
         let (shared, theirs) = (&self.state().shared, user.state().shared.device.backend());

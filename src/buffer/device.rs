@@ -37,7 +37,7 @@ use crate::span::WIDE_UNIT;
 /// # Ok(()) }
 /// ```
 pub struct DeviceBuffer<T> {
-    block: Block,
+    pub(super) block: Block,
     len: usize,
     element: PhantomData<T>,
 }
@@ -162,21 +162,13 @@ impl<T: Pod> DeviceBuffer<T> {
         self.block.export(self.len * size_of::<T>(), Beside::Neighbours)
     }
 
-    /// Makes the drop that follows a free on `stream`, even while the memory sleeps. It is for the C
-    /// interface, and is not part of the stable API.
-    #[doc(hidden)]
-    pub fn record_free_on(&self, stream: &Stream) -> Result<()> {
-        stream.state().born.check()?;
-        self.block.join_scope_of(stream).map(|()| self.view().add_user(stream))
-    }
-
     #[cfg(feature = "cudarc")]
     pub(crate) fn address_field(&self) -> &usize {
         &self.block.address
     }
 
     #[inline]
-    fn view(&self) -> View<'_> {
+    pub(super) fn view(&self) -> View<'_> {
         View::of(&self.block)
     }
 }

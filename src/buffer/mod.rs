@@ -5,6 +5,7 @@ mod host;
 mod import;
 mod methods;
 mod parts;
+mod resting;
 mod slice;
 mod view;
 

@@ -105,13 +105,25 @@ impl<T: Default, L: Default> Table<T, L> {
         address: usize,
         mut look: impl FnMut(&mut Shard<T, L>) -> Option<R>,
     ) -> Option<R> {
+        // SAFETY: the caller's promise.
+        unsafe { self.look_in_usual(&mut look) }.or_else(|| self.search_others(address, look))
+    }
+
+    /// Shows `look` the shard that this thread adds to, with no lock if it can do without.
+    ///
+    /// # Safety
+    /// As for [`search_quickly`](Self::search_quickly).
+    #[inline]
+    pub unsafe fn look_in_usual<R>(
+        &self,
+        look: impl FnOnce(&mut Shard<T, L>) -> Option<R>,
+    ) -> Option<R> {
         let own = self.own();
         // SAFETY: `look` is all that runs inside, and it does not enter again.
-        let found = match own.as_ref().and_then(|own| unsafe { own.enter() }) {
+        match own.as_ref().and_then(|own| unsafe { own.enter() }) {
             Some(mut shard) => look(&mut shard),
-            None => self.look_in(shard::usual(), &mut look),
-        };
-        found.or_else(|| self.search_others(address, look))
+            None => self.look_in(shard::usual(), look),
+        }
     }
 
     #[inline(never)]

@@ -181,7 +181,7 @@ impl RawStream {
     }
 
     /// Whether the handle, which names some live stream, can be shown to name this one still.
-    pub(super) fn is_unchanged(&self) -> Result<bool> {
+    pub fn is_unchanged(&self) -> Result<bool> {
         let Some(id) = self.id.filter(|_| self.is_surely_not_capturing()) else { return Ok(false) };
         // SAFETY: the handle names a live stream, which is in no capture.
         self.call(Call::StreamId, |backend, stream| unsafe { backend.has_id(stream, id) })
@@ -205,7 +205,10 @@ impl RawStream {
     }
 
     pub fn expose(&self) {
-        self.is_exposed.store(true, Ordering::SeqCst);
+        // Threads that share the stream would fight over the cache line.
+        if !self.is_exposed() {
+            self.is_exposed.store(true, Ordering::SeqCst);
+        }
     }
 
     /// Names the thread that may begin and end captures, once no fence is being recorded.

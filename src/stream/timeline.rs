@@ -309,12 +309,25 @@ impl Timeline {
     }
 
     /// Leaves a parting fence, and does not touch the stream again before [`resume`](Self::resume).
-    /// The stream is a borrowed one, and nothing is allocated on it meanwhile.
+    /// The stream is a borrowed one.
     pub fn rest(&self) {
         let state = &mut *self.lock();
         let Some(stream) = state.stream.take() else { return };
         // First, so that the fence follows any wait that the heap has queued here.
         stream.set_resting(true);
+        self.part(state, stream);
+    }
+
+    /// Makes a rest's parting fence cover the work so far. The handle is known to name the stream.
+    /// With no rest there is nothing to do, since each fence to come will cover that work.
+    pub fn renew_rest(&self) {
+        let state = &mut *self.lock();
+        let Some(stream) = state.resting.take() else { return };
+        self.close_epoch();
+        self.part(state, stream);
+    }
+
+    fn part(&self, state: &mut State, stream: Arc<RawStream>) {
         match stream.record_unconfirmed(state.parting.take().map(|(_, event)| event)) {
             Ok(event) => state.parting = event.map(|event| (self.now(), event)),
             Err(error) => {

@@ -16,8 +16,8 @@ use super::table::{BLOCKS, Block, Entry, OwnShard, Shard, unknown};
 use crate::status::{Failure, Outcome};
 use crate::streams::{Adopted, StreamRef, Streams, handle_of};
 
-/// An entry for a block to come, and its stream. The entry is already counted, which keeps that
-/// stream valid until the entry is recycled.
+/// An entry that is out of the table, and the stream that counts it. The count keeps that stream
+/// valid until the entry is recycled.
 pub(super) type Reserved = (&'static mut Entry, NonNull<Adopted>);
 
 /// Enters a block of `size` bytes that `take` allocates, and returns its address. With no bytes
@@ -78,32 +78,43 @@ pub(super) fn fill(
 /// Frees the block at `address`, in the order of its own stream.
 #[inline(always)]
 pub(crate) fn free(address: usize) -> Outcome {
-    if free_if(address, |block, _| !block.is_detached) { Ok(()) } else { Err(refusal(address)) }
+    let Some((own, (entry, _))) = take_out(address, |block| !block.is_detached) else {
+        return Err(refusal(address));
+    };
+    release(own, entry);
+    Ok(())
 }
 
-/// Frees the block at `address`, if it `suits` with the handle of the stream that counts it. Of two
-/// threads that try, one finds it.
+/// Takes the block at `address` out of the table, if it `suits`. Of two threads that try, one finds it.
 #[inline(always)]
-pub(super) fn free_if(address: usize, suits: impl Fn(&Block, usize) -> bool + Copy) -> bool {
-    let mut own = BLOCKS.own();
-    let entry = if let Some(own) = &own
-        // SAFETY: nothing that runs inside a shard enters one.
-        && let Some(mut shard) = unsafe { own.enter() }
-        && let Some(entry) = remove(&mut shard, address, suits)
-    {
-        entry
-    } else {
-        own = None;
-        let Some(entry) = remove_cold(address, suits) else { return false };
-        entry
-    };
+pub(super) fn take_out(
+    address: usize,
+    suits: impl Fn(&Block) -> bool + Copy,
+) -> Option<(Option<OwnShard>, Reserved)> {
+    let own = BLOCKS.own();
+    // SAFETY: nothing that runs inside a shard enters one.
+    let shard = own.as_ref().and_then(|own| unsafe { own.enter() });
+    match shard.and_then(|mut shard| remove(&mut shard, address, suits)) {
+        Some(taken) => Some((own, taken)),
+        None => Some((None, remove_cold(address, suits)?)),
+    }
+}
+
+/// Undoes [`take_out`].
+#[cold]
+pub(super) fn put_back(entry: &'static mut Entry) {
+    enter_again(None, entry, |shard, entry| shard.entries.insert(entry));
+}
+
+/// Frees a block that has been taken out.
+#[inline(always)]
+pub(super) fn release(own: Option<OwnShard>, entry: &'static mut Entry) {
     // The buffer goes first: a stream may rest only once the pool has taken note of the free.
     entry.value.buffer = None;
     if !entry.value.recorded_streams.is_empty() {
         drop_recorded_streams(entry);
     }
     drop(enter_again(own, entry, finish_free));
-    true
 }
 
 /// Drops the references that shards have kept to a stream only because it was retained.
@@ -127,7 +138,7 @@ pub(super) fn reserve_warm(
     own: Option<&OwnShard>,
     streams: &Arc<Streams>,
     raw: *mut c_void,
-    suits: impl FnOnce(&StreamRef) -> bool,
+    suits: impl FnOnce(&Adopted) -> bool,
 ) -> Option<Reserved> {
     // SAFETY: nothing that runs inside a shard enters one.
     let mut shard = unsafe { own?.enter() }?;
@@ -136,13 +147,9 @@ pub(super) fn reserve_warm(
 
 /// `None` unless the shard has a reference to that stream which `suits`, and a spare entry.
 #[inline(always)]
-fn reserve(
-    shard: &mut Shard,
-    key: Key,
-    suits: impl FnOnce(&StreamRef) -> bool,
-) -> Option<Reserved> {
+fn reserve(shard: &mut Shard, key: Key, suits: impl FnOnce(&Adopted) -> bool) -> Option<Reserved> {
     let (index, count) = shard.local.find(key)?;
-    let stream = NonNull::from(count.stream.as_ref().filter(|it| suits(it))?.adopted());
+    let stream = NonNull::from(count.stream.as_deref().filter(|it| suits(it))?);
     let entry = shard.entries.take_spare()?;
     count.blocks += 1;
     (entry.value.counted_in, entry.value.is_detached) = (index, false);
@@ -153,12 +160,11 @@ fn reserve(
 fn remove(
     Shard { entries, local }: &mut Shard,
     address: usize,
-    suits: impl Fn(&Block, usize) -> bool,
-) -> Option<&'static mut Entry> {
-    entries.remove_if(address, |block| {
-        block.buffer.is_some()
-            && local.all.get(block.counted_in).is_some_and(|count| suits(block, count.handle()))
-    })
+    suits: impl Fn(&Block) -> bool,
+) -> Option<Reserved> {
+    let entry = entries.remove_if(address, |block| block.buffer.is_some() && suits(block))?;
+    let stream = local.all[entry.value.counted_in].stream.as_deref();
+    Some((entry, stream.expect("a count with blocks has its stream").into()))
 }
 
 #[inline(always)]
@@ -225,7 +231,9 @@ pub(super) unsafe fn reserve_cold(streams: &Arc<Streams>, raw: *mut c_void) -> O
         again.map_or_else(|| streams.acquire(raw), Ok)?
     };
     let mut shard = BLOCKS.lock_to_insert();
-    shard.local.install(stream);
+    let count = shard.local.remember(&stream);
+    // In place of any reference that another thread gave meanwhile.
+    count.stream = Some(stream);
     Ok(reserve(&mut shard, key, |_| true).expect("the shard has just been given all that it needs"))
 }
 
@@ -244,10 +252,7 @@ fn refusal(address: usize) -> Failure {
 
 #[cold]
 #[inline(never)]
-fn remove_cold(
-    address: usize,
-    suits: impl Fn(&Block, usize) -> bool + Copy,
-) -> Option<&'static mut Entry> {
+fn remove_cold(address: usize, suits: impl Fn(&Block) -> bool + Copy) -> Option<Reserved> {
     // SAFETY: `remove` uses only the shard that it is given.
     unsafe { BLOCKS.search_quickly(address, |shard| remove(shard, address, suits)) }
 }

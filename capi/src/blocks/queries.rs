@@ -39,24 +39,11 @@ pub(crate) fn extent_around(address: usize) -> Option<[usize; 2]> {
 /// # Safety
 /// `raw` must be null, or a stream that stays valid until then.
 pub(crate) unsafe fn record_use(address: usize, raw: *mut c_void) -> Outcome {
-    // SAFETY: passed on to the caller.
-    unsafe { record_stream(address, raw, |buffer, stream| buffer.record_use(stream.get())) }
-}
-
-/// Keeps the stream `raw` from resting until the block is freed, if `record` succeeds.
-///
-/// # Safety
-/// As for [`record_use`].
-pub(super) unsafe fn record_stream(
-    address: usize,
-    raw: *mut c_void,
-    record: impl Fn(&DeviceBuffer<u8>, &StreamRef) -> vmpool::Result<()>,
-) -> Outcome {
     let streams = find(address, |_, own| Some(Arc::clone(own.streams())))?;
     // SAFETY: passed on to the caller.
     let stream = unsafe { streams.acquire(raw) }?;
     Ok(find(address, |Block { buffer, recorded_streams, .. }, _| {
-        Some(record(buffer.as_ref()?, &stream).map(|()| stream.add_to(recorded_streams)))
+        Some(buffer.as_ref()?.record_use(stream.get()).map(|()| stream.add_to(recorded_streams)))
     })??)
 }
 

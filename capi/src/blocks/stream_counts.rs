@@ -36,11 +36,6 @@ pub(super) struct StreamCount {
 }
 
 impl StreamCount {
-    #[inline(always)]
-    pub fn handle(&self) -> usize {
-        self.key.1
-    }
-
     /// Gives up the reference, if nothing needs it any more.
     #[inline(always)]
     pub fn take_needless_stream(&mut self) -> Option<StreamRef> {
@@ -73,15 +68,15 @@ impl StreamCounts {
         Some((self.last, &mut self.all[self.last]))
     }
 
-    /// Gives `stream` to its count, in place of any reference that another thread gave meanwhile.
-    pub fn install(&mut self, stream: StreamRef) {
-        let key = Key::of(&stream);
+    /// The count for `stream`, which has that as its `last_used` from now on.
+    pub fn remember(&mut self, stream: &StreamRef) -> &mut StreamCount {
+        let key = Key::of(stream);
         let index = self.find(key).map(|(index, _)| index).unwrap_or_else(|| self.add(key));
         let count = &mut self.all[index];
         if !stream.refers_to(&count.last_used) {
             count.last_used = stream.downgrade();
         }
-        count.stream = Some(stream);
+        count
     }
 
     /// Makes the counts of a pool's streams serve only the blocks that they have already. Gives the

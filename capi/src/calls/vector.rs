@@ -38,7 +38,7 @@ impl vmpool_vector {
     pub unsafe fn new(pool: &vmpool_pool, max_size: usize, stream: *mut c_void) -> Outcome<Self> {
         // SAFETY: passed on to the caller.
         let stream = unsafe { pool.0.acquire(stream) }?;
-        let bytes = stream.adopted().with_tag(|stream| match max_size {
+        let bytes = stream.with_tag(|stream| match max_size {
             0 => Ok(DeviceVec::new(stream)),
             max => DeviceVec::with_max_capacity(stream, max),
         })?;

@@ -82,6 +82,45 @@ fn a_free_on_the_handle_of_the_dead_stream_is_on_another_stream() {
 }
 
 #[test]
+fn a_new_stream_with_a_dead_ones_handle_gets_its_cache_only_behind_its_work() {
+    for size in SIZES {
+        let rig = Rig::new();
+        let first = rig.stream();
+        let (raw, blocks) = (first.as_raw(), rig.fill_async(size, &first));
+        let work = rig.card.block(&first).unwrap();
+        blocks.into_iter().for_each(|block| free_async(block, &first));
+        rig.destroy(first);
+        let second = rig.stream();
+        assert_eq!(second.as_raw(), raw);
+        let block = rig.alloc_async(size, &second);
+        second.synchronize().unwrap();
+        assert!(!work.is_closed());
+        free_async(block, &second);
+        rig.assert_empties();
+    }
+}
+
+#[test]
+fn a_block_from_a_resting_streams_cache_is_freed_behind_its_work() {
+    for size in SIZES {
+        let rig = Rig::new();
+        let (own, next) = (rig.stream(), rig.stream());
+        rig.fill_async(size, &own).into_iter().for_each(|block| free_async(block, &own));
+        let block = rig.alloc_async(size, &own);
+        // The rest's event is seen to pass while the block is in use.
+        assert_eq!(vmpool_trim(Some(&rig.handle)), VMPOOL_OK);
+        let work = rig.card.block(&own).unwrap();
+        free_async(block, &own);
+        rig.destroy(own);
+        let all = rig.alloc_async(LIMIT, &next);
+        next.synchronize().unwrap();
+        assert!(!work.is_closed());
+        free_async(all, &next);
+        rig.assert_empties();
+    }
+}
+
+#[test]
 fn the_allocating_stream_waits_for_a_free_on_another() {
     for size in SIZES {
         for is_retained in [false, true] {
@@ -127,7 +166,7 @@ fn only_a_stream_that_may_go_costs_driver_calls() {
     rig.retain(&retained);
     let [legacy, per_thread] = [0, 2].map(ptr::without_provenance_mut);
     for (raw, calls) in
-        [(legacy, 0), (per_thread, 0), (retained.as_raw(), 0), (passing.as_raw(), 4)]
+        [(legacy, 0), (per_thread, 0), (retained.as_raw(), 0), (passing.as_raw(), 3)]
     {
         for size in SIZES {
             let cycle = || {
@@ -246,13 +285,16 @@ fn a_free_in_a_sleep_is_still_in_its_streams_order() {
 
 #[test]
 fn a_scope_keeps_the_older_blocks_that_are_freed_on_its_stream() {
-    for (tag, is_own, is_late) in [
+    let cases = [
         (None, true, false),
         (None, true, true),
         (None, false, false),
         (Some(c"kept"), true, false),
         (Some(c"kept"), false, true),
-    ] {
+    ];
+    for ((tag, is_own, is_late), is_in_capture) in
+        cases.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
         let rig = Rig::new();
         let (stream, other) = (rig.stream(), rig.stream());
         set_tag(tag);
@@ -264,8 +306,9 @@ fn a_scope_keeps_the_older_blocks_that_are_freed_on_its_stream() {
         let early = (!is_late).then(open);
         rig.card.begin_capture(&stream).unwrap();
         let scope = early.unwrap_or_else(open);
-        free_async(block, &stream);
+        is_in_capture.then(|| free_async(block, &stream));
         rig.card.end_capture(&stream).unwrap();
+        (!is_in_capture).then(|| free_async(block, &stream));
         drop(scope);
         assert_eq!(rig.alloc_async_raw(LIMIT, other.as_raw()), Err(VMPOOL_OUT_OF_MEMORY));
         drop(memory);
