@@ -248,6 +248,40 @@ fn a_capture_needs_a_scope_and_then_reuses_its_memory() {
 }
 
 #[test]
+fn a_tag_passes_over_the_streams_cache() {
+    let rig = Rig::new();
+    let stream = rig.stream();
+    let cycle = || {
+        let block = rig.alloc_async(1000, &stream);
+        free_async(block, &stream);
+        block
+    };
+    let cached = cycle();
+    assert_eq!(cycle(), cached);
+    set_tag(Some(c"uncached"));
+    assert_ne!(cycle(), cached);
+    set_tag(None);
+}
+
+#[test]
+fn a_scope_passes_over_the_streams_cache() {
+    let rig = Rig::new();
+    let stream = rig.stream();
+    let [older, cached] = [(); 2].map(|()| rig.alloc_async(LIMIT / 2, &stream));
+    free_async(cached, &stream);
+    let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+    // SAFETY: the stream outlives the memory and the scope.
+    let scope = unsafe { memory.scope(stream.as_raw()) }.unwrap();
+    let block = rig.alloc_async(LIMIT / 2, &stream);
+    drop(scope);
+    [older, block].into_iter().for_each(|it| free_async(it, &stream));
+    assert_eq!(rig.alloc_async_raw(LIMIT, stream.as_raw()), Err(VMPOOL_OUT_OF_MEMORY));
+    drop(memory);
+    free_async(rig.alloc_async(LIMIT, &stream), &stream);
+    rig.assert_empties();
+}
+
+#[test]
 fn threads_whose_streams_end_before_their_blocks_never_touch_a_dead_one() {
     let rig = Rig::new();
     let work = || {
