@@ -73,12 +73,16 @@ impl RawStream {
     /// As [`record_outside_capture`](Self::record_outside_capture), for a stream that has begun to
     /// rest. It leaves [`Event::was_captured`], which costs as much as the record, to whoever first
     /// needs the event: usually nobody does.
-    pub(super) fn record_unconfirmed(&self, spare: Option<Event>) -> Result<Option<Event>> {
-        if self.ask_is_capturing()? {
+    pub(super) fn record_unconfirmed(
+        &self,
+        spare: Option<Event>,
+        is_capturing: impl Fn(&Self) -> Result<bool>,
+    ) -> Result<Option<Event>> {
+        if is_capturing(self)? {
             return Ok(None);
         }
         let event = self.record_on(spare)?;
-        if !self.ask_is_capturing()? {
+        if !is_capturing(self)? {
             return Ok(Some(event));
         }
         self.own_events.lock().unpoisoned().push(event);

@@ -315,7 +315,8 @@ impl Timeline {
         let Some(stream) = state.stream.take() else { return };
         // First, so that the fence follows any wait that the heap has queued here.
         stream.set_resting(true);
-        self.part(state, stream);
+        // Not the warm path's question, since a reset may have ended the stream.
+        self.part(state, stream, RawStream::ask_is_capturing);
     }
 
     /// Makes a rest's parting fence cover the work so far. The handle is known to name the stream.
@@ -324,16 +325,22 @@ impl Timeline {
         let state = &mut *self.lock();
         let Some(stream) = state.resting.take() else { return };
         self.close_epoch();
-        self.part(state, stream);
+        self.part(state, stream, |stream| Ok(!stream.is_surely_not_capturing()));
     }
 
-    fn part(&self, state: &mut State, stream: Arc<RawStream>) {
-        match stream.record_unconfirmed(state.parting.take().map(|(_, event)| event)) {
+    /// Records the parting fence, and puts the stream aside.
+    fn part(
+        &self,
+        state: &mut State,
+        stream: Arc<RawStream>,
+        is_capturing: impl Fn(&RawStream) -> Result<bool>,
+    ) {
+        let spare = state.parting.take().map(|(_, event)| event);
+        match stream.record_unconfirmed(spare, &is_capturing) {
             Ok(event) => state.parting = event.map(|event| (self.now(), event)),
             Err(error) => {
                 self.device.report(error);
-                // Not the warm path's question, since a reset may have ended the stream.
-                if matches!(stream.ask_is_capturing(), Ok(false)) && stream.synchronize().is_ok() {
+                if matches!(is_capturing(&stream), Ok(false)) && stream.synchronize().is_ok() {
                     self.pass_all(state);
                 }
             }
