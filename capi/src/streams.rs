@@ -142,7 +142,7 @@ impl Adopted {
         let mut refs = self.refs.lock().unpoisoned();
         // SAFETY: passed on to the caller.
         if *refs == Some(0) && !unsafe { self.stream.resume() }? {
-            *refs = None;
+            self.retire(&mut refs);
         }
         let Some(count) = &mut *refs else { return Ok(None) };
         *count += 1;
@@ -236,8 +236,15 @@ impl Adopted {
     /// Says whether it is retired now.
     fn retire_if_resting(&self) -> bool {
         let mut refs = self.refs.lock().unpoisoned();
-        refs.take_if(|count| *count == 0);
+        if *refs == Some(0) {
+            self.retire(&mut refs);
+        }
         refs.is_none()
+    }
+
+    fn retire(&self, refs: &mut Option<usize>) {
+        self.stream.retire();
+        *refs = None;
     }
 }
 
@@ -291,7 +298,7 @@ impl Drop for StreamRef {
         }
         tagged.lock().unpoisoned().clear();
         // SAFETY: only references give out the stream. All of its memory has one but for detached
-        // blocks, which never touch it, and C has no debug mode.
+        // blocks, which make only the calls that a rest allows, and C has no debug mode.
         unsafe { stream.rest() };
         drop(refs);
         // A `close` that found this stream still in use set the flag before it took the lock above.

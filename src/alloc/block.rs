@@ -52,13 +52,9 @@ impl StreamState {
                 || slow_paths == SlowPaths::EXPOSED && self.raw.is_surely_not_capturing())
     }
 
-    /// Whether the warm paths suit a stream that may be resting. Its handle names some live stream,
-    /// which must still be this one. Once it is closed, a newer state may have that stream's scope.
-    pub fn is_as_it_was(&self) -> bool {
-        self.born.is_current()
-            && !self.is_closed()
-            && SlowPaths::EXPOSED.contains(self.slow_paths())
-            && matches!(self.raw.is_unchanged(), Ok(true))
+    /// Whether only a capture could keep its blocks off the warm paths.
+    pub fn is_plain(&self) -> bool {
+        self.born.is_current() && SlowPaths::EXPOSED.contains(self.slow_paths())
     }
 
     /// A block that takes no locked instruction. `shard` is the one that this thread owns.

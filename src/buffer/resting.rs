@@ -16,7 +16,7 @@ impl Stream {
     ///
     /// # Safety
     /// No vector, tagged form, reservation or graph memory of this stream is alive. Until
-    /// [`resume`](Self::resume) gives true, this value and its clones are only dropped, resumed or
+    /// [`resume`](Self::resume) gives true, this value and its clones are only dropped, resumed, retired or
     /// given to [`alloc_cached`](Self::alloc_cached). Its buffers, of which the debug mode allows
     /// none, only record streams, renew the event or are dropped.
     pub unsafe fn rest(&self) {
@@ -36,14 +36,23 @@ impl Stream {
         self.state().timeline.resume()
     }
 
+    /// Makes a rest last for good, before the handle is adopted afresh.
+    pub fn retire(&self) {
+        if self.state().born.is_current() {
+            self.state().timeline.retire();
+        }
+    }
+
     /// Allocates from the memory that is ready for this stream, which queues nothing there and so
     /// need not end a rest. `None` if there is none, or if the handle may name another stream.
     ///
     /// # Safety
     /// The handle names a live stream until this returns.
     pub unsafe fn alloc_cached(&self, len: usize, align: usize) -> Option<DeviceBuffer<u8>> {
-        let shape = Shape::of::<u8>(len, align).ok().filter(|_| self.state().is_as_it_was())?;
-        Some(DeviceBuffer::new(Block::cached(self, shape)?, len))
+        let (state, shape) = (self.state(), Shape::of::<u8>(len, align).ok()?);
+        let block =
+            (state.is_plain() && state.timeline.is_named()).then(|| Block::cached(self, shape));
+        Some(DeviceBuffer::new(block??, len))
     }
 
     /// Whether a graph memory serves its allocations now.
@@ -73,10 +82,7 @@ impl DeviceBuffer<u8> {
     /// `handle` names a live stream until this returns.
     pub unsafe fn try_record_free_on_own(&self, handle: *mut c_void) -> bool {
         let state = self.block.state();
-        let is_own = state.raw.handle().as_raw() == handle && state.is_as_it_was();
-        if is_own {
-            state.timeline.renew_rest();
-        }
-        is_own
+        let may_be_own = state.raw.is_borrowed() && state.raw.handle().as_raw() == handle;
+        may_be_own && state.is_plain() && state.timeline.renew_rest()
     }
 }

@@ -17,8 +17,8 @@ use crate::sync::Unpoisoned;
 const UNSETTLED: Epoch = Epoch::MAX;
 
 /// A driver stream that stays valid for as long as this value exists, with one exception: a
-/// [`Hold::Borrowed`] one is valid only until its timeline is detached, and not while
-/// that rests.
+/// [`Hold::Borrowed`] one is valid only until its timeline is detached, and, while
+/// that rests, only during a call that names it.
 pub(crate) struct RawStream {
     pub device: Arc<Device>,
     handle: StreamHandle,
@@ -181,7 +181,7 @@ impl RawStream {
     }
 
     /// Whether the handle, which names some live stream, can be shown to name this one still.
-    pub fn is_unchanged(&self) -> Result<bool> {
+    pub(super) fn is_unchanged(&self) -> Result<bool> {
         let Some(id) = self.id.filter(|_| self.is_surely_not_capturing()) else { return Ok(false) };
         // SAFETY: the handle names a live stream, which is in no capture.
         self.call(Call::StreamId, |backend, stream| unsafe { backend.has_id(stream, id) })

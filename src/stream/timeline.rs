@@ -47,7 +47,7 @@ pub(crate) struct Timeline {
 struct State {
     /// `None` once detached, while resting, and for the CPU.
     stream: Option<Arc<RawStream>>,
-    /// Where the stream is while resting. Its handle is not to be used.
+    /// Where the stream is while resting. Only a call that names it may use its handle.
     resting: Option<Arc<RawStream>>,
     /// The fence of the last rest, which is newer than all of `fences` and joins them when it is
     /// first needed. Until then each rest records the same event again.
@@ -61,6 +61,13 @@ struct State {
 }
 
 impl State {
+    /// Asking for the id would ruin a capture. So it is asked only of a stream that rests, and under
+    /// the lock, for which a scope waits as it ends the rest.
+    fn is_named(&self) -> bool {
+        self.stream.as_ref().is_some_and(|it| it.is_surely_not_capturing())
+            || self.resting.as_ref().is_some_and(|it| matches!(it.is_unchanged(), Ok(true)))
+    }
+
     /// Moves the parting fence to the others, unless it turns out to have fallen into a capture.
     fn confirm_parting(&mut self) -> Result<()> {
         let Some((_, event)) = &self.parting else { return Ok(()) };
@@ -308,8 +315,8 @@ impl Timeline {
         }
     }
 
-    /// Leaves a parting fence, and does not touch the stream again before [`resume`](Self::resume).
-    /// The stream is a borrowed one.
+    /// Leaves a parting fence, and touches the stream again only in a call that names it. The stream
+    /// is a borrowed one.
     pub fn rest(&self) {
         let state = &mut *self.lock();
         let Some(stream) = state.stream.take() else { return };
@@ -319,13 +326,26 @@ impl Timeline {
         self.part(state, stream, RawStream::ask_is_capturing);
     }
 
-    /// Makes a rest's parting fence cover the work so far. The handle is known to name the stream.
+    /// Whether the handle, which names some live stream, names this one, and that is in no capture.
+    pub fn is_named(&self) -> bool {
+        self.lock().is_named()
+    }
+
+    /// Makes a rest's parting fence cover the work so far, if it [is named](Self::is_named).
     /// With no rest there is nothing to do, since each fence to come will cover that work.
-    pub fn renew_rest(&self) {
+    pub fn renew_rest(&self) -> bool {
         let state = &mut *self.lock();
-        let Some(stream) = state.resting.take() else { return };
-        self.close_epoch();
-        self.part(state, stream, |stream| Ok(!stream.is_surely_not_capturing()));
+        let is_named = state.is_named();
+        if let Some(stream) = state.resting.take_if(|_| is_named) {
+            self.close_epoch();
+            self.part(state, stream, |stream| Ok(!stream.is_surely_not_capturing()));
+        }
+        is_named
+    }
+
+    /// Forgets a stream that rests, which is not named or resumed again.
+    pub fn retire(&self) {
+        self.lock().resting = None;
     }
 
     /// Records the parting fence, and puts the stream aside.
@@ -351,7 +371,7 @@ impl Timeline {
     /// Ends a rest, unless the handle may name another stream by now. It names a live one.
     pub fn resume(&self) -> Result<bool> {
         let state = &mut *self.lock();
-        let Some(stream) = &state.resting else { return Ok(true) };
+        let Some(stream) = &state.resting else { return Ok(state.stream.is_some()) };
         if !stream.is_unchanged()? {
             return Ok(false);
         }

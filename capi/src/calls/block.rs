@@ -122,7 +122,7 @@ pub unsafe extern "C" fn vmpool_alloc_dedicated(
 /// block lives. Free the block with `vmpool_free_async`, and do not export it.
 ///
 /// On a default stream or a retained one, it is as fast as `vmpool_alloc`. On any other, the free
-/// records an event, and so does this call if the stream has no such block cached.
+/// records an event, and this call may record one unless it finds a cached block.
 ///
 /// # Safety
 /// `stream` must be NULL or a stream. If it is retained, or has a capture scope, it must stay valid

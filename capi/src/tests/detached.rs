@@ -162,12 +162,17 @@ fn a_free_on_the_blocks_own_stream_covers_the_work_since_the_allocation() {
 #[test]
 fn only_a_stream_that_may_go_costs_driver_calls() {
     let rig = Rig::new();
-    let (retained, passing) = (rig.stream(), rig.stream());
+    let (retained, in_use, passing) = (rig.stream(), rig.stream(), rig.stream());
     rig.retain(&retained);
+    let ordinary = rig.alloc(1000, &in_use).unwrap();
     let [legacy, per_thread] = [0, 2].map(ptr::without_provenance_mut);
-    for (raw, calls) in
-        [(legacy, 0), (per_thread, 0), (retained.as_raw(), 0), (passing.as_raw(), 3)]
-    {
+    for (raw, calls) in [
+        (legacy, 0),
+        (per_thread, 0),
+        (retained.as_raw(), 0),
+        (in_use.as_raw(), 0),
+        (passing.as_raw(), 3),
+    ] {
         for size in SIZES {
             let cycle = || {
                 let block = rig.alloc_async_raw(size, raw).unwrap();
@@ -178,6 +183,7 @@ fn only_a_stream_that_may_go_costs_driver_calls() {
             assert_eq!(rig.calls_of(cycle), calls, "{raw:?}");
         }
     }
+    free(ordinary);
 }
 
 #[test]
@@ -349,6 +355,23 @@ fn a_scope_keeps_the_older_blocks_that_are_freed_on_its_stream() {
         free_async(rig.alloc_async(LIMIT, &other), &other);
         rig.assert_empties();
     }
+}
+
+#[test]
+fn a_late_scope_keeps_a_block_whose_retired_stream_another_thread_still_has() {
+    let rig = Rig::new();
+    let (stream, other) = (rig.stream(), rig.stream());
+    let block = rig.alloc_async(LIMIT, &stream);
+    // SAFETY: the stream is live.
+    let retired = unsafe { rig.handle.0.acquire(stream.as_raw()) }.unwrap().downgrade().upgrade();
+    let memory = vmpool_graph_memory::new(&rig.handle).unwrap();
+    rig.card.begin_capture(&stream).unwrap();
+    // SAFETY: the stream outlives the memory and the scope.
+    let scope = unsafe { memory.scope(stream.as_raw()) }.unwrap();
+    rig.card.end_capture(&stream).unwrap();
+    free_async(block, &stream);
+    drop((scope, retired));
+    assert_eq!(rig.alloc_async_raw(LIMIT, other.as_raw()), Err(VMPOOL_OUT_OF_MEMORY));
 }
 
 #[test]

@@ -192,13 +192,14 @@ impl Backend for Host {
     }
 
     unsafe fn stream_id(&self, stream: StreamHandle) -> Outcome<StreamId> {
-        self.on(stream, |_, id, _| Ok(id))
+        self.on(stream, |work, id, _| work.forbid_in_capture(id).map(|()| id))
     }
 
     unsafe fn has_id(&self, stream: StreamHandle, id: StreamId) -> Outcome<bool> {
-        match self.on(stream, |_, actual, _| Ok(actual == id)) {
+        // SAFETY: passed on to the caller.
+        match unsafe { self.stream_id(stream) } {
             Err(Code::INVALID_CONTEXT) => Ok(false),
-            outcome => outcome,
+            outcome => outcome.map(|actual| actual == id),
         }
     }
 

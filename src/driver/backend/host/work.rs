@@ -217,6 +217,12 @@ impl Work {
         Ok(implied.iter().chain([&stream]).any(|id| self.queues[&id.0].capture.is_some()))
     }
 
+    /// For a call that ruins the stream's capture, if it is in one.
+    pub fn forbid_in_capture(&mut self, stream: StreamId) -> Outcome {
+        let queue = self.queue(stream)?;
+        if queue.capture.is_some() { queue.ruin(Code::STREAM_CAPTURE_UNSUPPORTED) } else { Ok(()) }
+    }
+
     pub fn begin_capture(&mut self, stream: StreamId) -> Outcome {
         if self.is_capturing(stream)? {
             return Err(Code::STREAM_CAPTURE_UNSUPPORTED);
