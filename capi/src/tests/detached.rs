@@ -3,6 +3,8 @@
 use std::ffi::CStr;
 use std::ptr;
 
+use vmpool::testing::Gate;
+
 use super::*;
 
 /// A small block and a large one.
@@ -30,6 +32,15 @@ impl Rig {
 
     fn fill_async(&self, size: usize, stream: &Stream) -> Vec<Block> {
         (0..LIMIT / size).map(|_| self.alloc_async(size, stream)).collect()
+    }
+
+    /// A block on `next` must come behind `work`. The pool is then empty again.
+    fn assert_reuses_behind(&self, work: &Gate, size: usize, next: &Stream) {
+        let block = self.alloc_async(size, next);
+        next.synchronize().unwrap();
+        assert!(!work.is_closed(), "the memory was reused before the work of its free's stream");
+        free_async(block, next);
+        self.assert_empties();
     }
 
     /// Frees all of the pool on a new stream that is held back and then destroyed. Work on `next`
@@ -92,11 +103,7 @@ fn a_new_stream_with_a_dead_ones_handle_gets_its_cache_only_behind_its_work() {
         rig.destroy(first);
         let second = rig.stream();
         assert_eq!(second.as_raw(), raw);
-        let block = rig.alloc_async(size, &second);
-        second.synchronize().unwrap();
-        assert!(!work.is_closed());
-        free_async(block, &second);
-        rig.assert_empties();
+        rig.assert_reuses_behind(&work, size, &second);
     }
 }
 
@@ -112,11 +119,7 @@ fn a_block_from_a_resting_streams_cache_is_freed_behind_its_work() {
         let work = rig.card.block(&own).unwrap();
         free_async(block, &own);
         rig.destroy(own);
-        let all = rig.alloc_async(LIMIT, &next);
-        next.synchronize().unwrap();
-        assert!(!work.is_closed());
-        free_async(all, &next);
-        rig.assert_empties();
+        rig.assert_reuses_behind(&work, LIMIT, &next);
     }
 }
 
@@ -151,11 +154,7 @@ fn a_free_on_the_blocks_own_stream_covers_the_work_since_the_allocation() {
         free_async(rig.alloc_async(size, &own), &own);
         assert!(work.is_closed(), "a stream reuses its own memory at once");
         rig.destroy(own);
-        let all = rig.alloc_async(LIMIT, &next);
-        next.synchronize().unwrap();
-        assert!(!work.is_closed());
-        free_async(all, &next);
-        rig.assert_empties();
+        rig.assert_reuses_behind(&work, LIMIT, &next);
     }
 }
 
