@@ -155,29 +155,33 @@ struct Shift {
   size_t passes;
 };
 
-// The passes that all threads together finish in a second, once each has warmed up. One clock
-// spans them all, since a thread that starts late would report a rate with no contention in it.
+enum class Phase { warming, timed, over };
+
+// The passes that all threads together finish in a second. They first run together for as long
+// again, since threads that warm up in turn reuse each other's memory and leave a pool too small.
+// One clock spans them all, since a thread that starts late would report a rate with no contention.
 template <class Peer>
 double time_threads(const Trace& trace, int threads, int stream_count, int milliseconds) {
   Peer peer(0);
   const auto shared = streams(stream_count);
-  std::latch warm(threads + 1);
-  std::atomic<bool> stop = false;
+  std::latch started(threads + 1);
+  std::atomic phase = Phase::warming;
   const auto work = [&](CUstream stream) {
     Replay replay(peer, trace, {stream});
     try {
       enter_context();
-      for (int pass = 0; pass < 4; ++pass) replay.pass();
+      replay.pass();
     } catch (...) {
-      warm.count_down();
+      started.count_down();
       throw;
     }
-    warm.arrive_and_wait();
+    started.arrive_and_wait();
+    while (phase == Phase::warming) replay.pass();
     Shift shift{Clock::now(), {}, 0};
     do {
       replay.pass();
       ++shift.passes;
-    } while (!stop.load(std::memory_order_relaxed));
+    } while (phase == Phase::timed);
     shift.end = Clock::now();
     return shift;
   };
@@ -186,9 +190,11 @@ double time_threads(const Trace& trace, int threads, int stream_count, int milli
   for (int thread = 0; thread < threads; ++thread) {
     shifts.push_back(std::async(std::launch::async, work, shared[thread % stream_count]));
   }
-  warm.arrive_and_wait();
-  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
-  stop = true;
+  started.arrive_and_wait();
+  for (Phase next : {Phase::timed, Phase::over}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    phase = next;
+  }
   Shift all{Clock::time_point::max(), Clock::time_point::min(), 0};
   for (auto& future : shifts) {
     const Shift one = future.get();

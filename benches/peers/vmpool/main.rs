@@ -152,12 +152,16 @@ impl Worker {
     fn threads(&self, ops: &[Op], threads: usize, streams: usize, ms: usize) -> Result<Vec<f64>> {
         let pool = Pool::builder().build()?;
         let streams = self.streams(&pool, streams)?;
-        let (warm, stop) = (Barrier::new(threads + 1), AtomicBool::new(false));
+        let started = Barrier::new(threads + 1);
+        let (warm, stop) = (AtomicBool::new(false), AtomicBool::new(false));
         let work = |stream| {
             let mut replay = Replay::new(ops, stream);
-            let warmed = (0..4).try_for_each(|_| replay.pass(|_, _| {}));
-            warm.wait();
-            warmed?;
+            let first = replay.pass(|_, _| {});
+            started.wait();
+            first?;
+            while !warm.load(Ordering::Relaxed) {
+                replay.pass(|_, _| {})?;
+            }
             let (start, mut passes) = (Instant::now(), 0u32);
             while passes == 0 || !stop.load(Ordering::Relaxed) {
                 replay.pass(|_, _| {})?;
@@ -168,9 +172,11 @@ impl Worker {
         let shifts = thread::scope(|scope| {
             let each = streams.chunks(1).cycle().take(threads);
             let running: Vec<_> = each.map(|stream| scope.spawn(move || work(stream))).collect();
-            warm.wait();
-            thread::sleep(Duration::from_millis(ms as u64));
-            stop.store(true, Ordering::Relaxed);
+            started.wait();
+            for flag in [&warm, &stop] {
+                thread::sleep(Duration::from_millis(ms as u64));
+                flag.store(true, Ordering::Relaxed);
+            }
             let shifts =
                 running.into_iter().map(|thread| thread.join().expect("a thread panicked"));
             shifts.collect::<vmpool::Result<Vec<_>>>()
