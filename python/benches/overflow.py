@@ -1,4 +1,4 @@
-"""Trains through one batch that the card is too small for, and prints a table.
+"""Trains through a batch that the card is too small for, and prints a table.
 
 Each run has its own process and the same batches. The first has the whole card, and gives the
 losses to match and the long batch's peak. For the others, ballast leaves that peak over a ratio.
@@ -35,13 +35,18 @@ MOST_SLOWDOWN = 1.02
 
 @dataclasses.dataclass
 class Run:
-    """The usual batches, the long one, and the usual ones again, as far as it got."""
+    """Rounds of the usual batches, the long one, and the usual ones again, as far as it got."""
 
     losses: list[float] = dataclasses.field(default_factory=list)
-    seconds: list[float] = dataclasses.field(default_factory=list)
+    rounds: list[list[float]] = dataclasses.field(default_factory=list)
     peak_live: int = 0
     peak_overflow: int = 0
     failure: str = ""
+
+    @property
+    def seconds(self) -> list[float]:
+        """Each step's median over the rounds, since one step's time moves by a tenth."""
+        return [statistics.median(times) for times in zip(*self.rounds, strict=True)]
 
     def slowdown(self) -> float:
         """The steps after the long one, over the same steps before it."""
@@ -61,6 +66,11 @@ def train(args: argparse.Namespace, room: int | None, overflow: int = 0) -> Run:
         torch.cuda.manual_seed(batch.seed)
         return step(batch.load, random.Random(batch.seed)).item()
 
+    def timed(batch: Batch) -> float:
+        begin = time.perf_counter()
+        run.losses.append(take(batch))
+        return time.perf_counter() - begin
+
     usual = [Batch(USUAL_LOAD * args.scale, seed) for seed in range(STEPS)]
     long = Batch(args.scale, STEPS)
     for batch in [*usual, long]:  # Kernels are loaded into the card's memory at their first use.
@@ -73,10 +83,8 @@ def train(args: argparse.Namespace, room: int | None, overflow: int = 0) -> Run:
     try:
         for batch in 2 * usual:  # The cache fills again, and settles.
             take(batch)
-        for batch in [*usual, long, *usual]:
-            begin = time.perf_counter()
-            run.losses.append(take(batch))
-            run.seconds.append(time.perf_counter() - begin)
+        for _ in range(args.rounds):
+            run.rounds.append([timed(batch) for batch in [*usual, long, *usual]])
     except RuntimeError as error:
         # On a full card, cuBLAS and the driver can also run out, each with its own error.
         print(f"{type(error).__name__}: {error}"[:400], file=sys.stderr)
@@ -110,9 +118,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", choices=TRAININGS, default="t5")
     add("--ratio", type=float, default=1.1, help="the long batch's peak live over the card")
     add("--scale", type=float, default=1.0, help="multiplies every batch's size")
+    add("--rounds", type=int, default=15, help="each time is the median of this many")
     args = parser.parse_args()
-    if args.scale <= 0 or args.ratio <= 1:
-        parser.error("expected a positive scale, and a ratio above 1")
+    if min(args.scale, args.rounds) <= 0 or args.ratio <= 1:
+        parser.error("expected positive numbers, and a ratio above 1")
     return args
 
 
