@@ -157,8 +157,8 @@ struct Shift {
 
 enum class Phase { warming, timed, over };
 
-// The passes that all threads together finish in a second. They first run together for as long
-// again, since threads that warm up in turn reuse each other's memory and leave a pool too small.
+// The passes that all threads together finish in a second. The threads warm up at the same time,
+// since threads that take turns reuse each other's memory and leave a pool too small.
 // One clock spans them all, since a thread that starts late would report a rate with no contention.
 template <class Peer>
 double time_threads(const Trace& trace, int threads, int stream_count, int milliseconds) {
